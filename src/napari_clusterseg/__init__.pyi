@@ -1,0 +1,12 @@
+from . import estimators as estimators
+from .features.objects import split_objects as split_objects
+from .methods import METHODS as METHODS
+from .metrics import evaluate as evaluate
+from .noise import add_noise as add_noise
+from .notices import ClusterSegWarning as ClusterSegWarning
+from .pipeline.cluster import cluster as cluster
+from .pipeline.compare import compare as compare
+from .pipeline.recipe import Recipe as Recipe
+from .pipeline.result import Result as Result
+from .pipeline.segment import segment as segment
+from .progress import Cancelled as Cancelled

@@ -1,0 +1,18 @@
+"""Names for the kinds of array that pass between modules."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Integers: TypeAlias = NDArray[np.integer[Any]]
+Booleans: TypeAlias = NDArray[np.bool_]
+AnyArray: TypeAlias = Any
+"""A NumPy array, or a dask array for data that need not fit in memory."""
+
+
+def is_lazy(array: object) -> bool:
+    """Tell a dask array without paying for dask's import."""
+    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))

@@ -1,0 +1,1 @@
+"""Pixels, superpixels, objects and whole images become samples for the solvers."""

@@ -1,0 +1,96 @@
+"""Choose the patches of a large image that a model is fitted on."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from napari_clusterseg import tiles
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.block import Block, Shape, Window
+from napari_clusterseg.image import Image
+from napari_clusterseg.progress import Progress, silent
+
+SAMPLE_PIXELS = 2**21
+_UNUSUAL_SHARE = 0.25
+_GRAIN = 4  # pixels; anything smaller is averaged away before a patch is called unusual
+
+
+def sample_blocks(
+    image: Image, progress: Progress = silent, n_pixels: int = SAMPLE_PIXELS
+) -> list[Block]:
+    """Whole frames if they hold at most `n_pixels`, else patches. None is without valid pixels.
+
+    Most patches are evenly spread. The rest are those least like them, so a rare class is kept.
+    """
+    if image.n_pixels <= n_pixels:
+        places = [(frame, tiles.whole_frame(image)) for frame in range(image.n_frames)]
+        blocks = [block for block in tiles.read_blocks(image, places) if not block.is_empty]
+    else:
+        blocks = tiles.read_blocks(image, _choose_patches(image, n_pixels, progress))
+        blocks = [replace(block, reusable=False) for block in blocks]
+    if not blocks:
+        raise ValueError("The image has no usable pixel: all are masked out, NaN or infinite.")
+    return blocks
+
+
+def _choose_patches(image: Image, n_pixels: int, progress: Progress) -> list[tuple[int, Window]]:
+    patch = (1, 128, 128) if image.frame_shape[0] == 1 else (16, 64, 64)
+    found = tiles.scan_tiles(image, partial(_describe, patch), progress=progress, stage="Sampling")
+    corners, traits = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    count = max(2, n_pixels // math.prod(map(min, patch, image.frame_shape)))
+    if len(corners) > count:
+        corners = corners[_spread_and_unusual(traits, count)]
+    places = []
+    for frame, *corner in corners.tolist():
+        z, y, x = (slice(at, at + side) for at, side in zip(corner, patch, strict=True))
+        places.append((frame, (z, y, x)))
+    return places
+
+
+def _describe(patch: Shape, block: Block) -> tuple[Integers, Floats]:
+    """Each usable patch's (frame, z, y, x), and its darkest and brightest grain in each channel."""
+    pixels = block.pixels if block.valid is None else np.where(block.valid, block.pixels, 0)
+    grain = (1, _GRAIN, _GRAIN)
+    if block.valid is None:
+        heights, widths = (np.minimum(_GRAIN, n - np.arange(0, n, _GRAIN)) for n in block.shape[1:])
+        counts = np.outer(heights, widths)
+    else:
+        counts = _reduce(np.add, block.valid[None], grain)
+    with np.errstate(invalid="ignore"):
+        grains = _reduce(np.add, pixels, grain) / counts
+    grains_in_patch = (patch[0], patch[1] // _GRAIN, patch[2] // _GRAIN)
+    traits = np.concatenate([_reduce(f, grains, grains_in_patch) for f in (np.fmin, np.fmax)])
+    usable = ~np.isnan(traits[0])
+    corners = np.argwhere(usable) * patch + block.origin
+    return np.insert(corners, 0, block.frame, axis=1), traits[:, usable].T
+
+
+def _reduce(combine: np.ufunc, array: np.ndarray, cell: Shape) -> Floats:
+    """Combine the values within each cell of a (C, Z, Y, X) array."""
+    for axis, side in enumerate(cell, 1):
+        if side > 1:
+            # Whole strided slices: several times as fast as `reduceat` on short runs.
+            parts = np.moveaxis(array, axis, 0)
+            total = parts[::side].astype(np.float64)
+            for offset in range(1, side):
+                part = parts[offset::side]
+                combine(total[: len(part)], part, out=total[: len(part)])
+            array = np.moveaxis(total, 0, axis)
+    return array
+
+
+def _spread_and_unusual(traits: Floats, count: int) -> Integers:
+    n_spread = count - math.ceil(count * _UNUSUAL_SHARE)
+    # One from each run of patches, at a fixed random place: a plain stride could follow a column.
+    places = np.arange(n_spread) + np.random.default_rng(0).random(n_spread)
+    chosen = (places * len(traits) / n_spread).astype(int).tolist()
+    ranges = np.ptp(traits, axis=0)
+    traits = traits / np.where(ranges > 0, ranges, 1)
+    distance = np.full(len(traits), np.inf)
+    for step in range(count):
+        if step == len(chosen):
+            chosen.append(int(distance.argmax()))
+        distance = np.minimum(distance, np.square(traits - traits[chosen[step]]).sum(axis=1))
+    return np.unique(chosen)

@@ -1,0 +1,191 @@
+"""What every method declares, and what fitting it gives."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+)
+
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.block import Block, Shape
+from napari_clusterseg.image import Image
+from napari_clusterseg.limits import MAX_CLUSTERS
+from napari_clusterseg.progress import Progress
+
+ClusterCount: TypeAlias = Annotated[int, Field(ge=1, le=MAX_CLUSTERS)] | Literal["auto"]
+
+
+def _finite_array(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "buif" or not np.isfinite(array).all():
+        raise ValueError("should be an array of finite numbers")
+    return array
+
+
+StoredArray: TypeAlias = Annotated[
+    np.ndarray, PlainValidator(_finite_array), PlainSerializer(np.ndarray.tolist, when_used="json")
+]
+"""An array in a model. JSON does not keep its type, so cast it where it is used."""
+
+
+class Declared(BaseModel):
+    """Checked, unchangeable data that saves as JSON."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        """Build one, or raise a ValueError that names each wrong value and the way out."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise ValueError(cls._explain(error)) from None
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        # A union, such as a count or "auto", reports one problem for each of its members.
+        problems: dict[str, list[str]] = {}
+        for problem in error.errors():
+            name = next(iter(problem["loc"]), "")
+            reason = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+            if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+                known = ", ".join(each for each in cls.model_fields if each != "name")
+                subject, reason = f"{name} ", f"is not a setting here. The settings are {known}"
+            elif not name or isinstance(problem["input"], dict):
+                subject = f"{'.'.join(map(str, problem['loc']))}: " if name else ""
+            else:
+                subject = f"{name}={problem['input']!r:.60} "
+            problems.setdefault(subject, []).append(reason.rstrip("."))
+        return " ".join(f"{what}{', or '.join(why)}." for what, why in problems.items())
+
+
+class Model(Declared):
+    """All that is global in a fit, frozen, so that any block of any like image can be labelled.
+
+    A model may come from a recipe file, and kernels do not check bounds: a subclass must validate
+    that its arrays' shapes and indices agree.
+    """
+
+    n_channels: int = Field(ge=1)
+
+    @property
+    @abstractmethod
+    def n_labels(self) -> int:
+        """The largest label that `predict` gives."""
+
+    @abstractmethod
+    def halo(self, image: Image) -> Shape:
+        """How far a label depends on other pixels, along Z, Y and X."""
+
+    @abstractmethod
+    def predict(self, block: Block, progress: Progress) -> Integers:
+        """(Z, Y, X) labels from 1, darkest first. The caller clears invalid pixels."""
+
+    def memberships(self, block: Block, progress: Progress) -> Floats:
+        """(n_labels, Z, Y, X), summing to 1 over the labels and largest at the predicted one."""
+        numbers = np.arange(1, self.n_labels + 1).reshape(-1, 1, 1, 1)
+        return (self.predict(block, progress) == numbers).astype(np.float32)
+
+    @property
+    def centers(self) -> Floats | None:
+        """(n_labels, n_channels) in the image's units, for a model that has centres."""
+        return None
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it suits other images. Regions belong to the image that they were found in."""
+        return True
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether its labels are already split into connected pieces."""
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """What a fit found on the way. A method fills in what it has."""
+
+    converged: bool = True
+    n_iterations: int = 0
+    objective: tuple[float, ...] = ()
+    """The objective after each round."""
+    form: str = ""
+    """Which form of the solver ran, where it has several."""
+    count_scores: Mapping[int, float] = field(default_factory=dict)
+    """For an automatic count, the evidence at each count that was weighed."""
+    count_criterion: str = ""
+    """What `count_scores` measures, as an axis label."""
+    view_weights: Mapping[str, float] = field(default_factory=dict)
+    affinity: Any = None
+    """The fused sample-by-sample matrix, dense or sparse."""
+    superpixels: Any = None
+    """Labels of the result's shape; number i + 1 is row i of `affinity`."""
+    landmarks: Floats | None = None
+    """(n_landmarks, labels.ndim) positions in pixels."""
+    kernel_error: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    model: Model
+    report: Report
+
+
+class Method(Declared):
+    """A method's parameters. Forms, flags, recipes, estimators and docs all derive from these."""
+
+    title: ClassVar[str]
+    """The name in its paper, such as "C-KPCM-NLS"."""
+    purpose: ClassVar[str | None] = None
+    """What it is for, in a user's words. A method that has one gets its own widget."""
+    as_printed: ClassVar[Mapping[str, Any]] = {}
+    """The settings that switch off every addition to its paper."""
+
+    name: str
+    n_clusters: ClusterCount = 2
+    """How many classes to find, or "auto" to let the data decide."""
+    connected: bool | None = None
+    """Give each connected piece its own label. Left unset: only for regions found automatically."""
+    per_slice: bool = False
+    """Treat each slice of a stack as a picture of its own, with the same classes in all."""
+    seed: int = Field(0, ge=0, le=2**31 - 1)
+    """The same seed gives the same result."""
+
+    @property
+    def finds_regions(self) -> bool:
+        """Whether it seeks the connected things in a scene rather than classes."""
+        return False
+
+    @property
+    def splits_pieces(self) -> bool:
+        if self.connected is None:
+            return self.finds_regions and self.n_clusters == "auto"
+        return self.connected
+
+    def changed(self, **parameters: Any) -> Self:
+        """A checked copy with other settings; pydantic's `model_copy` would skip the checks."""
+        return self.checked({**dict(self), **parameters})
+
+    @abstractmethod
+    def fit(self, image: Image, progress: Progress) -> Fit:
+        """Fit one model for all frames. Import solvers in here: `--help` loads declarations."""
+
+    @abstractmethod
+    def load_model(self, stored: Mapping[str, Any]) -> Model:
+        """Rebuild a portable model from its JSON form."""

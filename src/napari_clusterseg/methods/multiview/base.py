@@ -1,0 +1,33 @@
+"""What the three multi-view methods share."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from napari_clusterseg.image import Image
+from napari_clusterseg.methods.base import ClusterCount, Fit, Method, Model
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.solvers.views import Partition, View
+
+
+class MultiViewMethod(Method):
+    """A solver over views. The fields here say how an image becomes its samples."""
+
+    n_clusters: ClusterCount = "auto"
+    """How many clusters to find, or "auto" to let the data decide."""
+    aim: Literal["regions", "classes"] = "regions"
+    """Regions are the connected things in a scene; classes are one material wherever it is."""
+
+    @property
+    def finds_regions(self) -> bool:
+        return self.aim == "regions"
+
+    @abstractmethod
+    def solve(self, views: Sequence[View], progress: Progress) -> Partition:
+        """Cluster samples of any kind."""
+
+    def fit(self, image: Image, progress: Progress) -> Fit:
+        raise NotImplementedError
+
+    def load_model(self, stored: Mapping[str, Any]) -> Model:
+        raise NotImplementedError

@@ -1,0 +1,88 @@
+"""The noise map: how badly each raw pixel fits the cluster that it was given."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from napari_clusterseg import tiles
+from napari_clusterseg.arrays import AnyArray, Floats, Integers
+from napari_clusterseg.block import Block
+from napari_clusterseg.features.sampling import sample_blocks
+from napari_clusterseg.image import Image
+from napari_clusterseg.methods.base import Model
+from napari_clusterseg.pipeline.predict import label_block
+from napari_clusterseg.progress import Progress, silent
+
+_MAD_TO_SIGMA = 1.4826
+_LEAST_SPREAD = 0.01  # of the image's range
+_MEDIAN_SAMPLES = 2**16  # a cluster; more would not move its median
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterStatistics:
+    """Each cluster's median and robust spread. Row 0 stands for pixels that were left out."""
+
+    medians: Floats
+    """(n_labels + 1, n_channels)."""
+    spreads: Floats
+
+    @classmethod
+    def measure(cls, image: Image, model: Model, clusters: AnyArray) -> Self:
+        blocks = sample_blocks(image)
+        labels = np.concatenate([_labels_on(b, image, model, clusters).ravel() for b in blocks])
+        values = np.concatenate([b.pixels.reshape(image.n_channels, -1) for b in blocks], axis=1)
+        order = np.argsort(labels, kind="stable")
+        ends = np.searchsorted(labels[order], np.arange(model.n_labels + 1), side="right")
+        usable = values if ends[0] == 0 else values[:, order[ends[0] :]]
+        span = (float(usable.max()) - float(usable.min())) or 1.0
+        # A cluster that the sample missed is too small to have a spread: it is never noise.
+        medians = np.zeros((model.n_labels + 1, image.n_channels))
+        spreads = np.full(model.n_labels + 1, np.inf)
+        rng = np.random.default_rng(0)
+        for label, members in enumerate(np.split(order, ends[:-1])):
+            if label == 0 or len(members) == 0:
+                continue
+            if len(members) > _MEDIAN_SAMPLES:
+                members = members[rng.integers(len(members), size=_MEDIAN_SAMPLES)]
+            own = values[:, members].astype(np.float64)
+            medians[label] = np.median(own, axis=1)
+            deviation = np.median(np.abs(own - medians[label, :, None]), axis=1) / span
+            spreads[label] = span * max(_MAD_TO_SIGMA * np.hypot.reduce(deviation), _LEAST_SPREAD)
+        return cls(medians, spreads)
+
+    def misfit(self, block: Block, progress: Progress) -> Floats:
+        """r^2 / (r^2 + (3 s)^2) for the labels that the block carries as hints."""
+        assert block.hints is not None
+        labels = block.hints.astype(np.intp)
+        scale = (1 / (3 * self.spreads))[labels]
+        squared = np.zeros(block.shape)
+        with np.errstate(invalid="ignore", over="ignore"):
+            for channel, medians in zip(block.pixels, self.medians.T, strict=True):
+                squared += np.square((channel - medians[labels]) * scale)
+            noise = (1 - 1 / (1 + squared)).astype(np.float32)
+        noise[labels == 0] = 0
+        return noise[None]
+
+
+def _labels_on(block: Block, image: Image, model: Model, clusters: AnyArray) -> Integers:
+    if image.is_lazy:  # Slicing lazy labels would label a whole tile for each small patch.
+        return label_block(model, block)
+    window = (slice(at, at + side) for at, side in zip(block.origin, block.shape, strict=True))
+    return image.from_user_axes(clusters)[block.frame, *window]
+
+
+def noise_map(
+    image: Image, statistics: ClusterStatistics, clusters: AnyArray, progress: Progress = silent
+) -> AnyArray:
+    """float32 in 0..1, in the user's axes; lazy for a lazy image."""
+    guides = {"hints": image.from_user_axes(clusters)[:, None]}
+    frames = tiles.map_tiles(
+        replace(image, guides=guides, extra_views=()),
+        statistics.misfit,
+        halo=tiles.NO_HALO,
+        dtype=np.float32,
+        progress=progress,
+        stage="Noise",
+    )
+    return image.to_user_axes(frames[0])

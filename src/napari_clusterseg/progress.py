@@ -1,0 +1,20 @@
+"""One callback reports progress and carries cancellation."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Called as ``progress(stage, done, total)``. It may raise `Cancelled` to stop the work."""
+
+
+class Cancelled(Exception):
+    """Raised by a progress callback to stop the work."""
+
+
+def silent(stage: str, done: int, total: int) -> None:
+    """Report nothing."""
+
+
+def within(progress: Progress, stage: str, done: int, total: int) -> Progress:
+    """Report every inner step as one outer step, so that a long step can still be cancelled."""
+    return lambda *_: progress(stage, done, total)

@@ -1,0 +1,1 @@
+"""The algorithms: arrays in, arrays out. They know nothing of images, files or Qt."""

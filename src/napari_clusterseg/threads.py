@@ -1,0 +1,82 @@
+"""Spread kernels over the cores, with results that do not depend on the number of threads."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from napari_clusterseg.progress import Progress, silent
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+_busy: ContextVar[bool] = ContextVar("busy", default=False)
+
+
+def n_threads() -> int:
+    """CLUSTERSEG_THREADS if it is set, else the number of cores that this process may use."""
+    if wanted := os.environ.get("CLUSTERSEG_THREADS"):
+        return max(1, int(wanted))
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def _pool(size: int, process_id: int) -> ThreadPoolExecutor:
+    # Keyed on the process, because a forked child inherits the pool but not its threads.
+    return ThreadPoolExecutor(size, thread_name_prefix="clusterseg")
+
+
+def map_threads(
+    work: Callable[[Item], T], items: Sequence[Item], progress: Progress = silent, stage: str = ""
+) -> list[T]:
+    """Apply `work` to each item on all cores. Nested calls stay on their own thread."""
+    n_helpers = 0 if _busy.get() else min(n_threads(), len(items)) - 1
+    results: list[Any] = [None] * len(items)
+    waiting = iter(range(len(items)))
+    lock = threading.Lock()
+    failed = threading.Event()
+
+    def drain(report: Progress) -> None:
+        _busy.set(_busy.get() or n_helpers > 0)
+        try:
+            while not failed.is_set():
+                with lock:
+                    index = next(waiting, None)
+                if index is None:
+                    return
+                report(stage, index, len(items))
+                results[index] = work(items[index])
+        except BaseException:
+            failed.set()
+            raise
+
+    helpers = [
+        _pool(n_threads() - 1, os.getpid()).submit(copy_context().run, drain, silent)
+        for _ in range(n_helpers)
+    ]
+    try:
+        # The caller works too, so a pool that another run has filled cannot stall this one.
+        copy_context().run(drain, progress)
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return results
+
+
+def map_strips(
+    work: Callable[[int, int], T],
+    length: int,
+    strip: int,
+    progress: Progress = silent,
+    stage: str = "",
+) -> list[T]:
+    """Call ``work(start, stop)`` for fixed strips of ``range(length)``, on all cores."""
+    starts = range(0, length, strip)
+    return map_threads(lambda at: work(at, min(at + strip, length)), starts, progress, stage)
