@@ -1,10 +1,14 @@
 from . import estimators as estimators
+from .features.measurements import measure_objects as measure_objects
 from .features.objects import split_objects as split_objects
 from .methods import METHODS as METHODS
 from .metrics import evaluate as evaluate
 from .noise import add_noise as add_noise
 from .notices import ClusterSegWarning as ClusterSegWarning
+from .pipeline import edits as edits
 from .pipeline.cluster import cluster as cluster
+from .pipeline.collections import cluster_images as cluster_images
+from .pipeline.collections import cluster_objects as cluster_objects
 from .pipeline.compare import compare as compare
 from .pipeline.recipe import Recipe as Recipe
 from .pipeline.result import Result as Result

@@ -7,16 +7,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     PlainSerializer,
     PlainValidator,
-    ValidationError,
 )
 
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
+from napari_clusterseg.declared import Declared
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.progress import Progress
@@ -35,43 +33,6 @@ StoredArray: TypeAlias = Annotated[
     np.ndarray, PlainValidator(_finite_array), PlainSerializer(np.ndarray.tolist, when_used="json")
 ]
 """An array in a model. JSON does not keep its type, so cast it where it is used."""
-
-
-class Declared(BaseModel):
-    """Checked, unchangeable data that saves as JSON."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        use_attribute_docstrings=True,
-        allow_inf_nan=False,
-        defer_build=True,
-    )
-
-    @classmethod
-    def checked(cls, values: Mapping[str, Any]) -> Self:
-        """Build one, or raise a ValueError that names each wrong value and the way out."""
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise ValueError(cls._explain(error)) from None
-
-    @classmethod
-    def _explain(cls, error: ValidationError) -> str:
-        # A union, such as a count or "auto", reports one problem for each of its members.
-        problems: dict[str, list[str]] = {}
-        for problem in error.errors():
-            name = next(iter(problem["loc"]), "")
-            reason = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
-            if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
-                known = ", ".join(each for each in cls.model_fields if each != "name")
-                subject, reason = f"{name} ", f"is not a setting here. The settings are {known}"
-            elif not name or isinstance(problem["input"], dict):
-                subject = f"{'.'.join(map(str, problem['loc']))}: " if name else ""
-            else:
-                subject = f"{name}={problem['input']!r:.60} "
-            problems.setdefault(subject, []).append(reason.rstrip("."))
-        return " ".join(f"{what}{', or '.join(why)}." for what, why in problems.items())
 
 
 class Model(Declared):
@@ -104,6 +65,11 @@ class Model(Declared):
     @property
     def centers(self) -> Floats | None:
         """(n_labels, n_channels) in the image's units, for a model that has centres."""
+        return None
+
+    @property
+    def numbers(self) -> tuple[int, ...] | None:
+        """The numbers that its labels take in a result, where the user's strokes chose them."""
         return None
 
     @property
@@ -189,3 +155,16 @@ class Method(Declared):
     @abstractmethod
     def load_model(self, stored: Mapping[str, Any]) -> Model:
         """Rebuild a portable model from its JSON form."""
+
+
+class AimedMethod(Method):
+    """A method that can seek either regions or classes."""
+
+    n_clusters: ClusterCount = "auto"
+    """How many clusters to find, or "auto" to let the data decide."""
+    aim: Literal["regions", "classes"] = "regions"
+    """Regions are the connected things in a scene; classes are one material wherever it is."""
+
+    @property
+    def finds_regions(self) -> bool:
+        return self.aim == "regions"
