@@ -1,23 +1,36 @@
-"""A method with its settings, and perhaps its fitted model, as versioned JSON."""
+"""A method with its settings, its edits and perhaps its fitted model, as versioned JSON."""
 
+import hashlib
 import json
-from dataclasses import dataclass
-from importlib.metadata import version
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import Field
+
 from napari_clusterseg import methods
+from napari_clusterseg.declared import Declared
 from napari_clusterseg.io.atomic import writing
-from napari_clusterseg.methods.base import Declared, Method, Model
+from napari_clusterseg.methods.base import Method, Model
+from napari_clusterseg.pipeline import snippets
+from napari_clusterseg.pipeline.edits import AnyEdit, Edit, SplitCluster
+from napari_clusterseg.pipeline.source import Source
 
 FORMAT = 1
+MAX_BYTES = 2**28
 
 
 class _Stored(Declared):
-    format: int
+    format: int = Field(ge=1)
     version: str = ""
     method: str
-    parameters: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    source: Source | None = None
+    edits: tuple[AnyEdit, ...] = ()
+    fitted_with: str | None = None
+    """A checksum of the settings, beside a model: changing them by hand would have no effect."""
     model: dict[str, Any] | None = None
 
 
@@ -29,32 +42,97 @@ class Recipe:
     """
 
     method: Method
-    model: Model | None = None
+    model: Model | None = field(default=None, repr=False)
+    edits: tuple[Edit, ...] = ()
+    """Steps that follow the clustering, in order."""
+    source: Source | None = field(default=None, compare=False, repr=False)
+    """How the image that it last ran on was read."""
+
+    def without_model(self) -> Self:
+        """The settings and edits alone, to fit afresh on each image."""
+        return replace(self, model=None, edits=tuple(edit.without_model() for edit in self.edits))
+
+    @property
+    def names(self) -> dict[int, str]:
+        """The names that the edits give to labels."""
+        names: Mapping[int, str] = {}
+        for edit in self.edits:
+            names = edit.renamed(names)
+        return dict(sorted(names.items()))
+
+    @property
+    def needs_file(self) -> bool:
+        """Whether `to_python` and `to_command` must load the saved recipe, for model or edits."""
+        from_hints = self.source is not None and "hints" in self.source.guides
+        return bool(self.edits) or (self.model is not None and not from_hints)
+
+    def to_python(self, *, recipe_file: str | Path = "recipe.json") -> str:
+        """Code that gives the same labels for an array named `image`."""
+        if self.needs_file:
+            method = f"cs.Recipe.load({snippets.literal(str(recipe_file))})"
+        else:
+            method = snippets.literal(self.method.name)
+        return snippets.as_python(method, *self._arguments())
+
+    def to_command(
+        self,
+        input: str | Path = "image.tif",
+        output: str | Path = "labels.tif",
+        *,
+        recipe_file: str | Path = "recipe.json",
+    ) -> str:
+        """A shell command that gives the same labels."""
+        recipe, image, labels = (snippets.as_path(str(p)) for p in (recipe_file, input, output))
+        verb = ["run", recipe] if self.needs_file else ["segment", self.method.name]
+        return snippets.as_command([*verb, image, "-o", labels], *self._arguments())
+
+    def _arguments(self) -> tuple[dict[str, Any], tuple[str, ...]]:
+        defaults = methods.resolve(self.method.name)
+        settings = {name: value for name, value in self.method if value != getattr(defaults, name)}
+        if self.needs_file:
+            settings = {}
+        if self.source is None:
+            return settings, ()
+        return settings | self.source.arguments, self.source.guides
 
     def to_json(self) -> str:
-        stored = _Stored(
-            format=FORMAT,
-            version=version("napari-clusterseg"),
-            method=self.method.name,
-            parameters=self.method.model_dump(mode="json", exclude={"name"}),
-            model=self.model.model_dump(mode="json") if self.model else None,
-        )
-        return stored.model_dump_json(indent=None if self.model else 2)
+        from importlib.metadata import version
+
+        parameters = self.method.model_dump(mode="json", exclude={"name"})
+        content = {
+            "format": FORMAT,
+            "version": version("napari-clusterseg"),
+            "method": self.method.name,
+            "parameters": parameters,
+            "source": self.source and self.source.model_dump(mode="json"),
+            "edits": [edit.model_dump(mode="json", exclude_none=True) for edit in self.edits],
+            "fitted_with": self.model and _checksum(self.method, parameters),
+            "model": self.model and self.model.model_dump(mode="json"),
+        }
+        # One line a part, and one a setting: readable, without a line for each number of a model.
+        lines = [
+            f'"{key}": {json.dumps(value, indent=2 if key == "parameters" else None)}'
+            for key, value in content.items()
+            if value
+        ]
+        return "{\n  " + ",\n".join(lines).replace("\n", "\n  ") + "\n}\n"
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Read a recipe. It is only data: nothing in it is run."""
-        content = json.loads(text)
-        if not isinstance(content, dict) or not isinstance(content.get("format"), int):
-            raise ValueError('It is not a recipe: it has no "format" number.')
-        if content["format"] > FORMAT:
-            raise ValueError(
-                f"It has format {content['format']}, and this version reads up to {FORMAT}. "
-                "Upgrade napari-clusterseg."
-            )
-        stored = _Stored.checked(content)
+        stored = _Stored.checked(_parse(text))
         method = methods.resolve(stored.method, **stored.parameters)
-        return cls(method, None if stored.model is None else method.load_model(stored.model))
+        for edit in stored.edits:
+            if isinstance(edit, SplitCluster) and edit.model is not None:
+                _load_model(method, edit.model)
+        if stored.model is None:
+            return cls(method, None, stored.edits, stored.source)
+        if stored.fitted_with not in (None, _checksum(method, stored.parameters)):
+            raise ValueError(
+                "Its settings were changed after its model was fitted, so they would have no "
+                'effect. Delete its "model" line to fit afresh with them.'
+            )
+        return cls(method, _load_model(method, stored.model), stored.edits, stored.source)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         with writing(path, overwrite=overwrite) as draft:
@@ -62,7 +140,45 @@ class Recipe:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        path = Path(path)
         try:
-            return cls.from_json(Path(path).read_bytes())
-        except (ValueError, RecursionError) as error:
+            if path.stat().st_size > MAX_BYTES:
+                raise ValueError(f"It is larger than {MAX_BYTES >> 20} MB, which no recipe is.")
+            return cls.from_json(path.read_bytes())
+        except ValueError as error:
             raise ValueError(f"Cannot use the recipe {path}. {error}") from None
+
+
+def _parse(text: str | bytes) -> dict[str, Any]:
+    try:
+        content = json.loads(text, object_pairs_hook=_without_repeats)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"It is not valid JSON: {error}.") from None
+    if not isinstance(content, dict) or type(content.get("format")) not in (int, float):
+        raise ValueError('It is not a recipe: it has no "format" number.')
+    if content["format"] > FORMAT:
+        raise ValueError(
+            f"It has format {content['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade napari-clusterseg."
+        )
+    return content
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).most_common(1):
+        if count > 1:
+            raise ValueError(f"It gives {key!r:.60} more than once. Keep one.")
+    return dict(pairs)
+
+
+def _checksum(method: Method, names: Iterable[str]) -> str:
+    # Only the stored names count, so that a setting added in a later version changes nothing.
+    settings = method.model_dump(mode="json", include=set(names) - {"connected", "per_slice"})
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _load_model(method: Method, stored: Mapping[str, Any]) -> Model:
+    try:
+        return method.load_model(stored)
+    except ValueError as error:
+        raise ValueError(f"Its model is damaged. {error}") from None

@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
+from napari_clusterseg import notices
 from napari_clusterseg.arrays import AnyArray, Floats
 from napari_clusterseg.image import Image
 from napari_clusterseg.methods.base import Model, Report
+from napari_clusterseg.pipeline.edits import Draft, Edit
 from napari_clusterseg.pipeline.misfit import ClusterStatistics, noise_map
 from napari_clusterseg.pipeline.predict import predict_memberships
 from napari_clusterseg.pipeline.recipe import Recipe
+from napari_clusterseg.progress import Progress, silent
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,27 +23,67 @@ class Result:
     then. They describe `clusters`.
     """
 
-    labels: AnyArray = field(repr=False)
-    """The image's shape less its channels; 1..k, darkest first; 0 where masked or not finite."""
-    clusters: AnyArray = field(repr=False)
-    """The model's own labels: `labels` before any further splitting or editing."""
     recipe: Recipe
-    """The method and its settings, to fit afresh on another image."""
+    """What gives this result again. It holds the model only if that came from a recipe or hints."""
     seconds: float
     warnings: tuple[str, ...]
     report: Report = field(repr=False)
     model: Model = field(repr=False)
-    image: Image = field(repr=False)
+    draft: Draft = field(repr=False)
+    fitted_edits: tuple[Edit, ...] = field(default=(), repr=False)
+
+    @property
+    def labels(self) -> AnyArray:
+        """The image's shape less its channels; 1..k, darkest first.
+
+        0 is where the image is masked or not finite, or where an edit made background.
+        """
+        return self.draft.labels
+
+    @property
+    def clusters(self) -> AnyArray:
+        """The model's own labels: `labels` before any renumbering, splitting or editing."""
+        return self.draft.clusters
+
+    @property
+    def image(self) -> Image:
+        return self.draft.image
+
+    @property
+    def names(self) -> dict[int, str]:
+        """The names that edits gave to labels."""
+        return self.recipe.names
 
     @property
     def fitted_recipe(self) -> Recipe:
         """The recipe with the model, so other images get the same classes. Regions have none."""
-        return replace(self.recipe, model=self.model if self.model.is_portable else None)
+        model = self.model if self.model.is_portable else None
+        return replace(self.recipe, model=model, edits=self.fitted_edits)
 
     @property
     def scored(self) -> AnyArray:
         """False where the run left a pixel out, because it was masked or not finite."""
-        return self.clusters > 0
+        return self.draft.scored
+
+    def edited(self, *edits: Edit, progress: Progress | None = None) -> Self:
+        """A new result with these steps from `edits` applied, and recorded in its recipe."""
+        draft, fitted, given = self.draft, self.fitted_edits, self.recipe.edits
+        with notices.collecting() as messages:
+            for edit in edits:
+                if not isinstance(edit, Edit):
+                    raise TypeError(f"{edit!r:.60} is not a step from `napari_clusterseg.edits`.")
+                draft, settled = draft.after(edit, progress or silent)
+                fitted += (settled,)
+                given += (settled if self.recipe.model else settled.without_model(),)
+        for message in messages:
+            notices.warn(message)
+        return replace(
+            self,
+            draft=draft,
+            recipe=replace(self.recipe, edits=given),
+            fitted_edits=fitted,
+            warnings=tuple(dict.fromkeys((*self.warnings, *messages))),
+        )
 
     @cached_property
     def _statistics(self) -> ClusterStatistics:

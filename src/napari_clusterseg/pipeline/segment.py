@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from napari_clusterseg import methods, notices
-from napari_clusterseg.image import Image
-from napari_clusterseg.methods.base import Fit, Method, Report
+from napari_clusterseg.image import Image, as_array
+from napari_clusterseg.methods.base import Fit, Method, Model, Report
+from napari_clusterseg.pipeline.edits import Draft, model_suits
 from napari_clusterseg.pipeline.pieces import split_pieces
 from napari_clusterseg.pipeline.predict import predict_labels
 from napari_clusterseg.pipeline.recipe import Recipe
 from napari_clusterseg.pipeline.result import Result
+from napari_clusterseg.pipeline.source import Source
 from napari_clusterseg.progress import Progress, silent
 
 
@@ -36,7 +40,8 @@ def segment(
     image : array
         Of any real type. It is never changed. A dask or zarr array gives lazy labels.
     method : str, Method or Recipe
-        A name from `METHODS`, one of its instances, or a recipe.
+        A name from `METHODS`, one of its instances, or a recipe. A recipe supplies the `axes`,
+        `spacing` and `rgb` that it ran with, where they are left out and suit this image.
     axes : str, optional
         Letters from ``TZYXC``. Left out, two dimensions are ``YX``; three are ``YXC`` if the last
         has length 3 or 4, else ``ZYX``; more must be named.
@@ -65,11 +70,14 @@ def segment(
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
     recipe = _as_recipe(method, parameters)
+    reading: dict[str, Any] = {"axes": axes, "spacing": spacing, "rgb": rgb}
+    if recipe.source is not None:
+        image = as_array(image, "image")
+        recorded = recipe.source.arguments_for(image.shape, axes)
+        reading = recorded | {name: value for name, value in reading.items() if value is not None}
     checked = Image.from_array(
         image,
-        axes=axes,
-        spacing=spacing,
-        rgb=rgb,
+        **reading,
         per_slice=recipe.method.per_slice,
         mask=mask,
         hints=hints,
@@ -88,7 +96,7 @@ def _as_recipe(method: str | Method | Recipe, parameters: dict[str, Any]) -> Rec
     if parameters and method.model is not None:
         raise ValueError(
             f"This recipe's model is already fitted, so {', '.join(parameters)} cannot change. "
-            "Pass recipe.method to fit afresh."
+            "Pass recipe.without_model() to fit afresh."
         )
     return replace(method, method=method.method.changed(**parameters))
 
@@ -96,30 +104,41 @@ def _as_recipe(method: str | Method | Recipe, parameters: dict[str, Any]) -> Rec
 def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Result:
     """Segment a checked image. Warnings go into the result instead of being raised."""
     started = time.perf_counter()
+    recipe = replace(recipe, source=Source.of(image))
     method, model = recipe.method, recipe.model
+    for edit in recipe.edits:
+        edit.check(image)
     if model is None or model.n_channels != image.n_channels:
         image = image.as_grey_if_grey()
-    if model is not None and model.n_channels != image.n_channels:
-        raise ValueError(
-            f"The recipe's model was fitted on {model.n_channels} channel(s), and this image has "
-            f"{image.n_channels}. Check the axes, or use the recipe without its model."
-        )
     with notices.collecting() as messages:
-        fit = method.fit(image, progress) if model is None else Fit(model, Report())
-        must_split = method.splits_pieces and not fit.model.is_connected
-        if must_split and image.is_lazy:
-            raise ValueError(
-                "connected=True needs the whole result in memory. "
-                "Load the image first, or leave connected unset."
-            )
-        clusters = predict_labels(fit.model, image, progress)
-    return Result(
-        labels=split_pieces(clusters, image) if must_split else clusters,
-        clusters=clusters,
-        recipe=replace(recipe, model=None),
-        seconds=time.perf_counter() - started,
-        warnings=tuple(messages),
-        report=fit.report,
-        model=fit.model,
-        image=image,
-    )
+        if model is None:
+            fit = method.fit(image, progress)
+        else:
+            model_suits(model, image)
+            fit = Fit(model, Report())
+        draft = _label(method, fit.model, image, progress)
+        result = Result(replace(recipe, edits=()), 0, (), fit.report, fit.model, draft)
+        result = result.edited(*recipe.edits, progress=progress)
+    return replace(result, seconds=time.perf_counter() - started, warnings=tuple(messages))
+
+
+def _label(method: Method, model: Model, image: Image, progress: Progress) -> Draft:
+    # Strokes have chosen the numbers, so their classes are split only on request.
+    wants_pieces = method.splits_pieces if model.numbers is None else method.connected
+    must_split = wants_pieces and not model.is_connected
+    if must_split and image.is_lazy:
+        raise ValueError(
+            "connected=True needs the whole result in memory. "
+            "Load the image first, or leave connected unset."
+        )
+    labels = clusters = predict_labels(model, image, progress)
+    highest = model.n_labels
+    if must_split:
+        labels = split_pieces(clusters, image)
+        highest = int(labels.max())
+    elif model.numbers is not None:
+        highest = max(model.numbers)
+        numbers = np.array([0, *model.numbers], np.min_scalar_type(highest))
+        labels = clusters.map_blocks(numbers.take) if image.is_lazy else numbers[clusters]
+    has_classes = model.is_portable and not must_split
+    return Draft(labels, clusters, image, method, highest, has_classes)
