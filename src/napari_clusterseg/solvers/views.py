@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from napari_clusterseg.arrays import Integers
+
+Scaling: TypeAlias = Literal["auto", "unit-rows", "z-score", "none"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,35 @@
+"""Tables as CSV that a spreadsheet opens as they were meant."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+from napari_clusterseg.io.atomic import writing
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def csv_text(table: Any, delimiter: str = ",") -> str:
+    """A DataFrame, or a mapping from names to columns, as text. Missing values are left empty."""
+    names = list(table)
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter)
+    writer.writerow(map(_cell, names))
+    writer.writerows(zip(*(map(_cell, table[name]) for name in names), strict=True))
+    return text.getvalue()
+
+
+def write_csv(path: str | Path, table: Any, *, overwrite: bool) -> None:
+    """Save a table, whole or not at all. Excel needs the byte-order mark to read accents."""
+    with writing(path, overwrite=overwrite) as draft:
+        draft.write_text(csv_text(table), encoding="utf-8-sig", errors="replace", newline="")
+
+
+def _cell(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = "" if value is None else str(value)
+    if not isinstance(value, str | Path):
+        return "" if text in ("nan", "<NA>") else text
+    is_formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula else text

@@ -1,0 +1,43 @@
+"""A small k-means, for paths that cannot afford scikit-learn's import."""
+
+import numpy as np
+
+from napari_clusterseg.arrays import Floats, Integers
+
+
+def spread_centers(
+    points: Floats, count: int, rng: np.random.Generator, weights: Floats | None = None
+) -> Floats:
+    """Greedy k-means++: (count, n_features) of the points, each far from those before it."""
+    weights = np.ones(len(points)) if weights is None else weights
+    centred = points - points.mean(axis=0, dtype=np.float64)
+    norms = np.einsum("ij,ij->i", centred, centred)
+    n_trials = 2 + int(np.log(count))
+    gaps = np.full(len(points), np.inf)
+    odds = weights
+    chosen = []
+    for _ in range(count):
+        bounds = np.cumsum(odds)
+        trials = np.searchsorted(bounds, rng.random(n_trials) * bounds[-1])
+        distances = norms[trials, None] - 2 * centred[trials] @ centred.T + norms
+        trial_gaps = np.clip(distances, 0, gaps)
+        best = np.argmin(trial_gaps @ weights)
+        chosen.append(trials[best])
+        gaps = trial_gaps[best]
+        odds = gaps * weights
+    return points[chosen]
+
+
+def kmeans(points: Floats, centers: Floats, n_rounds: int) -> tuple[Integers, Floats, float]:
+    """Lloyd's rounds: labels, centres and the sum of squared distances. Empty clusters stay put."""
+    centers = centers.astype(points.dtype)
+    labels = np.full(len(points), -1)
+    for _ in range(n_rounds):
+        previous = labels
+        labels = np.argmax(points @ centers.T - (centers**2).sum(axis=1) / 2, axis=1)
+        if np.array_equal(labels, previous):
+            break
+        members = (labels == np.arange(len(centers))[:, None]).astype(points.dtype)
+        sizes = members.sum(axis=1, keepdims=True)
+        np.divide(members @ points, sizes, out=centers, where=sizes > 0)
+    return labels, centers, float(((points - centers[labels]) ** 2).sum())

@@ -1,0 +1,97 @@
+"""Bring views into comparable units: in each, the mean squared distance between samples is 1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from napari_clusterseg.arrays import Floats
+from napari_clusterseg.solvers.views import Scaling, View
+
+WIDE = 100  # columns; such views are histograms, word counts or pixels, all in one unit
+_CLIP = 3.0  # standard deviations
+_ROUNDING = 1e-12  # a spread below this share of the mean is that of a constant
+
+
+@dataclass(frozen=True, eq=False)
+class ViewScale:
+    """``gain * clip(factor * (row - offset))``, measured on some samples and applied to any."""
+
+    unit_rows: bool
+    """Whether rows are first scaled to unit length."""
+    offset: Floats
+    factor: Floats
+    clip: bool
+    """Whether values beyond three standard deviations are cut off."""
+    gain: float
+
+    @classmethod
+    def measure(cls, features: Any, how: Scaling) -> Self:
+        if how == "auto":
+            how = "unit-rows" if features.shape[1] >= WIDE else "z-score"
+        rows = _as_rows(features, how == "unit-rows")
+        mean, spread = _moments(rows)
+        varies = spread > _ROUNDING * np.abs(mean)
+        factor = varies / np.where(varies & (how == "z-score"), spread, 1)
+        scale = cls(how == "unit-rows", mean, factor, how == "z-score", 1.0)
+        spread = _moments(scale._standardise(rows))[1] if scale.clip else spread * factor
+        size = float(np.sqrt(2) * np.hypot.reduce(spread))
+        return replace(scale, gain=1 / size) if size > 0 else scale
+
+    def apply(self, features: Any) -> Any:
+        """float32 features. Sparse ones are not centred, which changes no distance."""
+        rows = _as_rows(features, self.unit_rows)
+        return (self._standardise(rows) * self.gain).astype(np.float32)
+
+    def _standardise(self, rows: Any) -> Any:
+        limit = _CLIP if self.clip else np.inf
+        if not sparse.issparse(rows):
+            return np.clip((rows - self.offset) * self.factor, -limit, limit)
+        scaled = rows.copy()
+        middle = (self.offset * self.factor)[rows.indices]
+        scaled.data = np.clip(rows.data * self.factor[rows.indices], middle - limit, middle + limit)
+        return scaled
+
+
+def prepare(views: Sequence[View], how: Scaling) -> list[View]:
+    """Standardise each view that has features and is not prepared yet."""
+    return [
+        view
+        if view.prepared or view.features is None
+        else replace(
+            view, features=ViewScale.measure(view.features, how).apply(view.features), prepared=True
+        )
+        for view in views
+    ]
+
+
+def joined(views: Sequence[View]) -> Any:
+    """The prepared views' features side by side, sparse if any of them is."""
+    parts = [view.features for view in views if view.features is not None]
+    if any(map(sparse.issparse, parts)):
+        return sparse.hstack(list(map(sparse.csr_array, parts)), format="csr", dtype=np.float32)
+    return np.hstack(parts, dtype=np.float32)
+
+
+def _as_rows(features: Any, unit_length: bool) -> Any:
+    if not sparse.issparse(features):
+        rows = np.asarray(features, dtype=np.float64, order="C")
+    elif features.shape[1] < WIDE:
+        rows = features.toarray().astype(np.float64)  # as small either way, and can be centred
+    else:
+        rows = sparse.csr_array(features, dtype=np.float64)
+    if not unit_length:
+        return rows
+    lengths = np.sqrt((rows * rows).sum(axis=1))
+    scaled = rows * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    return scaled.tocsr() if sparse.issparse(scaled) else scaled
+
+
+def _moments(rows: Any) -> tuple[Floats, Floats]:
+    """The mean and standard deviation of each column."""
+    mean = rows.mean(axis=0)
+    if sparse.issparse(rows):
+        return mean, np.sqrt(np.maximum((rows * rows).mean(axis=0) - mean**2, 0))
+    return mean, rows.std(axis=0)
