@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import dijkstra
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.progress import Progress, silent
 from napari_clusterseg.solvers.neighbors import gap_weights, nearest
-from napari_clusterseg.solvers.preparation import joined, prepare
+from napari_clusterseg.solvers.preparation import joined
 from napari_clusterseg.solvers.views import Partition, View
 
 N_ANCHORS = 1500
@@ -28,10 +28,9 @@ def through_anchors(
     seed: int,
     progress: Progress,
 ) -> Partition:
-    """Solve up to `limit` samples directly, and more through anchors, which leave no affinity."""
+    """Solve prepared views: up to `limit` samples directly, and more with no affinity left."""
     if views[0].n_samples <= limit:
         return solve(views)
-    views = prepare(views, "auto")
     count, rng = min(limit, N_ANCHORS), np.random.default_rng(seed)
     graphs = [view.graph for view in views if view.graph is not None]
     if graphs:
