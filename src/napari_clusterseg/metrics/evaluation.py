@@ -1,0 +1,193 @@
+"""Score labels against one truth or several."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from napari_clusterseg import notices
+from napari_clusterseg.arrays import AnyArray
+from napari_clusterseg.image import as_array
+from napari_clusterseg.metrics.boundaries import boundary_of, boundary_scores
+from napari_clusterseg.metrics.catalog import shown_first
+from napari_clusterseg.metrics.overlap import Overlap
+from napari_clusterseg.metrics.regions import object_scores, region_scores
+from napari_clusterseg.metrics.truth import (
+    Ignored,
+    Reading,
+    Truth,
+    both,
+    describe,
+    looks_like_objects,
+    read_truths,
+    whole_numbers,
+)
+
+MAX_SHAPE_PIXELS = 2**27
+"""Boundary and object scores hold their arrays in memory, so larger labels go without."""
+
+
+class Scores(dict[str, float]):
+    """Scores by name, the most telling first."""
+
+    reading: str = ""
+    """A sentence that says how the truth was read."""
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    time_axis: int | None
+    steps: tuple[float, ...]
+    """The length of a pixel along each spatial axis; the shortest is 1."""
+
+    @classmethod
+    def checked(cls, ndim: int, axes: str | None, spacing: Sequence[float] | None) -> "_Geometry":
+        names = "?" * ndim if axes is None else axes.upper().replace("C", "")
+        if len(names) != ndim:
+            raise ValueError(f"axes={axes!r} must have one letter for each of {ndim} dimensions.")
+        time_axis = names.index("T") if "T" in names else None
+        n_spatial = len(names.replace("T", ""))
+        steps = np.ones(n_spatial) if spacing is None else np.array(spacing, float, ndmin=1)
+        if time_axis is not None and len(steps) == ndim:
+            steps = np.delete(steps, time_axis)
+        if steps.shape != (n_spatial,) or not ((steps > 0) & (steps < np.inf)).all():
+            raise ValueError(f"spacing={spacing!r} needs {n_spatial} positive numbers.")
+        return cls(time_axis, tuple(steps / steps.min()))
+
+    def frames(self, array: AnyArray) -> np.ndarray:
+        array = np.asarray(array)
+        return array[None] if self.time_axis is None else np.moveaxis(array, self.time_axis, 0)
+
+
+def evaluate(
+    labels: Any,
+    truth: Any,
+    ignore: Ignored = None,
+    *,
+    reading: Reading = "auto",
+    boundaries: bool = True,
+    tolerance: float = 2.0,
+    axes: str | None = None,
+    spacing: Sequence[float] | None = None,
+    scored: Any = None,
+) -> Scores:
+    """Score labels against a truth, whatever their numbering.
+
+    Parameters
+    ----------
+    labels : Result or integer array
+        Of an image, or one label for each row of a table. In an array, 0 is a class like any
+        other. A result also brings its axes, its spacing and the pixels that it left out.
+    truth : array or list of arrays
+        Classes, a mask (grey, palette or RGB) or object ids. The scores of a list are averaged.
+    ignore : int, str or sequence, optional
+        Values of the truth that mean "not labelled". A colour is written ``"#rrggbb"``.
+    reading : {"auto", "classes", "mask", "objects"}
+        How to read the truth. Against object ids, pixel scores are those of the foreground.
+    boundaries : bool
+        False leaves out the boundary scores, which take most of the time.
+    tolerance : float
+        How many pixels apart two boundaries may lie and still match.
+    axes : str, optional
+        Boundaries do not cross a ``T`` axis.
+    spacing : sequence of float, optional
+        The pixel size along each spatial axis. Distances are in units of the smallest.
+    scored : bool array, optional
+        Pixels where it is False are left out.
+
+    Returns
+    -------
+    Scores
+        A dict of the numbers in `metrics.SCORES`. Its `reading` says how the truth was read.
+
+    Examples
+    --------
+    >>> scores = evaluate([[0, 0, 0, 1]] * 4, [[0, 0, 1, 1]] * 4)
+    >>> scores["accuracy"], scores["bde"], scores.reading
+    (0.75, 1.0, 'Truth read as a mask: foreground on a background of 0.')
+    """
+    if not tolerance >= 0:
+        raise ValueError(f"tolerance={tolerance!r} should be 0 or more pixels.")
+    result, labels = labels, getattr(labels, "labels", labels)
+    labels, counted = whole_numbers(as_array(labels, "labels array"), "labels")
+    if labels.ndim == 0:
+        raise ValueError("The labels are a single number. Pass an array or a result.")
+    counted = both(counted, getattr(result, "scored", None))
+    if scored is not None:
+        if np.shape(scored) != labels.shape:
+            raise ValueError(f"scored has shape {np.shape(scored)}; it needs {labels.shape}.")
+        counted = both(counted, as_array(scored, "scored array") != 0)
+    if (image := getattr(result, "image", None)) is not None:
+        axes = axes or image.label_axes
+        if spacing is None:
+            spacing = [image.spacing["ZYX".index(a)] for a in image.label_axes if a != "T"]
+    geometry = _Geometry.checked(labels.ndim, axes, spacing)
+    truths = read_truths(truth, labels.shape, reading, ignore)
+
+    in_memory = labels.size <= MAX_SHAPE_PIXELS
+    boundaries = boundaries and labels.ndim > 1
+    if not in_memory and (boundaries or truths[0].reading == "objects"):
+        notices.warn(
+            f"Boundary and object scores are left out above {MAX_SHAPE_PIXELS:,} pixels. "
+            "Score a part of the image to get them."
+        )
+    elif boundaries:
+        labels = np.asarray(labels)  # Lazy labels are then computed once.
+
+    rows = []
+    for one in truths:
+        where = both(counted, one.known)
+        overlap = Overlap.count(labels, one.values, where)
+        if overlap.total == 0:
+            raise ValueError("No pixel is left to score: each one is masked or ignored.")
+        of_objects = one.reading == "objects"
+        row = region_scores(overlap.as_foreground() if of_objects else overlap)
+        if of_objects and in_memory:
+            row |= _score_objects(labels, one, where, overlap)
+        if boundaries and in_memory:
+            found = labels != overlap.background if of_objects else labels
+            row |= _score_boundaries(found, one.classes, where, geometry, tolerance)
+        rows.append(row | {"n_scored": int(overlap.total)})
+
+    names = [name for name in shown_first(truths[0].reading) if name in rows[0]]
+    scores = Scores({name: _mean([row[name] for row in rows]) for name in names})
+    scores.reading = describe(truths)
+    return scores
+
+
+def _mean(values: list[float]) -> float:
+    """Over the truths for which a score is defined. A count that they share stays whole."""
+    defined = [value for value in values if not math.isnan(value)]
+    if not defined:
+        return math.nan
+    if isinstance(defined[0], int) and len(set(defined)) == 1:
+        return defined[0]
+    return math.fsum(defined) / len(defined)
+
+
+def _score_objects(
+    labels: AnyArray, truth: Truth, where: AnyArray | None, overlap: Overlap
+) -> dict[str, float]:
+    """Object ids are taken as they are; of classes, each connected piece is an object."""
+    background = overlap.background
+    if labels.ndim == 1 or looks_like_objects(labels, overlap.label_values, overlap.label_sizes):
+        return object_scores(overlap, background)
+    from skimage.measure import label
+
+    outside = overlap.label_values[0] - 1 if background is None else background
+    pieces = label(np.asarray(labels), background=outside, connectivity=1)
+    return object_scores(Overlap.count(pieces, truth.values, where), 0)
+
+
+def _score_boundaries(
+    found: AnyArray, true: AnyArray, where: AnyArray | None, geometry: _Geometry, tolerance: float
+) -> dict[str, float]:
+    found, true = geometry.frames(found), geometry.frames(true)
+    masks = [None] * len(found) if where is None else list(geometry.frames(where))
+    frames = [
+        (boundary_of(first, mask), boundary_of(second, mask))
+        for first, second, mask in zip(found, true, masks, strict=True)
+    ]
+    return boundary_scores(frames, tolerance=tolerance, steps=geometry.steps)

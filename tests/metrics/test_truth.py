@@ -1,0 +1,76 @@
+import io
+
+import numpy as np
+import PIL.Image
+import pytest
+from skimage.draw import disk
+
+from napari_clusterseg import evaluate
+from napari_clusterseg.metrics import Truth
+from tests.benchmarks import datasets
+
+CLASSES = np.zeros((96, 96), np.uint8)
+CLASSES[disk((40, 40), 30)] = 1
+CLASSES[80:] = 2
+PALETTE = np.array([[0, 0, 0], [128, 0, 0], [224, 224, 192]], np.uint8)
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        PALETTE[CLASSES],
+        PALETTE[CLASSES] / 255,
+        np.dstack([PALETTE[CLASSES], np.full_like(CLASSES, 255)]),
+        np.dstack([CLASSES] * 3),
+        CLASSES.astype(float),
+        CLASSES.astype(">u2"),
+    ],
+    ids=["rgb", "float-rgb", "rgba", "grey-as-rgb", "float", "big-endian"],
+)
+def test_a_truth_that_opened_as_an_image_is_usable(truth):
+    scores = evaluate(CLASSES, truth)
+    assert scores["accuracy"] == scores["foreground_dice"] == 1
+    assert "3 classes" in scores.reading
+
+
+@pytest.mark.parametrize("white", [True, np.uint8(255), 1.0])
+def test_two_values_are_a_mask(white):
+    scores = evaluate(CLASSES == 1, (CLASSES == 1) * white)
+    assert next(iter(scores.items())) == ("foreground_dice", 1)
+    assert "a mask" in scores.reading
+
+
+@pytest.mark.parametrize("quality", [50, 75, 95])
+def test_a_mask_saved_as_jpeg_is_still_a_mask(quality):
+    stored = io.BytesIO()
+    PIL.Image.fromarray(np.uint8(CLASSES == 1) * 255).save(stored, "jpeg", quality=quality)
+    assert evaluate(CLASSES == 1, np.asarray(PIL.Image.open(stored)))["accuracy"] == 1
+
+
+@pytest.mark.parametrize("ignore", ["#E0e0c0", 0xE0E0C0, ["#e0e0c0", 77], " #e0e0c0, 77 "])
+def test_a_colour_can_be_ignored(ignore):
+    scores = evaluate(CLASSES == 1, PALETTE[CLASSES], ignore)
+    assert (scores["accuracy"], scores["n_scored"]) == (1, 80 * 96)
+
+
+def test_the_reading_can_be_overridden():
+    assert evaluate(CLASSES > 0, CLASSES, reading="mask")["accuracy"] == 1
+    assert evaluate(CLASSES, CLASSES, reading="objects")["object_f1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "reading"),
+    [
+        ("dsb2018_fluorescence", "objects"),
+        ("dsb2018_histology", "objects"),
+        ("stardist_3d", "objects"),
+        ("ctc_sim_timelapse", "objects"),
+        ("monuseg", "mask"),
+        ("brainweb_1.5T", "classes"),
+        ("vnc_em_3d", "classes"),
+        ("wbc1", "classes"),
+    ],
+)
+def test_real_truths_are_read_as_what_they_are(data_folder, name, reading):
+    for stem, _, truth in datasets.microscopy(data_folder, name):
+        assert Truth.read(truth, truth.shape).reading == reading, stem
