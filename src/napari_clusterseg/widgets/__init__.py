@@ -1,0 +1,1 @@
+"""The napari docks and the pieces that they share: the only code that knows Qt and napari."""

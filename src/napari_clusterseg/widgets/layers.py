@@ -1,0 +1,133 @@
+"""Output layers: aligned with their input, and carrying how they came about."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from napari.layers import Image, Labels, Layer
+
+from napari_clusterseg.arrays import AnyArray
+from napari_clusterseg.widgets.guides import finest
+from napari_clusterseg.widgets.placement import Placement
+from napari_clusterseg.widgets.source import Source
+
+if TYPE_CHECKING:
+    from napari_clusterseg.pipeline.result import Result
+
+RESULT = "result"
+"""The role of a labels layer that holds a run's result."""
+_LARGEST_SIDE = 16384  # pixels; graphics cards hold no more, so a larger plane needs a pyramid
+_COARSEST_SIDE = 2048
+
+
+def role_of(layer: Layer) -> str:
+    """What one of our layers shows, such as "result" or "noise". Empty for any other layer."""
+    role = layer.metadata.get("role")
+    return role if isinstance(role, str) and "placement" in layer.metadata else ""
+
+
+def is_input(layer: Layer) -> bool:
+    return isinstance(layer, Image) and not role_of(layer)
+
+
+def is_labels(layer: Layer) -> bool:
+    return isinstance(layer, Labels)
+
+
+def is_result(layer: Layer) -> bool:
+    return result_of(layer) is not None
+
+
+def result_of(layer: Layer) -> "Result | None":
+    return layer.metadata.get("result") if is_labels(layer) and role_of(layer) else None
+
+
+def is_unpainted(layer: Layer) -> bool:
+    """Whether a layer still shows exactly its result."""
+    result = result_of(layer)
+    if result is None:
+        return False
+    labels, shown = layer.metadata["placement"].fit(result.labels), finest(layer)
+    if isinstance(labels, np.ndarray) and not layer.multiscale:
+        return np.array_equal(labels, shown)
+    return True  # Neither a pyramid nor lazy labels can be painted.
+
+
+def scorable(layer: Layer) -> Any:
+    """The layer's result, which knows the pixels that the run left out; once painted, its array."""
+    return result_of(layer) if is_unpainted(layer) else finest(layer)
+
+
+def layer_data(data: AnyArray, placement: Placement) -> AnyArray | list[AnyArray]:
+    """A result as a layer takes it: in the layer's dimensions, and as a pyramid if it is huge."""
+    levels = [placement.fit(data)]
+    if data.ndim > placement.ndim or max(levels[0].shape[-2:]) <= _LARGEST_SIDE:
+        return levels[0]
+    while max(levels[-1].shape[-2:]) > _COARSEST_SIDE:
+        levels.append(levels[-1][..., ::2, ::2])
+    return levels
+
+
+def make_layer(
+    kind: Literal["labels", "image", "points"],
+    data: AnyArray,
+    name: str,
+    placement: Placement,
+    role: str = "",
+    **options: Any,
+) -> Any:
+    """A layer that lies where `placement` says. One with a `role` is never offered as an input."""
+    options = {**placement.layer_options(), **options, "name": name}
+    if role:
+        options["metadata"] = {**options.get("metadata", {}), "role": role, "placement": placement}
+    if kind == "image":
+        options.setdefault("rgb", data.ndim > placement.ndim)
+    if kind != "points":
+        data = layer_data(data, placement)
+    return Layer.create(data, options, kind)
+
+
+def add_layer(
+    viewer: Any,
+    kind: Literal["labels", "image", "points"],
+    data: AnyArray,
+    name: str,
+    placement: Placement,
+    role: str = "",
+    **options: Any,
+) -> Any:
+    return viewer.add_layer(make_layer(kind, data, name, placement, role, **options))
+
+
+def add_result(
+    viewer: Any, result: "Result", source: Source, name: str | None = None, role: str = RESULT
+) -> Labels:
+    """Add a run's labels, named for its image and method."""
+    name = name or f"{source.name}: {result.recipe.method.name}"
+    labels, placement = _own_labels(result), source.placement
+    metadata = {**_describe(result), "source": source.identity}
+    return add_layer(viewer, "labels", labels, name, placement, role, metadata=metadata)
+
+
+def set_result(layer: Labels, result: "Result") -> None:
+    """Show another result of the same shape in this layer."""
+    layer.metadata.update(_describe(result))
+    layer.data = layer_data(_own_labels(result), layer.metadata["placement"])
+
+
+def _own_labels(result: "Result") -> AnyArray:
+    """A copy to paint on, unless it is too large to be painted."""
+    is_paintable = max(result.labels.shape[-2:]) <= _LARGEST_SIDE
+    return result.labels.copy() if is_paintable else result.labels
+
+
+def _describe(result: "Result") -> dict[str, Any]:
+    return {
+        "result": result,
+        "recipe": result.recipe.to_json(),
+        "settings": result.recipe.method.model_dump(mode="json"),
+        "axes": result.image.label_axes,
+        "seconds": result.seconds,
+        "converged": result.report.converged,
+        "n_iterations": result.report.n_iterations,
+        "warnings": result.warnings,
+    }

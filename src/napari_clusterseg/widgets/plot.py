@@ -1,0 +1,67 @@
+"""A matplotlib canvas in napari's theme. matplotlib loads only when something is drawn."""
+
+from collections.abc import Callable
+from typing import Any
+
+from napari.utils.theme import get_theme
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_clusterseg.widgets.dock import Dock
+
+
+def _style(theme_name: str) -> dict[str, Any]:
+    theme = get_theme(theme_name)
+    background, text = (color.as_hex() for color in (theme.background, theme.text))
+    inked = ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color")
+    return {
+        **dict.fromkeys(("figure.facecolor", "axes.facecolor", "legend.facecolor"), background),
+        **dict.fromkeys(inked, text),
+        "font.size": 8,
+        "text.parse_math": False,  # Layer names may hold dollar signs.
+    }
+
+
+class Plot(QWidget):
+    """Holds one figure, and draws it again when the theme changes."""
+
+    def __init__(self, dock: Dock, height: int = 200) -> None:
+        super().__init__()
+        self._viewer = dock.viewer
+        self._draw: Callable[[Any], Any] | None = None
+        self._canvas: Any = None
+        self.setMinimumHeight(height)
+        QVBoxLayout(self).setContentsMargins(0, 0, 0, 0)
+        dock.listen(dock.viewer.events.theme, self._redraw)
+
+    @property
+    def canvas(self) -> Any:
+        if self._canvas is None:
+            from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
+            from matplotlib.figure import Figure
+
+            self._canvas = FigureCanvasQTAgg(Figure(figsize=(2, 1), layout="constrained"))
+            self.layout().addWidget(self._canvas)
+        return self._canvas
+
+    @property
+    def figure(self) -> Any:
+        return self.canvas.figure
+
+    def show_figure(self, draw: Callable[[Any], Any]) -> None:
+        """Clear the figure and let `draw` fill it."""
+        self._draw = draw
+        self._redraw()
+
+    def _redraw(self) -> None:
+        if self._draw is None:
+            return
+        import matplotlib
+
+        style: Any = _style(self._viewer.theme)
+        with matplotlib.rc_context(style):
+            self.figure.clear()
+            self.figure.set_facecolor(style["figure.facecolor"])
+            self._draw(self.figure)
+        for axes in self.figure.axes:  # Ticks are made at drawing time, outside the style.
+            axes.tick_params(colors=style["text.color"], labelsize=style["font.size"])
+        self.canvas.draw_idle()

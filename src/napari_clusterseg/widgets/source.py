@@ -1,0 +1,164 @@
+"""From layers to an `Image`: what is taken at the click, and converted in the worker."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from napari_clusterseg.arrays import AnyArray, is_lazy
+from napari_clusterseg.image import Image, as_array
+from napari_clusterseg.widgets.guides import Outlines, Painted, guide_of
+from napari_clusterseg.widgets.placement import Placement
+
+_LOADED_BYTES = 2**28  # A lazy layer up to this size is read once rather than in every pass.
+_AXIS_LETTERS = {
+    **dict.fromkeys(("t", "time", "frame"), "T"),
+    **dict.fromkeys(("z", "depth", "slice", "plane"), "Z"),
+    **dict.fromkeys(("c", "ch", "channel", "channels"), "C"),
+}
+
+
+def axes_of(layer: Any) -> str:
+    """Name a layer's dimensions, from its metadata or axis labels, else as a volume."""
+    n_leading = layer.ndim - 2
+    letters = "TZ" if layer.rgb else "TCZ"
+    if n_leading > len(letters):
+        raise ValueError(
+            f'"{layer.name}" has {layer.ndim} dimensions, more than time, channels, Z, Y and X. '
+            "Split the stack first."
+        )
+    stated = layer.metadata.get("axes")
+    named = "".join(_AXIS_LETTERS.get(str(each).lower(), "?") for each in layer.axis_labels[:-2])
+    for leading in (stated.upper().removesuffix("YX") if isinstance(stated, str) else "?", named):
+        if len(leading) == len(set(leading) & set(letters)) == n_leading:
+            return leading + "YX"
+    if n_leading == 1 and not layer.rgb and layer.level_shapes[0][-1] == 2:
+        return "YXC"
+    return ("", "Z", "TZ", "TCZ")[n_leading] + "YX"
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """An input as it was at the click, so that its layers may be deleted or renamed mid-run."""
+
+    name: str
+    identity: object
+    """The same for every run on the same layer."""
+    channels: tuple[AnyArray, ...]
+    """One array for each chosen layer."""
+    axes: str
+    """Of the layer's dimensions, which leave out RGB."""
+    rgb: bool
+    window: tuple[slice, ...]
+    grid: Placement
+    """Where the window's pixels lie."""
+    guides: Mapping[str, Painted | Outlines] = field(default_factory=dict)
+    views: tuple[AnyArray, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        layer: Any,
+        *,
+        channels: Sequence[Any] = (),
+        axes: str | None = None,
+        level: int = 0,
+        window: Sequence[slice] | None = None,
+        suffix: str = "",
+        guides: Mapping[str, Any] | None = None,
+        views: Sequence[Any] = (),
+    ) -> Self:
+        """Take a layer, with more layers as `channels`, `guides` and extra `views`."""
+        shape = _shape(layer, level)
+        axes = axes or axes_of(layer)
+        layers = [layer, *(each for each in channels if each is not layer)]
+        if len(layers) > 1 and ("C" in axes or any(each.rgb for each in layers)):
+            raise ValueError(
+                "Only layers of one channel each can be joined as channels. "
+                "Untick the others, or split the stack first."
+            )
+        window = tuple(window or (slice(0, size) for size in shape))
+        grid = Placement.of(layer)
+        if level:
+            grid = grid.coarser(layer.downsample_factors[level][: layer.ndim].tolist())
+        return cls(
+            name=layer.name + (f" +{len(layers) - 1}" if len(layers) > 1 else "") + suffix,
+            identity=layer.unique_id,
+            channels=tuple(_level_like(each, layer, level) for each in layers),
+            axes=axes,
+            rgb=bool(layer.rgb),
+            window=window,
+            grid=grid.moved([part.start for part in window]),
+            guides={k: guide_of(v, layer) for k, v in (guides or {}).items() if v is not None},
+            views=tuple(_level_like(each, layer, level) for each in views),
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(part.stop - part.start for part in self.window)
+
+    @property
+    def placement(self) -> Placement:
+        """Where results lie."""
+        if "C" not in self.axes:
+            return self.grid
+        axis = self.axes.index("C")
+        return self.grid.without_channels(axis, self.shape[axis])
+
+    def arguments(self) -> dict[str, Any]:
+        """Arguments for `segment`. This may read files, so call it in the worker."""
+        parts = [self._read(data) for data in self.channels]
+        data, axes = parts[0], self.axes + "C" * self.rgb
+        if len(parts) > 1:
+            data, axes = np.stack(parts), "C" + axes
+        steps = zip(self.axes, np.abs(self.grid.scale).tolist(), strict=True)
+        arguments = {
+            "image": data,
+            "axes": axes,
+            "spacing": tuple(step for axis, step in steps if axis in "ZYX"),
+            "rgb": self.rgb,
+            **{name: self._guide(name, guide) for name, guide in self.guides.items()},
+        }
+        if self.views:
+            arguments["extra_views"] = [self._as_view(self._read(view)) for view in self.views]
+        return arguments
+
+    def image(self, per_slice: bool = False) -> Image:
+        arguments = self.arguments()
+        return Image.from_array(arguments.pop("image"), per_slice=per_slice, **arguments)
+
+    def _read(self, data: AnyArray) -> AnyArray:
+        return _loaded(as_array(data, "image")[self.window])
+
+    def _as_view(self, view: AnyArray) -> AnyArray:
+        return np.moveaxis(view, self.axes.index("C"), -1) if "C" in self.axes else view
+
+    def _guide(self, name: str, guide: Painted | Outlines) -> AnyArray:
+        values = guide.on(self.grid, self.shape)
+        if name == "mask":
+            values = values != 0
+        own_axes = self.axes[-values.ndim :]
+        return _loaded(values.max(axis=own_axes.index("C")) if "C" in own_axes else values)
+
+
+def _loaded(array: AnyArray) -> AnyArray:
+    is_small = math.prod(array.shape) * array.dtype.itemsize <= _LOADED_BYTES
+    return array.compute() if is_lazy(array) and is_small else array
+
+
+def _shape(layer: Any, level: int) -> tuple[int, ...]:
+    return tuple(layer.level_shapes[level][: layer.ndim].tolist())
+
+
+def _level_like(layer: Any, first: Any, level: int) -> AnyArray:
+    """The level of `layer` that has the shape of this level of `first`."""
+    shape = _shape(first, level)
+    for own_level in range(len(layer.level_shapes)):
+        if _shape(layer, own_level) == shape:
+            return layer.data[own_level] if layer.multiscale else layer.data
+    raise ValueError(
+        f'"{layer.name}" has shape {_shape(layer, 0)}, but "{first.name}" has {shape}. '
+        "Layers that are used together must have the same shape."
+    )

@@ -1,0 +1,48 @@
+"""One real viewer, shared by the widget tests because it takes seconds to make."""
+
+import pytest
+from qtpy.QtCore import QEvent, QThreadPool
+
+TIMEOUT = 180_000  # ms; a first run compiles
+
+
+@pytest.fixture(scope="session")
+def shared_viewer(qapp):
+    import napari
+
+    viewer = napari.Viewer()
+    viewer.window.resize(1366, 768)
+    yield viewer
+    viewer.close()
+
+
+@pytest.fixture
+def viewer(shared_viewer, qapp, qtbot):
+    """Empty and without docks. An error in a slot fails the test, through `qtbot`."""
+    yield shared_viewer
+    for widget in list(shared_viewer.window.dock_widgets.values()):
+        shared_viewer.window.remove_dock_widget(widget)
+    qtbot.waitUntil(lambda: QThreadPool.globalInstance().activeThreadCount() == 0, timeout=TIMEOUT)
+    shared_viewer.layers.clear()
+    shared_viewer.canvas.grid.enabled = False
+    shared_viewer.dims.ndisplay = 2
+    shared_viewer.theme = "dark"
+    qapp.processEvents()
+    qapp.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+@pytest.fixture
+def wait(qtbot):
+    """`wait(runner)` handles events until the runner is idle."""
+    return lambda runner: qtbot.waitUntil(lambda: not runner.is_running, timeout=TIMEOUT)
+
+
+@pytest.fixture
+def run(wait):
+    """`run(dock)` clicks Run and waits."""
+
+    def click_and_wait(dock):
+        dock.runner.run_button.click()
+        wait(dock.runner)
+
+    return click_and_wait
