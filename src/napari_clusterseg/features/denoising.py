@@ -1,0 +1,111 @@
+"""The versions of an image that C-KPCM-NLS reads: scaled, rid of impulses, and denoised."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from pydantic import Field
+
+from napari_clusterseg.arrays import Booleans, Floats
+from napari_clusterseg.block import Block, Shape, Spacing
+from napari_clusterseg.features.intensity import IntensityScale
+from napari_clusterseg.filters.median import ADAPTIVE_REACH, adaptive_median
+from napari_clusterseg.filters.nonlocal_means import noise_level, non_local_means, nonlocal_reach
+from napari_clusterseg.filters.window import reach_of
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.threads import map_threads
+
+MedianUse: TypeAlias = Literal["impulses", "everywhere", "off"]
+
+_LEAST_NOISE = 1e-6
+
+
+class Versions(NamedTuple):
+    """Each is (C, Z, Y, X)."""
+
+    raw: Floats
+    cleaned: Floats
+    denoised: Floats
+
+
+class Denoiser(NamedTuple):
+    """The settings of the filters, measured once so that all blocks are treated alike."""
+
+    scale: IntensityScale
+    median: MedianUse
+    noise: Annotated[float, Field(ge=0, le=10)]
+    search_radius: Annotated[int, Field(ge=0, le=15)]
+
+    @classmethod
+    def fit(
+        cls,
+        blocks: Sequence[Block],
+        scale: IntensityScale,
+        median: MedianUse,
+        search_radius: int,
+        progress: Progress,
+    ) -> tuple[Self, list[Versions]]:
+        """Measure the noise, and filter the blocks."""
+
+        def compute() -> tuple[Self, list[Versions]]:
+            raw = [scale.apply(block) for block in blocks]
+            # On a clean two-level image, the median would only erase thin lines.
+            needless = median == "impulses" and not any(_has_impulse(x, scale) for x in raw)
+            first = cls(scale, "off" if needless else median, 0, search_radius)
+            cleaned = [first._clean(planes, progress) for planes in raw]
+            fitted = first._replace(noise=noise_level(cleaned, [block.valid for block in blocks]))
+            parts = list(zip(blocks, raw, cleaned, strict=True))
+            versions = map_threads(lambda part: fitted._finish(*part, progress), parts)
+            return fitted, versions
+
+        if len(blocks) > 1:
+            return compute()
+        return blocks[0].remembered(("denoiser", scale, median, search_radius), compute)
+
+    def reach(self, spacing: Spacing, depth: int) -> Shape:
+        z, y, x = np.add(ADAPTIVE_REACH, nonlocal_reach(self._search(spacing, depth))).tolist()
+        return z, y, x
+
+    def apply(self, block: Block, progress: Progress) -> Versions:
+        return self._finish(block, None, None, progress)
+
+    def _finish(
+        self, block: Block, raw: Floats | None, cleaned: Floats | None, progress: Progress
+    ) -> Versions:
+        def compute() -> Versions:
+            scaled = self.scale.apply(block) if raw is None else raw
+            clean = self._clean(scaled, progress) if cleaned is None else cleaned
+            if self.noise < _LEAST_NOISE or self.search_radius == 0:
+                return Versions(scaled, clean, clean)
+            search = self._search(block.spacing, block.shape[0])
+            return Versions(scaled, clean, non_local_means(clean, self.noise, search, progress))
+
+        return block.remembered(("denoised", self), compute)
+
+    def _clean(self, raw: Floats, progress: Progress) -> Floats:
+        if self.median == "off":
+            return raw
+        suspects = _extremes(raw, self.scale) if self.median == "impulses" else None
+        return adaptive_median(raw, suspects, progress)
+
+    def _search(self, spacing: Spacing, depth: int) -> Shape:
+        """A volume's window trades width for depth, and holds about as many pixels."""
+        across = min(1, reach_of(self.search_radius / 3, spacing, depth)[0])
+        _, y, x = reach_of(self.search_radius * (0.5 if across else 1), spacing, depth)
+        return across, y, x
+
+
+def _extremes(raw: Floats, scale: IntensityScale) -> Booleans:
+    low, high = (end.reshape(-1, 1, 1, 1) for end in scale.limits)
+    return (raw == low) | (raw == high)
+
+
+def _has_impulse(raw: Floats, scale: IntensityScale) -> bool:
+    """Whether some pixel at an end of the range differs from all its eight neighbours."""
+    height, width = raw.shape[2:]
+    middle = raw[..., 1:-1, 1:-1]
+    lone = _extremes(middle, scale)
+    for dy, dx in np.ndindex(3, 3):
+        if (dy, dx) != (1, 1) and lone.size:
+            lone &= middle != raw[..., dy : height - 2 + dy, dx : width - 2 + dx]
+    return bool(lone.any())

@@ -1,0 +1,96 @@
+"""Small stand-ins for filtered images, on which centres settle in a few milliseconds."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from napari_clusterseg.arrays import Booleans, Floats, Integers
+from napari_clusterseg.block import Shape
+
+_SAMPLE_SIZE = 2**16
+_PATCH = (4, 16, 16)
+
+
+def _evenly(total: int, count: int) -> Integers:
+    """One index from each of `count` runs, at a fixed random place: a stride could alias."""
+    if total <= count:
+        return np.arange(total)
+    places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
+    return np.minimum(places.astype(np.intp), total - 1)
+
+
+def sample_pixels(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> Floats:
+    """(n_channels, n): valid pixels, evenly spread over the (C, Z, Y, X) images."""
+    usable = [
+        planes.reshape(len(planes), -1) if inside is None else planes[:, inside]
+        for planes, inside in zip(images, valid, strict=True)
+    ]
+    values = usable[0] if len(usable) == 1 else np.concatenate(usable, axis=1)
+    return values.take(_evenly(values.shape[1], _SAMPLE_SIZE), axis=1)
+
+
+class Mosaic(NamedTuple):
+    """Patches side by side along X, for the methods that look at neighbours."""
+
+    layers: tuple[Floats, ...]
+    """The same patches from each version of the image, each (C, Z, Y, X)."""
+    counted: Booleans
+    """(Z, Y, X): valid, and not beside a seam."""
+
+    @classmethod
+    def of(cls, images: Sequence[Sequence[Floats]], valid: Sequence[Booleans | None]) -> Self:
+        """Patches of every brightness in proportion. Each image is a sequence of its versions."""
+        shapes = [layers[0].shape[1:] for layers in images]
+        masks = [np.ones(s, bool) if v is None else v for s, v in zip(shapes, valid, strict=True)]
+        if len(images) == 1 and masks[0].size <= _SAMPLE_SIZE:
+            return cls(tuple(images[0]), masks[0])
+        z, y, x = np.minimum(_PATCH, np.max(shapes, axis=0)).tolist()
+        found = [_patches(each[-1], m, (z, y, x)) for each, m in zip(images, masks, strict=True)]
+        corners, brightness = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        owners = np.repeat(np.arange(len(images)), [len(each) for each, _ in found])
+        order = np.argsort(brightness, kind="stable")
+        chosen = np.sort(order[_evenly(len(order), _SAMPLE_SIZE // (z * y * x))])
+        pieces = [
+            _cut(images[owner], masks[owner], corners[chosen[owners[chosen] == owner]], (z, y, x))
+            for owner in np.unique(owners[chosen])
+        ]
+        *layers, counted = (np.concatenate(parts, axis=-1) for parts in zip(*pieces, strict=True))
+        inner = counted & ~np.isin(np.arange(counted.shape[-1]) % x, (0, x - 1))
+        return cls(tuple(layers), inner if inner.sum() > counted.sum() / 2 else counted)
+
+    @property
+    def shape(self) -> Shape:
+        depth, height, width = self.counted.shape
+        return depth, height, width
+
+    @property
+    def weights(self) -> Floats:
+        """`counted` as the solvers take it."""
+        return self.counted.reshape(-1, 1, self.shape[2]).astype(np.float32)
+
+
+def _patches(planes: Floats, valid: Booleans, patch: Shape) -> tuple[Integers, Floats]:
+    """The (n, 3) corners of the patches that hold a valid pixel, and a glance at their brightness."""
+    glance = planes[:, :, ::4, ::4].sum(axis=0)
+    for axis, side in enumerate(patch):
+        valid = np.logical_or.reduceat(valid, np.arange(0, valid.shape[axis], side), axis)
+        side = math.ceil(side / 4) if axis else side
+        glance = np.add.reduceat(glance, np.arange(0, glance.shape[axis], side), axis)
+    return np.argwhere(valid) * patch, glance[valid]
+
+
+def _cut(
+    layers: Sequence[Floats], valid: Booleans, corners: Integers, patch: Shape
+) -> list[np.ndarray]:
+    """Each layer's patches, then their validity. What overhangs the image is not valid."""
+    places, inside = np.zeros(1, np.intp), np.ones(1, bool)
+    for starts, steps, size in zip(
+        corners.T, np.ogrid[*map(slice, patch)], valid.shape, strict=True
+    ):
+        at = starts[:, None] + steps[:, :, None]
+        places, inside = places * size + np.minimum(at, size - 1), inside & (at < size)
+    places = places.reshape(*patch[:2], -1)
+    cuts = [planes.reshape(len(planes), -1).take(places, axis=1) for planes in layers]
+    return [*cuts, valid.take(places) & inside.reshape(places.shape)]

@@ -1,0 +1,172 @@
+"""Fitted pixel methods: centres, and a rule for what each pixel would cost in each cluster."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.block import Block, Shape
+from napari_clusterseg.features.intensity import FILL_REACH, IntensityScale
+from napari_clusterseg.filters.linear import local_mean
+from napari_clusterseg.filters.median import median_filter
+from napari_clusterseg.filters.window import reach_of
+from napari_clusterseg.image import Image
+from napari_clusterseg.limits import MAX_CLUSTERS, require_memory
+from napari_clusterseg.methods.base import Method, Model, StoredArray
+from napari_clusterseg.methods.pixel.base import Fuzziness, Job, Passes, Radius
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.solvers.cmeans import steps
+from napari_clusterseg.solvers.cmeans.iteration import Solution
+from napari_clusterseg.solvers.cmeans.pointwise import distances
+from napari_clusterseg.solvers.cmeans.spatial import Lattice, each_strip, flicm_costs
+
+Costs: TypeAlias = Callable[[slice], Floats]
+"""Gives the (n_rows, n_clusters, width) costs of some of a block's rows."""
+Smoothing: TypeAlias = Literal["mean", "median"]
+Width: TypeAlias = Annotated[float, Field(ge=1e-9, le=1e3)]
+
+
+class PixelModel(Model):
+    scale: IntensityScale
+    levels: StoredArray
+    """(n_labels, n_channels): the centres, on `scale`."""
+    fuzziness: Fuzziness = 2.0
+
+    @classmethod
+    def of(cls, method: Method, job: Job, solution: Solution, **more: Any) -> Self:
+        """Take each field from the solution or the method's setting of the same name."""
+        known = {**dict(method), **vars(solution)}
+        values = {name: known[name] for name in cls.model_fields if name in known}
+        given = {"n_channels": len(job.scale.low), "scale": job.scale, "levels": solution.centers}
+        return cls(**(values | given | more))
+
+    @model_validator(mode="after")
+    def _check_centers(self) -> Self:
+        shape = self.levels.shape
+        if shape[1:] != (self.n_channels,) or not 1 <= shape[0] <= MAX_CLUSTERS:
+            raise ValueError(f"levels should be 1 to {MAX_CLUSTERS} rows of n_channels numbers")
+        low, high = self.scale
+        if not len(low) == len(high) == self.n_channels or np.greater(low, high).any():
+            raise ValueError("scale should hold a low and a high value for each channel")
+        return self
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.levels)
+
+    @property
+    def centers(self) -> Floats:
+        return self.scale.restore(self.levels)
+
+    @abstractmethod
+    def costs(self, block: Block, progress: Progress) -> Costs: ...
+
+    def to_shares(self, costs: Floats) -> Floats:
+        return steps.to_memberships(costs, self.fuzziness)
+
+    def predict(self, block: Block, progress: Progress) -> Integers:
+        costs = self.costs(block, progress)
+        strips = each_strip(
+            block.shape, self.n_labels, lambda rows: steps.cheapest(costs(rows)) + 1, progress
+        )
+        return np.concatenate(strips).reshape(block.shape)
+
+    def memberships(self, block: Block, progress: Progress) -> Floats:
+        costs = self.costs(block, progress)
+        shares = np.empty((self.n_labels, *block.shape), np.float32)
+        by_row = shares.reshape(self.n_labels, -1, block.shape[2]).swapaxes(0, 1)
+
+        def share(rows: slice) -> None:
+            by_row[rows] = self.to_shares(costs(rows))
+
+        each_strip(block.shape, self.n_labels, share, progress)
+        return shares
+
+    def require_planes(self, block: Block, count: int) -> None:
+        """Refuse a block for which `count` float32 planes a cluster do not fit in memory."""
+        require_memory(
+            4 * count * self.n_labels * math.prod(block.shape),
+            f"Labelling {math.prod(block.shape):,} pixels with {self.n_labels} clusters",
+            "Ask for fewer clusters, or use fcm, which needs little memory.",
+        )
+
+
+def total_reach(image: Image, *reaches: Any) -> Shape:
+    """The halo of these steps in a row, after invalid pixels were filled."""
+    z, y, x = (FILL_REACH + np.sum(reaches, axis=0)).tolist()
+    return z if image.frame_shape[0] > 1 else 0, y, x
+
+
+def voting_reach(image: Image, radius: int, n_passes: int) -> Integers:
+    return np.multiply(reach_of(radius, image.spacing, image.frame_shape[0]), n_passes)
+
+
+def smoothed(block: Block, scale: IntensityScale, how: Smoothing) -> Floats:
+    def compute() -> Floats:
+        smooth = local_mean if how == "mean" else median_filter
+        return smooth(scale.apply(block), reach_of(1, block.spacing, block.shape[0]))
+
+    return block.remembered(("smoothed", scale, how), compute)
+
+
+class CenterModel(PixelModel):
+    """The nearest centre wins, by the method's own measure of distance."""
+
+    kernel_width: Width | None = None
+    scales: StoredArray | None = None
+    """Each cluster's unit of distance."""
+    mix: StoredArray | None = None
+    """Weights that turn the channels into one brightness, which alone is compared."""
+    smoothing: Smoothing | None = None
+    smooth_weight: float = Field(0, ge=0, le=100)
+    sharpening: float = Field(0, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_arrays(self) -> Self:
+        scales, mix = self.scales, self.mix
+        if scales is not None and (scales.shape != (self.n_labels,) or scales.min() < 1e-12):
+            raise ValueError("scales should hold a positive number for each centre")
+        if mix is not None and (mix.shape != (self.n_channels,) or self.smoothing):
+            raise ValueError("mix should hold a number for each channel, and excludes smoothing")
+        return self
+
+    def halo(self, image: Image) -> Shape:
+        return total_reach(image, voting_reach(image, 1, 1)) if self.smoothing else (0, 0, 0)
+
+    def costs(self, block: Block, progress: Progress) -> Costs:
+        planes, centers = self.scale.apply(block), self.levels
+        if self.mix is not None:
+            mixed = sum(plane * np.float32(w) for plane, w in zip(planes, self.mix, strict=True))
+            planes, centers = np.asarray(mixed)[None], centers @ self.mix[:, None]
+        smooth = smoothed(block, self.scale, self.smoothing) if self.smoothing else None
+
+        def of_rows(rows: slice) -> Floats:
+            costs = distances(planes, centers, self.kernel_width, rows)
+            if smooth is not None:
+                costs += self.smooth_weight * distances(smooth, centers, self.kernel_width, rows)
+            if self.scales is not None:
+                costs /= self.scales.astype(np.float32)[:, None]
+            return costs
+
+        return of_rows
+
+    def to_shares(self, costs: Floats) -> Floats:
+        return super().to_shares(costs - self.sharpening * steps.least(costs))
+
+
+class FlicmModel(PixelModel):
+    radius: Radius
+    n_passes: Passes
+
+    def halo(self, image: Image) -> Shape:
+        return total_reach(image, voting_reach(image, self.radius, self.n_passes))
+
+    def costs(self, block: Block, progress: Progress) -> Costs:
+        self.require_planes(block, 3)
+        lattice = Lattice.of(block.shape, block.spacing, self.radius, progress)
+        planes = self.scale.apply(block)
+        return flicm_costs(planes, lattice, self.levels, self.fuzziness, self.n_passes).__getitem__

@@ -1,0 +1,57 @@
+"""C-KPCM-NLS, the default method."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from napari_clusterseg.methods.base import Model
+from napari_clusterseg.methods.pixel.base import SEARCH_RADIUS, FuzzyMethod, Job, Radius
+
+if TYPE_CHECKING:
+    from napari_clusterseg.methods.pixel.models import PixelModel
+    from napari_clusterseg.solvers.cmeans.iteration import Solution
+
+
+class CKPCMNLS(FuzzyMethod):
+    """Cut-set kernel possibilistic c-means with non-local spatial information (Fan et al., 2020).
+
+    It removes impulses, denoises, clusters with the neighbours' votes, and tidies the boundaries.
+    """
+
+    title: ClassVar[str] = "C-KPCM-NLS"
+    purpose: ClassVar[str | None] = "Classes in a noisy image"
+    as_printed: ClassVar[Mapping[str, Any]] = {
+        "median": "everywhere",
+        "spatial_strength": 1.0,
+        "safeguards": False,
+        "tidy": False,
+    }
+
+    name: Literal["c-kpcm-nls"] = "c-kpcm-nls"
+    median: Literal["impulses", "everywhere", "off"] = "impulses"
+    """Where the adaptive median removes salt and pepper: at the range's ends, or at any pixel."""
+    search_radius: int = Field(SEARCH_RADIUS, ge=0, le=15)
+    """How far, in pixels, denoising looks for similar patches. 0 switches it off."""
+    spatial_strength: float | None = Field(None, ge=0, le=10)
+    """How strongly neighbours pull a pixel to their class. Left unset, it follows the noise."""
+    radius: Radius = 1
+    """Reach of the neighbours' vote in pixels."""
+    cut: float = Field(0.2, gt=0, le=1)
+    """A pixel this typical of one cluster no longer pulls on the others (beta)."""
+    safeguards: bool = True
+    """Start from the denoised image, keep centres apart, and catch pixels far from all of them."""
+    freeze_centers: bool = False
+    """Keep the centres of fuzzy c-means instead of seeking modes. This suits photographs."""
+    tidy: bool = True
+    """Finish by learning each class's own noise, and smoothing boundaries with it."""
+
+    def fit_model(self, job: Job) -> tuple["PixelModel", "Solution"]:
+        from napari_clusterseg.methods.pixel.nls_fit import fit_nls
+
+        return fit_nls(self, job)
+
+    def load_model(self, stored: Mapping[str, Any]) -> Model:
+        from napari_clusterseg.methods.pixel.nls_model import NlsModel
+
+        return NlsModel.checked(stored)

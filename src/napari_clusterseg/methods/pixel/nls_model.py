@@ -1,0 +1,85 @@
+"""A fitted C-KPCM-NLS."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.block import Block, Shape
+from napari_clusterseg.features.denoising import Denoiser, Versions
+from napari_clusterseg.image import Image
+from napari_clusterseg.methods.base import StoredArray
+from napari_clusterseg.methods.pixel.base import Radius
+from napari_clusterseg.methods.pixel.models import (
+    Costs,
+    PixelModel,
+    Width,
+    total_reach,
+    voting_reach,
+)
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.solvers.cmeans import potts, steps
+from napari_clusterseg.solvers.cmeans.spatial import CutKernel, Lattice, nls_costs
+
+N_PASSES = 4
+_N_TIDY_PASSES = 10
+_FAR = 1.2  # squared kernel widths: K < 0.3
+
+
+class NlsModel(PixelModel):
+    denoiser: Denoiser
+    kernel_width: Width
+    cut: float = Field(gt=0, le=1)
+    radius: Radius
+    strength: float = Field(ge=0, le=10)
+    safeguards: bool
+    evidence: StoredArray | None = None
+    """(n_channels, n_labels, n_bins): what each raw value costs in each class."""
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        expected = (self.n_channels, self.n_labels, potts.N_BINS)
+        if self.evidence is not None and self.evidence.shape != expected:
+            raise ValueError(f"evidence should have shape {expected}")
+        if self.denoiser.scale != self.scale:
+            raise ValueError("the denoiser should have the model's scale")
+        return self
+
+    def halo(self, image: Image) -> Shape:
+        n_passes = N_PASSES + (0 if self.evidence is None else _N_TIDY_PASSES)
+        filters = self.denoiser.reach(image.spacing, image.frame_shape[0])
+        return total_reach(image, filters, voting_reach(image, self.radius, n_passes))
+
+    def costs(self, block: Block, progress: Progress) -> Costs:
+        self.require_planes(block, 4)
+        versions = self.denoiser.apply(block, progress)
+        lattice = Lattice.of(block.shape, block.spacing, self.radius, progress)
+        lattice = lattice.scaled(self.strength)
+        if self.evidence is None:
+            return self.cluster_costs(versions, lattice)
+        labels = self.cluster_labels(versions, lattice)
+        return potts.tidy(
+            versions.raw, self.scale.limits, self.evidence, labels, lattice, _N_TIDY_PASSES
+        ).__getitem__
+
+    def cluster_costs(self, versions: Versions, lattice: Lattice) -> Costs:
+        constants = CutKernel(self.kernel_width, self.cut, self.fuzziness)
+        costs = nls_costs(*versions[1:], lattice, self.levels, constants, N_PASSES)
+        if not self.safeguards:
+            return costs.__getitem__
+
+        def of_rows(rows: slice) -> Floats:
+            squared = steps.squared_distances(versions.denoised, self.levels, rows)
+            return np.where(
+                steps.least(squared) > _FAR * self.kernel_width**2, squared, costs[rows]
+            )
+
+        return of_rows
+
+    def cluster_labels(self, versions: Versions, lattice: Lattice) -> Integers:
+        costs = self.cluster_costs(versions, lattice)
+        return np.concatenate(lattice.each_strip(self.n_labels, lambda r: steps.cheapest(costs(r))))
+
+    def to_shares(self, costs: Floats) -> Floats:
+        return super().to_shares(costs) if self.evidence is None else steps.to_probabilities(costs)

@@ -1,0 +1,64 @@
+"""Move centres until they settle, and measure how far apart they are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from napari_clusterseg.arrays import Floats
+from napari_clusterseg.progress import Progress
+
+
+class Stopping(NamedTuple):
+    tolerance: float
+    """Stop once no centre moves this far."""
+    max_iterations: int
+    progress: Progress
+    min_iterations: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    centers: Floats
+    objective: tuple[float, ...] = ()
+    converged: bool = True
+    scales: Floats | None = None
+    """Each cluster's own unit of distance, where labels depend on one."""
+    kernel_width: float | None = None
+    """The Gaussian kernel's width, where labels depend on one."""
+
+    def darkest_first(self) -> Self:
+        order = np.argsort(self.centers.sum(axis=1), kind="stable")
+        scales = None if self.scales is None else self.scales[order]
+        return replace(self, centers=self.centers[order], scales=scales)
+
+
+def settle(
+    update: Callable[[Floats], tuple[Floats, float]], centers: Floats, stopping: Stopping
+) -> Solution:
+    """Repeat `update`, which gives the next centres and the objective at the present ones."""
+    objective: list[float] = []
+    for done in range(stopping.max_iterations):
+        stopping.progress("Clustering", done, stopping.max_iterations)
+        previous = centers
+        centers, value = update(previous)
+        objective.append(float(value))
+        moved = np.square(centers - previous).sum(axis=1).max()
+        if moved <= stopping.tolerance**2 and done + 1 >= stopping.min_iterations:
+            return Solution(centers, tuple(objective))
+    return Solution(centers, tuple(objective), converged=False)
+
+
+def separations(centers: Floats) -> Floats:
+    """Each centre's distance from the nearest other one. A lone centre has the whole range."""
+    if len(centers) == 1:
+        return np.ones(1)
+    distances = np.linalg.norm(centers[:, None] - centers, axis=2)
+    np.fill_diagonal(distances, np.inf)
+    return distances.min(axis=1)
+
+
+def gap(centers: Floats) -> float:
+    """The mean separation: the scale that kernel widths follow."""
+    return max(float(separations(centers).mean()), 1e-6)

@@ -1,0 +1,216 @@
+"""The methods in which neighbours vote: FLICM and C-KPCM-NLS.
+
+Both repeat one pass: a pixel's cost for a cluster is its own plus its neighbours' weighted votes,
+and its next vote follows from that cost.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.block import Shape, Spacing
+from napari_clusterseg.compiled import kernel
+from napari_clusterseg.filters.linear import add_scaled
+from napari_clusterseg.filters.window import neighbours
+from napari_clusterseg.progress import Progress, silent
+from napari_clusterseg.solvers.cmeans import steps
+from napari_clusterseg.solvers.cmeans.iteration import Solution, Stopping, settle
+from napari_clusterseg.solvers.cmeans.pointwise import distances
+from napari_clusterseg.threads import map_strips
+
+T = TypeVar("T")
+Vote: TypeAlias = Callable[[Floats, slice], object]
+"""Turns the costs of some rows into their votes, in place."""
+
+_NLS_SCALE = 2.0  # eta; kernel distances have no unit, so a constant suits every image
+_STRIP_VALUES = 2**17  # a strip stays in the second-level cache from one step to the next
+
+
+def each_strip(
+    shape: Shape, n_clusters: int, work: Callable[[slice], T], progress: Progress
+) -> list[T]:
+    """Work through a block's rows, those of all slices in one sequence, on all cores."""
+    depth, height, width = shape
+    strip = max(1, _STRIP_VALUES // (n_clusters * width))
+    return map_strips(
+        lambda *ends: work(slice(*ends)), depth * height, strip, progress, "Labelling"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """The pixels of a block, and how much each neighbour's vote weighs."""
+
+    shape: Shape
+    offsets: Integers
+    weights: Floats
+    progress: Progress
+
+    @classmethod
+    def of(cls, shape: Shape, spacing: Spacing, radius: int, progress: Progress = silent) -> Self:
+        return cls(shape, *neighbours(radius, spacing, shape[0]), progress)
+
+    def scaled(self, strength: float) -> Self:
+        return replace(self, weights=self.weights * np.float32(strength))
+
+    def each_strip(self, n_clusters: int, work: Callable[[slice], T]) -> list[T]:
+        return each_strip(self.shape, n_clusters, work, self.progress)
+
+    def gather(self, n_clusters: int, work: Callable[[slice], Floats]) -> Floats:
+        """Assemble (n_rows, n_clusters, width) from strips."""
+        depth, height, width = self.shape
+        out = np.empty((depth * height, n_clusters, width), np.float32)
+        self.each_strip(n_clusters, lambda rows: np.copyto(out[rows], work(rows)))
+        return out
+
+    def costs(self, own: Floats, votes: Floats) -> Floats:
+        return self.relax(own, votes, lambda *_: None, 0)
+
+    def relax(self, own: Floats, votes: Floats, vote: Vote, n_passes: int) -> Floats:
+        """The costs after all pixels have voted again `n_passes` times, which overwrites `votes`."""
+        out = np.empty_like(own)
+        for remaining in range(n_passes, -1, -1):
+            self._pass(own, votes, vote if remaining else None, out)
+            votes, out = out, votes
+        return votes
+
+    def _pass(self, own: Floats, votes: Floats, vote: Vote | None, out: Floats) -> None:
+        def update(rows: slice) -> None:
+            _add_votes(own, votes, self.shape[1], self.offsets, self.weights, rows.start, out[rows])
+            if vote:
+                vote(out[rows], rows)
+
+        self.each_strip(own.shape[1], update)
+
+
+@kernel
+def _add_votes(
+    own: Floats,
+    votes: Floats,
+    height: int,
+    offsets: Integers,
+    weights: Floats,
+    start: int,
+    out: Floats,
+) -> None:
+    """Beyond the border, the pixel at the border votes."""
+    n_rows, n_clusters, width = own.shape
+    for row in range(start, start + len(out)):
+        z, y = row // height, row % height
+        for cluster in range(n_clusters):
+            total, first = out[row - start, cluster], own[row, cluster]
+            for x in range(width):
+                total[x] = first[x]
+            for tap in range(len(weights)):
+                other_z = min(max(z + offsets[tap, 0], 0), n_rows // height - 1)
+                other_y = min(max(y + offsets[tap, 1], 0), height - 1)
+                source, weight = votes[other_z * height + other_y, cluster], weights[tap]
+                left = min(max(-offsets[tap, 2], 0), width)
+                right = min(max(offsets[tap, 2], 0), width)
+                add_scaled(total[left:], source[right:], weight, width - left - right)
+                for x in range(left):
+                    total[x] += weight * source[0]
+                for x in range(width - right, width):
+                    total[x] += weight * source[width - 1]
+
+
+def _to_dissent(shares: Floats, distances: Floats, fuzziness: float) -> Floats:
+    """(1 - share)^m times the distance: a pixel's vote against the clusters that it is not in."""
+    steps.to_power(np.subtract(1, shares, out=shares), fuzziness)
+    shares *= distances
+    return shares
+
+
+def flicm_costs(
+    planes: Floats, lattice: Lattice, centers: Floats, fuzziness: float, n_passes: int
+) -> Floats:
+    own = lattice.gather(len(centers), lambda rows: distances(planes, centers, None, rows))
+
+    def vote(costs: Floats, rows: slice) -> Floats:
+        return _to_dissent(steps.to_memberships(costs, fuzziness), own[rows], fuzziness)
+
+    votes = lattice.gather(len(centers), lambda rows: vote(own[rows].copy(), rows))
+    return lattice.relax(own, votes, vote, n_passes - 1)
+
+
+def flicm(
+    planes: Floats,
+    counted: Floats,
+    lattice: Lattice,
+    start: Floats,
+    fuzziness: float,
+    stopping: Stopping,
+) -> Solution:
+    """`counted` is (n_rows, 1, width): how much each pixel weighs in the centres."""
+    shares = steps.to_memberships(steps.squared_distances(planes, start), fuzziness)
+
+    def update(centers: Floats) -> tuple[Floats, float]:
+        nonlocal shares
+        own = steps.squared_distances(planes, centers)
+        costs = lattice.costs(own, _to_dissent(shares, own, fuzziness))
+        shares = steps.to_memberships(costs.copy(), fuzziness)
+        weights = shares**fuzziness * counted
+        return steps.weighted_centers(centers, (weights, planes)), np.vdot(weights, costs)
+
+    return settle(update, start, stopping)
+
+
+class CutKernel(NamedTuple):
+    """The constants of C-KPCM-NLS."""
+
+    width: float
+    cut: float
+    fuzziness: float
+
+    def to_typicalities(self, costs: Floats) -> Floats:
+        return steps.to_typicalities(costs, _NLS_SCALE, self.fuzziness, self.cut)
+
+
+def nls_costs(
+    cleaned: Floats,
+    denoised: Floats,
+    lattice: Lattice,
+    centers: Floats,
+    constants: CutKernel,
+    n_passes: int,
+) -> Floats:
+    count = len(centers)
+    own = lattice.gather(count, lambda rows: distances(cleaned, centers, constants.width, rows))
+    near = lattice.gather(count, lambda rows: distances(denoised, centers, constants.width, rows))
+
+    def vote(costs: Floats, rows: slice) -> Floats:
+        return _to_dissent(constants.to_typicalities(costs), near[rows], constants.fuzziness)
+
+    return lattice.relax(own, near.copy(), vote, n_passes - 1)
+
+
+def nls(
+    cleaned: Floats,
+    denoised: Floats,
+    counted: Floats,
+    lattice: Lattice,
+    start: Floats,
+    constants: CutKernel,
+    stopping: Stopping,
+) -> Solution:
+    """C-KPCM-NLS: a pixel's own term reads `cleaned`, and its neighbours' read `denoised`."""
+    typical = nothing = np.zeros((len(counted), len(start), counted.shape[2]), np.float32)
+
+    def update(centers: Floats) -> tuple[Floats, float]:
+        nonlocal typical
+        own, near = (distances(each, centers, constants.width) for each in (cleaned, denoised))
+        costs = lattice.costs(own, (1 - typical) ** constants.fuzziness * near)
+        typical = constants.to_typicalities(costs.copy())
+        inside = typical**constants.fuzziness
+        outside = (1 - typical) ** constants.fuzziness * counted
+        pull = outside * steps.similarities(near) * lattice.costs(nothing, inside)
+        inside *= counted
+        moved = steps.weighted_centers(
+            centers, (inside * steps.similarities(own), cleaned), (pull, denoised)
+        )
+        return moved, np.vdot(inside, costs) + _NLS_SCALE * outside.sum()
+
+    return replace(settle(update, start, stopping), kernel_width=constants.width)
