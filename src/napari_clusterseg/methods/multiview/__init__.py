@@ -1,5 +1,6 @@
 """Methods that cluster superpixels, objects, images or table rows from several views."""
 
 from napari_clusterseg.methods.base import Method
+from napari_clusterseg.methods.multiview.lkhr import LKHR
 
-METHODS: tuple[Method, ...] = ()
+METHODS: tuple[Method, ...] = (LKHR(),)
