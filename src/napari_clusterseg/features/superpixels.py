@@ -1,0 +1,182 @@
+"""Superpixels, and measurements within each of them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from napari_clusterseg.arrays import Booleans, Floats, Integers
+from napari_clusterseg.block import Shape
+from napari_clusterseg.compiled import kernel
+from napari_clusterseg.features.borders import components
+from napari_clusterseg.features.slic import slic_cells
+from napari_clusterseg.filters.linear import gaussian_blur
+from napari_clusterseg.progress import Progress, silent
+
+BLUR = 0.8  # pixels
+_SMALLEST = 0.25  # of a grid cell
+
+
+def smoothed(colours: Floats, steps: Shape) -> Floats:
+    """What superpixels are drawn on: (C, Z, Y, X) colours without their finest grain."""
+    return gaussian_blur(colours, blur_sigmas(steps))
+
+
+def blur_sigmas(steps: Shape) -> tuple[float, float, float]:
+    z, y, x = (BLUR if 2 * step > max(steps) > 1 else 0.0 for step in steps)
+    return z, y, x
+
+
+@dataclass(frozen=True, eq=False)
+class Superpixels:
+    ids: Integers
+    """int32 (Z, Y, X) from 0, with every number used; -1 where a pixel is not valid."""
+    count: int
+
+    @classmethod
+    def numbered(cls, labels: Integers, valid: Booleans | None) -> Self:
+        """One superpixel for each label within `valid`, 0 included, in the labels' order."""
+        values = labels.ravel() if valid is None else labels[valid]
+        if values.max() < 4 * labels.size:
+            used = np.bincount(values.astype(np.intp)) > 0
+            numbers = (np.cumsum(used, dtype=np.int32) - 1)[values]
+        else:
+            numbers = np.unique(values, return_inverse=True)[1]
+        ids = np.full(labels.shape, -1, np.int32)
+        ids.ravel()[... if valid is None else valid.ravel()] = numbers
+        return cls(ids, int(numbers.max()) + 1)
+
+    @classmethod
+    def connected(
+        cls,
+        smooth: Floats,
+        valid: Booleans | None,
+        steps: Shape,
+        compactness: float,
+        progress: Progress = silent,
+    ) -> Self:
+        """SLIC's cells in connected pieces, each small one joined to its likest neighbour."""
+        cells = slic_cells(smooth, valid, steps, compactness, progress=progress)
+        starts = _run_starts(cells)
+        owners, lengths = cells.ravel()[starts[:-1]], np.diff(starts)
+        first, second = _touching_runs(starts, cells.shape)
+        alike = owners[first] == owners[second]
+        pieces = components(len(owners), first[alike], second[alike]).astype(np.int32)
+        sums = np.zeros((pieces.max() + 1, len(smooth) + 1))
+        _add_runs(starts, pieces, *cells.shape[1:], smooth, sums)
+        across = ~alike if valid is None else ~alike & (owners[first] >= 0) & (owners[second] >= 0)
+        smallest = _SMALLEST * math.prod(steps)
+        groups = _absorb_small(sums, pieces[first[across]], pieces[second[across]], smallest)
+        runs = cls.numbered(groups[pieces], owners >= 0)
+        return cls(runs.ids.repeat(lengths).reshape(cells.shape), runs.count)
+
+    @cached_property
+    def _runs(self) -> tuple[Integers, Integers]:
+        """Where each run of one number along a row starts (and the last ends), and its number."""
+        starts = _run_starts(self.ids)
+        return starts, self.ids.ravel()[starts[:-1]]
+
+    @cached_property
+    def sizes(self) -> Floats:
+        starts, owners = self._runs
+        return np.bincount(owners + 1, np.diff(starts))[1:]
+
+    @cached_property
+    def centroids(self) -> Floats:
+        """(count, 3) in pixels."""
+        starts, owners = self._runs
+        lengths = np.diff(starts)
+        z, y, x = np.unravel_index(starts[:-1], self.ids.shape)
+        sums = [np.bincount(owners + 1, lengths * at)[1:] for at in (z, y, x + (lengths - 1) / 2)]
+        return np.transpose(sums / self.sizes)
+
+    def means(self, planes: Floats) -> Floats:
+        """(count, C) of float32 (C, Z, Y, X) planes, which may have half the height and width."""
+        sums = np.zeros((self.count, len(planes) + 1))
+        _add_runs(*self._runs, *self.ids.shape[1:], planes, sums)
+        return (sums[:, 1:] / sums[:, :1]).astype(np.float32)
+
+    def histograms(self, planes: Floats, low: Floats, high: Floats, n_bins: int) -> Floats:
+        """(count, C, n_bins) shares between each channel's `low` and `high`, clipped."""
+        counts = np.zeros((self.count, len(planes), n_bins), np.float32)
+        low, factor = low.astype(np.float32), (n_bins / (high - low)).astype(np.float32)
+        _count_bins(self.ids.ravel(), planes.reshape(len(planes), -1), low, factor, counts)
+        return counts / self.sizes.astype(np.float32)[:, None, None]
+
+
+def _touching_runs(starts: Integers, shape: tuple[int, ...]) -> tuple[Integers, Integers]:
+    """Pairs of runs that share a face. Of two that overlap, one starts beside the other."""
+    _, height, width = shape
+    runs = np.arange(len(starts) - 1)
+    run_at, begins = runs.repeat(np.diff(starts)), starts[:-1]
+    follows = runs[begins % width > 0]
+    first, second = [follows], [follows - 1]
+    for stride, size in ((width, height), (width * height, shape[0])):
+        if size > 1:
+            place = begins // stride % size
+            for inside, offset in ((place > 0, -stride), (place < size - 1, stride)):
+                first.append(runs[inside])
+                second.append(run_at[begins[inside] + offset])
+    return np.concatenate(first), np.concatenate(second)
+
+
+def _absorb_small(sums: Floats, first: Integers, second: Integers, smallest: float) -> Integers:
+    """Each piece's group. `sums` holds its size, then its summed colours."""
+    groups = np.arange(len(sums))
+    first, second = np.concatenate([first, second]), np.concatenate([second, first])
+    while (wanted := (sums[first, 0] < smallest) & (first != second)).any():
+        first, second = first[wanted], second[wanted]
+        means = (sums[:, 1:] / sums[:, :1]).T
+        gaps = sum(np.square(mean[first] - mean[second]) for mean in means)
+        least = np.full(len(sums), np.inf)
+        np.minimum.at(least, first, gaps)
+        best = gaps == least[first]
+        likest = np.arange(len(sums))
+        likest[first[best]] = second[best]
+        joined = components(len(sums), np.arange(len(sums)), likest)
+        sums = np.transpose([np.bincount(joined, column) for column in sums.T])
+        groups, first, second = joined[groups], joined[first], joined[second]
+    return groups
+
+
+@kernel
+def _run_starts(ids: Integers) -> Integers:
+    flat, width = ids.ravel(), ids.shape[2]
+    starts = np.empty(len(flat) + 1, np.int64)
+    n = 0
+    for row in range(0, len(flat), width):
+        starts[n] = row
+        n += 1
+        for at in range(row + 1, row + width):
+            starts[n] = at  # kept only if a run starts here, which spares a branch
+            n += flat[at] != flat[at - 1]
+    starts[n] = len(flat)
+    return starts[: n + 1].copy()
+
+
+@kernel
+def _add_runs(
+    starts: Integers, owners: Integers, height: int, width: int, planes: Floats, sums: Floats
+) -> None:
+    shift_y, shift_x = int(planes.shape[2] < height), int(planes.shape[3] < width)
+    for run, owner in enumerate(owners):
+        if owner >= 0:
+            row, x = divmod(starts[run], width)
+            z, y = divmod(row, height)
+            first, last = x >> shift_x, (x + starts[run + 1] - starts[run] - 1) >> shift_x
+            sums[owner, 0] += last + 1 - first
+            for at in range(first, last + 1):
+                for c in range(len(planes)):
+                    sums[owner, c + 1] += planes[c, z, y >> shift_y, at]
+
+
+@kernel
+def _count_bins(ids: Integers, planes: Floats, low: Floats, factor: Floats, counts: Floats) -> None:
+    last = np.float32(counts.shape[2] - 1)
+    for at, owner in enumerate(ids):
+        if owner >= 0:
+            for c in range(len(planes)):
+                place = min(max((planes[c, at] - low[c]) * factor[c], np.float32(0)), last)
+                counts[owner, c, np.uint32(place)] += 1
