@@ -1,0 +1,28 @@
+"""One module a format, each imported only when a file needs it.
+
+Every module has ``open_series(path, as_labels) -> list[Series]``.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+SUFFIXES = {
+    **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff", ".btf", ".lsm", ".svs"), "tiff"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".webp"), "picture"),
+    **dict.fromkeys((".ome.zarr", ".zarr"), "ome_zarr"),
+    **dict.fromkeys((".nd2", ".lif", ".czi", ".nii", ".nii.gz"), "vendor"),
+}
+WRITTEN_SUFFIXES = (".tif", ".tiff", ".png", ".zarr")
+
+
+def suffix_of(path: Path) -> str:
+    """The image suffix in lower case, such as ".ome.tif". Empty if the name has none."""
+    name = path.name.lower()
+    return next((suffix for suffix in SUFFIXES if name.endswith(suffix)), "")
+
+
+def format_of(path: Path) -> ModuleType:
+    if not (suffix := suffix_of(path)):
+        raise ValueError(f"{path} is not named like an image. Known: {' '.join(SUFFIXES)}.")
+    return import_module(f"{__name__}.{SUFFIXES[suffix]}")

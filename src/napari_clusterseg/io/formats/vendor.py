@@ -1,0 +1,112 @@
+"""ND2, LIF, CZI and NIfTI, whose libraries are installed apart."""
+
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_clusterseg.io.calibration import Calibration
+from napari_clusterseg.io.formats import suffix_of
+from napari_clusterseg.io.stored import Pixels, Series
+
+_EXTRA = '"napari-clusterseg[formats]"'
+
+
+def open_series(path: Path, as_labels: bool) -> list[Series]:
+    readers = {".nd2": _open_nd2, ".lif": _open_lif, ".czi": _open_czi}
+    return readers.get(suffix_of(path), _open_nifti)(path.absolute())
+
+
+def _library(name: str, package: str = _EXTRA) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise ValueError(f"This format needs another package: pip install {package}") from None
+
+
+def _open_nd2(path: Path) -> list[Series]:
+    with _library("nd2").ND2File(path) as file:
+        axes = "".join(file.sizes)
+        steps: dict[str, Any] = {}
+        volume = file.metadata.channels[0].volume if not file.is_legacy else None
+        if volume is not None:
+            for axis, size, known in zip(
+                "XYZ", volume.axesCalibration, volume.axesCalibrated, strict=True
+            ):
+                steps[axis] = (known and size, "µm")
+        for loop in file.experiment:
+            if loop.type == "TimeLoop":
+                steps["T"] = (loop.parameters.periodMs / 1000, "s")
+        chunks = tuple(size if axis in "CYXS" else 1 for axis, size in file.sizes.items())
+        pixels = Pixels(file.shape, file.dtype, partial(_read_nd2, path), chunks)
+        return [Series(pixels, axes, rgb=file.is_rgb, calibration=Calibration.of(steps))]
+
+
+def _read_nd2(path: Path, index: Any) -> np.ndarray:
+    with _library("nd2").ND2File(path) as file:
+        if index is ...:
+            pixels = np.array(file.asarray())
+        else:
+            pixels = file.to_dask(wrapper=False)[index].compute(scheduler="synchronous")
+        return pixels
+
+
+def _open_lif(path: Path) -> list[Series]:
+    found = []
+    with _library("liffile").LifFile(path) as file:
+        for number, image in enumerate(file.images):
+            # A sweep of wavelengths gives the channels. Other named axes give separate images.
+            letters = {"λ": "C", "Λ": "C"} | {axis: axis for axis in "TCZYXS"}
+            axes = "".join(letters.get(axis, "P") for axis in image.sizes)
+            steps = {
+                axis: (abs(at[1] - at[0]), "s") if axis == "T" else (abs(at[1] - at[0]) * 1e6, "µm")
+                for axis, at in image.coords.items()
+                if axis in ("T", "Z", "Y", "X") and len(at) > 1
+            }
+            pixels = Pixels(image.shape, image.dtype, partial(_read_lif, path, number))
+            calibration = Calibration.of(steps)
+            found.append(Series(pixels, axes, image.name, "S" in axes, calibration=calibration))
+    return found
+
+
+def _read_lif(path: Path, number: int, index: Any) -> np.ndarray:
+    with _library("liffile").LifFile(path) as file:
+        return file.images[number].asarray()[index]
+
+
+def _open_czi(path: Path) -> list[Series]:
+    reader = _library("bioio_czi", "bioio-czi").Reader(path)
+    found = []
+    for number, name in enumerate(reader.scenes):
+        reader.set_scene(number)
+        sizes = zip("ZYX", reader.physical_pixel_sizes, strict=True)
+        calibration = Calibration.of({axis: (size, "µm") for axis, size in sizes})
+        pixels = Pixels(reader.shape, reader.dtype, partial(_read_czi, path, number))
+        found.append(Series(pixels, reader.dims.order, name, calibration=calibration))
+    return found
+
+
+def _read_czi(path: Path, number: int, index: Any) -> np.ndarray:
+    reader = _library("bioio_czi", "bioio-czi").Reader(path)
+    reader.set_scene(number)
+    return reader.data[index]
+
+
+def _open_nifti(path: Path) -> list[Series]:
+    volume = _library("nibabel").load(path)
+    axes = "XYZTCPP"[: volume.ndim]
+    length, time = volume.header.get_xyzt_units()
+    sizes = zip(axes, volume.header.get_zooms(), strict=True)
+    steps = {axis: (size, time if axis == "T" else length) for axis, size in sizes}
+    # The stored type may be scaled to floats on reading.
+    dtype = np.asarray(volume.dataobj[(0,) * volume.ndim]).dtype.newbyteorder("=")
+    read = partial(_read_nifti, volume.dataobj, dtype)
+    pixels = Pixels(volume.shape[::-1], dtype, read)
+    return [Series(pixels, axes[::-1], calibration=Calibration.of(steps))]
+
+
+def _read_nifti(proxy: Any, dtype: np.dtype, index: Any) -> np.ndarray:
+    """NIfTI lists its axes fastest first, which is the reverse of every other format."""
+    return np.array(np.asarray(proxy).T[index], dtype, order="C")

@@ -1,0 +1,262 @@
+"""Read image files of any known format, with their axes and pixel size."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_clusterseg.arrays import AnyArray
+from napari_clusterseg.image import ORDER, resolve_axes
+from napari_clusterseg.io.calibration import Calibration
+from napari_clusterseg.io.folders import stem_of
+from napari_clusterseg.io.formats import format_of
+from napari_clusterseg.io.stored import Note, Series, StoredImage, UnreadableError
+from napari_clusterseg.limits import require_memory
+
+LAZY_BYTES = 2**26
+"""A larger image is read piece by piece, if its format allows."""
+MAX_FILE_VALUES = 2**39
+_CHUNK_VALUES = 2**21
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in whatever a decoder raises; each has its own kinds of error."""
+    try:
+        yield
+    except UnreadableError:
+        raise
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+        raise UnreadableError(f"Cannot read {path}. {cause[:1].upper()}{cause[1:]}") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One image of a file, not yet read."""
+
+    path: Path
+    name: str
+    """Empty if it is the file's only image."""
+    series: Series
+    position: dict[int, int]
+    """Its place along the axes of the series that tell images apart."""
+
+    @property
+    def note(self) -> Note | None:
+        with reading(self.path):
+            return Note.checked(json.loads(self.series.note)) if self.series.note else None
+
+    def read(
+        self,
+        *,
+        axes: str | None = None,
+        spacing: Sequence[float] | None = None,
+        rgb: bool | None = None,
+        lazy: bool | None = None,
+    ) -> StoredImage:
+        """`axes`, `spacing` and `rgb` replace what the file says. `lazy` is by size if unset."""
+        series, note = self.series, self.note
+        index, names = self._layout(axes, keeps_alpha=rgb is False)
+        with reading(self.path):
+            data = _load(series.pixels, index, lazy)
+            levels = () if isinstance(data, np.ndarray) else series.levels
+            levels = tuple(_load(level, index, lazy=True) for level in levels)
+            if note is not None and axes is None:
+                data, *rest = (_as_noted(array, names, note) for array in (data, *levels))
+                names, levels = note.axes, tuple(rest)
+        if rgb is None and "C" in names and data.shape[names.index("C")] in (3, 4):
+            rgb = series.rgb
+            if rgb and data.shape[names.index("C")] == 4:
+                rgb = False  # The file does not call the fourth channel alpha.
+        calibration = series.calibration if note is None else note.calibration
+        if spacing is not None:
+            calibration = _with_spacing(calibration, spacing, names)
+        name = f"{stem_of(self.path)} {self.name}".strip()
+        return StoredImage(data, names, name, rgb, calibration, self.name, note, levels)
+
+    def _layout(self, given: str | None, keeps_alpha: bool) -> tuple[tuple[Any, ...], str]:
+        """The index that takes this image out of its series, and the axes of what that gives."""
+        series, shape = self.series, self.series.pixels.shape
+        index: list[Any] = [self.position.get(at, slice(None)) for at in range(len(shape))]
+        kept = [at for at in range(len(shape)) if at not in self.position]
+        if given is None or len(given) != len(kept):
+            for at in [at for at in kept if shape[at] == 1 and series.axes[at] not in "YX"]:
+                if len(kept) > 2:
+                    index[at] = 0
+                    kept.remove(at)
+        sizes = [shape[at] for at in kept]
+        letters = "".join(series.axes[at] for at in kept)
+        names = _named(letters, sizes) if given is None else resolve_axes(sizes, given)
+        if series.has_alpha and not keeps_alpha and names[letters.index("S")] == "C":
+            at = series.axes.index("S")
+            index[at] = slice(shape[at] - 1) if shape[at] > 2 else 0
+            names = names if shape[at] > 2 else names.replace("C", "")
+        return tuple(index), names
+
+
+def _named(letters: str, shape: Sequence[int]) -> str:
+    if set(letters) == {"Q"} and len(letters) <= 3:
+        return resolve_axes(shape, None)
+    names = letters.replace("S", "C")
+    if names.count("Q") == 1:
+        # Between a volume's depth and its rows, only channels are ever stored.
+        guesses = "CT" if "Z" in names[: names.index("Q")] else "ZTC"
+        names = names.replace("Q", next((a for a in guesses if a not in names), "Q"))
+    if "Q" in names:
+        raise ValueError(
+            f"The file does not name the axes of its shape {tuple(shape)}. Give them, "
+            f"such as --axes {ORDER[-len(shape) :]}, with letters from {ORDER}."
+        )
+    return resolve_axes(shape, names)
+
+
+def _as_noted(array: AnyArray, names: str, note: Note) -> AnyArray:
+    """Bring back the order of axes and the axes of length 1 that a format does not keep."""
+    missing = "".join(axis for axis in note.axes if axis not in names)
+    return array[(None,) * len(missing)].transpose([(missing + names).index(a) for a in note.axes])
+
+
+def _with_spacing(calibration: Calibration, spacing: Sequence[float], axes: str) -> Calibration:
+    spatial = [axis for axis in axes if axis in "ZYX"]
+    if len(spacing) != len(spatial) or not all(0 < step < math.inf for step in spacing):
+        raise ValueError(
+            f"The spacing {tuple(spacing)} needs one positive number for each of "
+            f"{', '.join(spatial)}."
+        )
+    scale = calibration.scale | dict(zip(spatial, spacing, strict=True))
+    return Calibration.checked(dict(calibration) | {"scale": scale})
+
+
+def _load(pixels: Any, index: tuple[Any, ...], lazy: bool | None) -> AnyArray:
+    shape, itemsize = pixels.shape, np.dtype(pixels.dtype).itemsize
+    what = f"An image of shape {shape}"
+    if math.prod(shape) > MAX_FILE_VALUES:
+        raise ValueError(f"{what} is past the limit of {MAX_FILE_VALUES:,} values.")
+    pieces = getattr(pixels, "chunks", None)
+    advice = "Save it as tiled TIFF or OME-Zarr, which are read piece by piece."
+    if pieces is None or (math.prod(shape) * itemsize <= LAZY_BYTES and not lazy):
+        require_memory(2 * math.prod(shape) * itemsize, what, advice)
+        array = pixels[...][index]
+        return as_lazy(array, (1,) * array.ndim) if lazy else array
+    require_memory(2 * math.prod(map(min, pieces, shape)) * itemsize, what, advice)
+    array = as_lazy(pixels, pieces)[index]
+    if lazy is False or (lazy is None and array.nbytes <= LAZY_BYTES):
+        require_memory(2 * array.nbytes, what, "Choose settings that need no whole image.")
+        return array.compute(scheduler="threads")
+    return array
+
+
+def as_lazy(pixels: Any, pieces: Sequence[int]) -> AnyArray:
+    """A dask array whose chunks are whole pieces, doubled until they are worth a task."""
+    import dask.array as da
+
+    shape = pixels.shape
+    chunks = list(map(min, pieces, shape))
+    while math.prod(chunks) < _CHUNK_VALUES:
+        short = [at for at in reversed(range(len(shape))) if chunks[at] < shape[at]]
+        if not short:
+            break
+        # Planes grow before stacks of them do.
+        in_plane = [at for at in short if at >= len(shape) - 2 - (shape[-1] <= 4)]
+        at = min(in_plane or short[:1], key=chunks.__getitem__)
+        chunks[at] = min(2 * chunks[at], shape[at])
+    meta = np.empty((0,) * len(shape), pixels.dtype)
+    return da.from_array(pixels, tuple(chunks), name=False, meta=meta, fancy=False)
+
+
+def list_entries(path: str | Path, *, as_labels: bool = False) -> list[Entry]:
+    """Every series and position of a file. `as_labels` keeps the indices of a palette."""
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    reader = format_of(path)
+    with reading(path):
+        found = reader.open_series(path, as_labels)
+        if not found:
+            raise ValueError("It holds no image.")
+    entries = []
+    for series in found:
+        letters = series.axes
+        apart = [
+            at
+            for at, axis in enumerate(letters)
+            if axis not in ORDER + "QS" or (axis == "C" and {"C", "S"} & set(letters[at + 1 :]))
+        ]
+        for place in np.ndindex(*(series.pixels.shape[at] for at in apart)):
+            entries.append(Entry(path, series.name, series, dict(zip(apart, place, strict=True))))
+    if len(entries) == 1:
+        return [replace(entries[0], name="")]
+    return [replace(e, name=f"{n} {e.name}".strip()) for n, e in enumerate(entries, 1)]
+
+
+def choose_entries(entries: Sequence[Entry], series: str | int | None) -> list[Entry]:
+    """The entry with this number (from 1) or name; all of them for None."""
+    if series is None:
+        return list(entries)
+    for number, entry in enumerate(entries, 1):
+        if str(series) in (str(number), entry.name, entry.series.name):
+            return [entry]
+    raise ValueError(f"{entries[0].path} has no series {series}. It has: {_listed(entries)}.")
+
+
+def only_entry(entries: Sequence[Entry]) -> Entry:
+    if len(entries) > 1:
+        raise ValueError(
+            f"{entries[0].path} holds {len(entries)} images: {_listed(entries)}. "
+            "Choose one with --series NUMBER, or segment them all into a folder."
+        )
+    return entries[0]
+
+
+def _listed(entries: Sequence[Entry]) -> str:
+    return ", ".join(e.name or "1" for e in entries[:20]) + (", ..." if len(entries) > 20 else "")
+
+
+def read_image(path: str | Path, *, series: str | int | None = None, **options: Any) -> StoredImage:
+    """Read a file's image, with its axes and calibration. A large one stays lazy.
+
+    A file with several series or positions needs `series`: a number from 1, or a name.
+    The options `axes`, `spacing` and `rgb` replace what the file says; `lazy` forces either way.
+    """
+    return only_entry(choose_entries(list_entries(path), series)).read(**options)
+
+
+def read_all_series(path: str | Path, **options: Any) -> list[StoredImage]:
+    return [entry.read(**options) for entry in list_entries(path)]
+
+
+def read_labels(path: str | Path, series: str | int | None = None, **options: Any) -> StoredImage:
+    """Read labels or a mask. A palette gives its indices, and each colour becomes one number."""
+    entries = list_entries(path, as_labels=True)
+    stored = only_entry(choose_entries(entries, series if entries[1:] else None)).read(**options)
+    if "C" not in stored.axes:
+        return stored
+    channels = stored.axes.index("C")
+    if stored.axes[channels + 1 :] == "YX" and "Z" not in stored.axes:
+        # Labels have no channels: tifffile stores three or four slices as if they were colours.
+        return replace(stored, axes=stored.axes.replace("C", "Z"), rgb=False)
+    from napari_clusterseg.metrics import colors_as_ids
+
+    ids = colors_as_ids(np.moveaxis(stored.data, channels, -1))
+    return replace(stored, data=ids, axes=stored.label_axes, rgb=False, levels=())
+
+
+def read_truth(path: str | Path, series: str | int | None = None) -> list[AnyArray]:
+    """One array for each person who drew a truth: a BSDS .mat file has several, an image one."""
+    path = Path(path)
+    if path.suffix.lower() != ".mat":
+        return [read_labels(path, series).data]
+    from pymatreader import read_mat
+
+    with reading(path):
+        people = read_mat(path, variable_names=["groundTruth"]).get("groundTruth")
+        if people is None:
+            raise ValueError('It has no "groundTruth" variable, as the BSDS truths do.')
+        people = people if isinstance(people, list) else [people]
+        return [np.asarray(person["Segmentation"]) for person in people]

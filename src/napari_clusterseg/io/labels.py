@@ -1,0 +1,144 @@
+"""Write labels and noise maps, whole or not at all, with their calibration and recipe."""
+
+import itertools
+import math
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from napari_clusterseg import tiles
+from napari_clusterseg.arrays import AnyArray, is_lazy
+from napari_clusterseg.io.atomic import writing
+from napari_clusterseg.io.calibration import Calibration
+from napari_clusterseg.io.formats import WRITTEN_SUFFIXES, format_of
+from napari_clusterseg.io.stored import Note
+from napari_clusterseg.limits import require_memory
+from napari_clusterseg.progress import Progress, silent
+
+Counts: TypeAlias = Counter[tuple[int, int]]
+"""How many pixels each (frame, label) has."""
+
+_PLANE_CHUNK = {"T": 1, "Z": 1, "Y": 1024, "X": 1024}
+_VOLUME_CHUNK = {"T": 1, "Z": 32, "Y": 256, "X": 256}
+_COUNTED_AT_ONCE = 2**20  # pixels; counting widens each to 8 bytes
+
+
+def check_writable(path: Path, n_dimensions: int = 2) -> None:
+    """Refuse, before any work, a name whose format cannot hold labels of so many dimensions."""
+    if path.suffix.lower() not in WRITTEN_SUFFIXES:
+        raise ValueError(f"Cannot write labels as {path.name}. Use .tif, .png or .ome.zarr.")
+    if path.suffix.lower() == ".png" and n_dimensions > 2:
+        raise ValueError(
+            f"PNG holds one plane, and these labels have {n_dimensions} dimensions. "
+            "Write .tif or .ome.zarr."
+        )
+
+
+def write_labels(
+    path: str | Path,
+    labels: AnyArray,
+    axes: str,
+    *,
+    calibration: Calibration | None = None,
+    recipe_json: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    **noted: Any,
+) -> Counts:
+    """Write TIFF, PNG or OME-Zarr, by the suffix. Lazy labels are computed once, block by block.
+
+    `axes` has letters from TZYX. A float array, such as a noise map, is written but not counted.
+    `noted` are further fields of the file's `Note`.
+    """
+    path = Path(path)
+    check_writable(path, labels.ndim)
+    calibration = calibration or Calibration()
+    note = Note(axes=axes, shape=labels.shape, calibration=calibration, recipe=recipe_json, **noted)
+    order = "".join(axis for axis in "TZYX" if axis in axes)
+    labels = labels.transpose([axes.index(axis) for axis in order])
+    writer, suffix = format_of(path), path.suffix.lower()
+    if suffix == ".png" and is_lazy(labels):
+        require_memory(4 * labels.nbytes, "A PNG this large", "Write .tif or .ome.zarr.")
+        (labels,) = tiles.compute([labels], progress, "Labelling")
+    with writing(path, overwrite=overwrite) as draft:
+        if suffix == ".zarr":
+            finest, counts = _to_zarr(labels, order, draft / "0", progress)
+            writer.complete(draft, finest, order, note, progress)
+            return counts
+        if is_lazy(labels):
+            # A TIFF is written in order by one process, so the blocks wait in a store beside it.
+            labels, counts = _to_zarr(labels, order, draft.with_suffix(".blocks"), progress)
+        else:
+            counts = count_labels(labels, order)
+        if suffix == ".png":
+            writer.write(draft, labels, note)
+        else:
+            writer.write(draft, labels, order, note, progress)
+        return counts
+
+
+def count_labels(labels: AnyArray, axes: str, progress: Progress = silent) -> Counts:
+    if "T" in axes:
+        labels = np.moveaxis(labels, axes.index("T"), 0)
+    return _visit_blocks(labels, partial(_count, "T" in axes), progress, "Measuring")
+
+
+def _count(has_time: bool, block: np.ndarray, window: tuple[slice, ...]) -> Counts:
+    counts: Counts = Counter()
+    if block.dtype.kind == "f":
+        return counts
+    for frame, plane in enumerate(block, window[0].start) if has_time else [(0, block)]:
+        flat = plane.ravel()
+        for start in range(0, len(flat), _COUNTED_AT_ONCE):
+            part = flat[start : start + _COUNTED_AT_ONCE]
+            if part.min() >= 0 and part.max() < _COUNTED_AT_ONCE:
+                sizes = np.bincount(part.astype(np.intp))
+                values, sizes = np.flatnonzero(sizes), sizes[sizes > 0]
+            else:
+                values, sizes = np.unique(part, return_counts=True)
+            keys = ((frame, value) for value in values.tolist())
+            counts.update(dict(zip(keys, sizes.tolist(), strict=True)))
+    return counts
+
+
+def _visit_blocks(array: AnyArray, work: Any, progress: Progress, stage: str) -> Counts:
+    """Add up ``work(block, window)`` over the blocks of a lazy array, or call it on the whole."""
+    if not is_lazy(array):
+        return work(array, tuple(slice(0, size) for size in array.shape))
+    import dask
+
+    windows = dask.array.core.slices_from_chunks(array.chunks)
+    blocks = array.to_delayed().flat
+    task = dask.delayed(work, pure=False)
+    tasks = [task(block, window) for block, window in zip(blocks, windows, strict=True)]
+    total: Counts = Counter()
+    for counts in tiles.compute(tasks, progress, stage):
+        total.update(counts)
+    return total
+
+
+def _to_zarr(labels: AnyArray, axes: str, path: Path, progress: Progress) -> tuple[Any, Counts]:
+    from napari_clusterseg.io.formats.ome_zarr import create_level
+
+    is_volume = "Z" in axes and not (is_lazy(labels) and labels.chunksize[axes.index("Z")] == 1)
+    sides = _VOLUME_CHUNK if is_volume else _PLANE_CHUNK
+    chunks = [min(sides[axis], size) for axis, size in zip(axes, labels.shape, strict=True)]
+    if is_lazy(labels):
+        # Two tasks must never write to one chunk, so chunks divide the blocks.
+        for at, blocks in enumerate(labels.chunks):
+            shared = math.gcd(*itertools.accumulate(blocks[:-1]))
+            if shared and 4 * math.gcd(shared, chunks[at]) >= min(chunks[at], blocks[0]):
+                chunks[at] = math.gcd(shared, chunks[at])
+            elif shared:
+                labels = labels.rechunk({at: chunks[at]})
+    dtype = np.uint8 if labels.dtype == bool else labels.dtype
+    level = create_level(path, labels.shape, tuple(chunks), dtype, axes)
+    return level, _visit_blocks(labels, partial(_store, level, "T" in axes), progress, "Labelling")
+
+
+def _store(level: Any, has_time: bool, block: np.ndarray, window: tuple[slice, ...]) -> Counts:
+    level[window] = block
+    return _count(has_time, block, window)

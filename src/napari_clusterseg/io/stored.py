@@ -1,0 +1,107 @@
+"""What image files hold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from napari_clusterseg.arrays import AnyArray
+from napari_clusterseg.declared import Declared
+from napari_clusterseg.image import Image
+from napari_clusterseg.io.calibration import Calibration
+
+
+class UnreadableError(ValueError):
+    """A file is damaged, too large, or not what its name says."""
+
+
+class Note(Declared):
+    """What the files that this package writes say about themselves."""
+
+    axes: str = Field(pattern="^[TZYX]{2,4}$")
+    shape: tuple[PositiveInt, ...]
+    calibration: Calibration = Field(default_factory=Calibration)
+    recipe: str | None = None
+    """As JSON."""
+    image: str | None = None
+    """The name of the file that was segmented."""
+    job: str | None = None
+    """A checksum of the input and the settings, by which a folder run resumes."""
+    warnings: tuple[str, ...] = ()
+    placement: dict[str, Any] | None = None
+    """The transforms of the napari layer that was saved."""
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """An array that stays in its file until indexed. It pickles, so other machines can read it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[Any], np.ndarray]
+    chunks: tuple[int, ...] | None = None
+    """The pieces that can be read alone. None if it can only be read whole."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return self.read(index)
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One array of a file, as its format describes it."""
+
+    pixels: Any
+    """`Pixels`, or a NumPy or zarr array."""
+    axes: str
+    """Letters from TCZYX; S for the samples of a pixel, Q for unnamed, others for positions."""
+    name: str = ""
+    rgb: bool | None = False
+    """None if the file does not say."""
+    has_alpha: bool = False
+    """Whether the file says that the last sample is alpha."""
+    calibration: Calibration = field(default_factory=Calibration)
+    note: str | None = None
+    """A `Note` as JSON."""
+    levels: tuple[Any, ...] = ()
+    """The reduced levels of a pyramid, finest first."""
+
+
+@dataclass(frozen=True, eq=False)
+class StoredImage:
+    """One image of a file, without any alpha channel."""
+
+    data: AnyArray
+    """A NumPy array, or a dask array if it is large."""
+    axes: str
+    name: str
+    rgb: bool | None = False
+    calibration: Calibration = field(default_factory=Calibration)
+    series: str = ""
+    """Empty unless the file holds several images."""
+    note: Note | None = None
+    levels: tuple[AnyArray, ...] = ()
+    """The reduced levels of a large image's pyramid, finest first."""
+
+    @property
+    def label_axes(self) -> str:
+        return self.axes.replace("C", "")
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return self.calibration.spacing(self.axes)
+
+    def to_image(self, per_slice: bool = False, **guides: Any) -> Image:
+        return Image.from_array(
+            self.data,
+            axes=self.axes,
+            spacing=self.spacing,
+            rgb=self.rgb,
+            per_slice=per_slice,
+            **guides,
+        )
