@@ -109,6 +109,10 @@ class Fold(QWidget):
     def is_expanded(self) -> bool:
         return not self._content.isHidden()
 
+    def set_title(self, title: str) -> None:
+        self._title = title
+        self.expand(self.is_expanded)
+
     def expand(self, expanded: bool = True) -> None:
         self._content.setVisible(expanded)
         self._header.setText(f"{'▼' if expanded else '►'}  {self._title}")
@@ -119,12 +123,16 @@ def _native(widgets: tuple[AnyWidget, ...]) -> list[QWidget]:
     natives: list[QWidget] = []
     for is_magic, group in itertools.groupby(widgets, lambda each: isinstance(each, Widget)):
         if is_magic:
-            rows = Container(widgets=list(group))
-            rows.margins = (0, 0, 0, 0)
-            natives.append(rows.native)
+            natives.append(labelled_rows(*group))
         else:
             natives.extend(group)
     return natives
+
+
+def labelled_rows(*widgets: Widget) -> QWidget:
+    rows = Container(widgets=widgets)
+    rows.margins = (0, 0, 0, 0)
+    return rows.native
 
 
 def row(*widgets: AnyWidget) -> QWidget:

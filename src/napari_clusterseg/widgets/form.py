@@ -64,7 +64,7 @@ class _CountOrWord(Control):
 
     def __init__(self, spin: Any, word: str, **options: Any) -> None:
         self._spin, self._word, self._tick = spin, word, CheckBox(text=word)
-        self._tick.changed.connect(spin.native.setDisabled)
+        self._tick.changed.connect(lambda ticked: spin.native.setDisabled(ticked))
         spin.native.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         spin.value = max(spin.min, 2)
         super().__init__(spin, self._tick, **options)
@@ -97,9 +97,21 @@ class _Typed(Control):
 def drop_down(choices: Sequence[Any], **options: Any) -> Any:
     """A combo box that long choices do not widen."""
     box = ComboBox(choices=choices, **options)
+    # magicgui would go back to the first choices whenever the box gets another parent.
+    box.native_parent_changed.disconnect(box.reset_choices)
     box.native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     box.native.setMinimumContentsLength(8)
     return box
+
+
+def offer(box: Any, choices: Sequence[tuple[str, Any]], value: Any) -> None:
+    """Replace a drop-down's choices, without announcing a change. With none, its row hides."""
+    with box.changed.blocked():
+        box.choices = ()
+        box.choices = choices
+        if value in box.choices:
+            box.value = value
+    box.visible = bool(choices)
 
 
 def _members(annotation: Any, limits: Sequence[Any]) -> Iterator[tuple[Any, Sequence[Any]]]:

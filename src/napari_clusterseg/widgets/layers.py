@@ -1,5 +1,7 @@
 """Output layers: aligned with their input, and carrying how they came about."""
 
+import uuid
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -34,7 +36,11 @@ def is_labels(layer: Layer) -> bool:
 
 
 def is_result(layer: Layer) -> bool:
-    return result_of(layer) is not None
+    return role_of(layer) == RESULT and result_of(layer) is not None
+
+
+def is_truth(layer: Layer) -> bool:
+    return "truth" in layer.name.lower() and not role_of(layer)
 
 
 def result_of(layer: Layer) -> "Result | None":
@@ -53,8 +59,11 @@ def is_unpainted(layer: Layer) -> bool:
 
 
 def scorable(layer: Layer) -> Any:
-    """The layer's result, which knows the pixels that the run left out; once painted, its array."""
-    return result_of(layer) if is_unpainted(layer) else finest(layer)
+    """The layer's labels: within its result, if it has one, which knows what the run left out."""
+    result, labels = result_of(layer), finest(layer)
+    if result is None or result.labels.shape != labels.shape:
+        return labels
+    return replace(result, draft=replace(result.draft, labels=labels))
 
 
 def layer_data(data: AnyArray, placement: Placement) -> AnyArray | list[AnyArray]:
@@ -105,7 +114,9 @@ def add_result(
     name = name or f"{source.name}: {result.recipe.method.name}"
     labels, placement = _own_labels(result), source.placement
     metadata = {**_describe(result), "source": source.identity}
-    return add_layer(viewer, "labels", labels, name, placement, role, metadata=metadata)
+    return add_layer(
+        viewer, "labels", labels, name, placement, role, metadata=metadata, opacity=0.5
+    )
 
 
 def set_result(layer: Labels, result: "Result") -> None:
@@ -123,6 +134,7 @@ def _own_labels(result: "Result") -> AnyArray:
 def _describe(result: "Result") -> dict[str, Any]:
     return {
         "result": result,
+        "run": uuid.uuid4().hex,
         "recipe": result.recipe.to_json(),
         "settings": result.recipe.method.model_dump(mode="json"),
         "axes": result.image.label_axes,

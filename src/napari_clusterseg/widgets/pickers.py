@@ -1,6 +1,6 @@
 """Choose layers. The choice follows renaming, and never slips to an unsuitable layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
 from napari.layers import Layer
@@ -19,6 +19,35 @@ def follow_layers(dock: Dock, callback: Callable[..., Any]) -> None:
         dock.listen(emitter, callback)
 
 
+class PaintWatcher:
+    """Calls back with a watched layer when its pixels change."""
+
+    def __init__(self, dock: Dock, callback: Callable[[Any], Any]) -> None:
+        self._dock, self._callback = dock, callback
+        self._slices: dict[Any, object] = {}
+
+    def watch(self, layers: Collection[Any]) -> None:
+        """Watch these layers and no others."""
+        for layer in self._slices.keys() ^ set(layers):
+            change = self._dock.listen if layer in layers else self._dock.ignore
+            for name in ("data", "paint", "set_data"):
+                if name in layer.events:
+                    change(layer.events[name], self._notice)
+        self._slices = {layer: self._slice_of(layer) for layer in layers}
+
+    def _slice_of(self, layer: Any) -> object:
+        dims = self._dock.viewer.dims
+        own = (axis for axis in dims.not_displayed if axis >= dims.ndim - layer.ndim)
+        return [(axis - dims.ndim, dims.point[axis]) for axis in own]
+
+    def _notice(self, event: Any) -> None:
+        layer = event.source
+        # Undo announces only a redraw, and so does moving a slider or panning a pyramid.
+        before, self._slices[layer] = self._slices[layer], self._slice_of(layer)
+        if event.type != "set_data" or (before == self._slices[layer] and not layer.multiscale):
+            self._callback(layer)
+
+
 class LayerPicker(Control):
     """One layer among those that `accept` admits.
 
@@ -33,15 +62,16 @@ class LayerPicker(Control):
         *,
         optional: bool = False,
         prefer: LayerTest | None = None,
+        none_text: str = "none",
         **options: Any,
     ) -> None:
         self._layers = dock.viewer.layers
         self._accept, self._prefer, self._optional = accept, prefer, optional
+        self._none_text = none_text
         self._offered: list[Any] = []
         self._layer: Any = None
         self._is_chosen = False
         self._box = drop_down(())
-        self._box.native_parent_changed.disconnect(self._box.reset_choices)
         super().__init__(self._box, **options)
         follow_layers(dock, self.refresh)
         self.refresh()
@@ -69,7 +99,7 @@ class LayerPicker(Control):
         self._offered = [*[None] * self._optional, *reversed(suitable)]
         with self._box.changed.blocked():
             self._box.native.clear()
-            self._box.native.addItems([getattr(each, "name", "none") for each in self._offered])
+            self._box.native.addItems([getattr(e, "name", self._none_text) for e in self._offered])
         if self._layer not in self._offered:
             self._is_chosen = False
         if self._is_chosen:

@@ -29,6 +29,7 @@ class Plot(QWidget):
         self._viewer = dock.viewer
         self._draw: Callable[[Any], Any] | None = None
         self._canvas: Any = None
+        self._is_stale = False
         self.setMinimumHeight(height)
         QVBoxLayout(self).setContentsMargins(0, 0, 0, 0)
         dock.listen(dock.viewer.events.theme, self._redraw)
@@ -52,7 +53,19 @@ class Plot(QWidget):
         self._draw = draw
         self._redraw()
 
+    def show_later(self, draw: Callable[[Any], Any]) -> None:
+        """Like `show_figure`, but a plot that is out of sight waits until it is shown."""
+        self._draw, self._is_stale = draw, True
+        if self.isVisible():
+            self._redraw()
+
+    def showEvent(self, event: Any) -> None:
+        super().showEvent(event)
+        if self._is_stale:
+            self._redraw()
+
     def _redraw(self) -> None:
+        self._is_stale = False
         if self._draw is None:
             return
         import matplotlib

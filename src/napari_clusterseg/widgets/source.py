@@ -71,7 +71,7 @@ class Source:
         views: Sequence[Any] = (),
     ) -> Self:
         """Take a layer, with more layers as `channels`, `guides` and extra `views`."""
-        shape = _shape(layer, level)
+        shape = shape_of(layer, level)
         axes = axes or axes_of(layer)
         layers = [layer, *(each for each in channels if each is not layer)]
         if len(layers) > 1 and ("C" in axes or any(each.rgb for each in layers)):
@@ -148,17 +148,17 @@ def _loaded(array: AnyArray) -> AnyArray:
     return array.compute() if is_lazy(array) and is_small else array
 
 
-def _shape(layer: Any, level: int) -> tuple[int, ...]:
+def shape_of(layer: Any, level: int = 0) -> tuple[int, ...]:
     return tuple(layer.level_shapes[level][: layer.ndim].tolist())
 
 
 def _level_like(layer: Any, first: Any, level: int) -> AnyArray:
     """The level of `layer` that has the shape of this level of `first`."""
-    shape = _shape(first, level)
+    shape = shape_of(first, level)
     for own_level in range(len(layer.level_shapes)):
-        if _shape(layer, own_level) == shape:
+        if shape_of(layer, own_level) == shape:
             return layer.data[own_level] if layer.multiscale else layer.data
     raise ValueError(
-        f'"{layer.name}" has shape {_shape(layer, 0)}, but "{first.name}" has {shape}. '
+        f'"{layer.name}" has shape {shape_of(layer, 0)}, but "{first.name}" has {shape}. '
         "Layers that are used together must have the same shape."
     )

@@ -116,7 +116,7 @@ class Table(QWidget):
         self._model = _Model()
         self.view = QTableView()
         self.view.setModel(self._model)
-        self.view.setMinimumHeight(130)
+        self.view.setMinimumHeight(100)
         self.view.setWordWrap(False)
         self.view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.view.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
@@ -133,12 +133,11 @@ class Table(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.view, 1)
-        layout.addWidget(
-            row(
-                button("Copy", self.copy, "Copy the table, to paste into a spreadsheet."),
-                button("Export CSV…", runner.guarded(self._ask_and_export)),
-            )
+        self.footer = row(
+            button("Copy", self.copy, "Copy the table, to paste into a spreadsheet."),
+            button("Export CSV…", runner.guarded(self._ask_and_export)),
         )
+        layout.addWidget(self.footer)
 
     @property
     def frame(self) -> pd.DataFrame:

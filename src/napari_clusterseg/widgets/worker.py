@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,6 +31,19 @@ def _explain(error: Exception) -> str:
         return str(error)
     logging.getLogger(__name__).error("A run failed unexpectedly.", exc_info=error)
     return f"Unexpected {type(error).__name__}: {error}"
+
+
+def _on_compiling(callback: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Call back when any thread compiles a kernel, but not when one is loaded from the cache."""
+    from numba.core import event
+
+    class Listener(event.Listener):
+        def on_start(self, _: object) -> None:
+            callback()
+
+        on_end = on_start
+
+    return event.install_listener("numba:compile", Listener())
 
 
 class _Job(QObject):
@@ -67,7 +81,7 @@ class _Job(QObject):
         work, on_done = self._task
         del self._task  # napari keeps every worker for as long as the window lives.
         _current.job = self
-        with notices.collecting() as messages:
+        with notices.collecting() as messages, _on_compiling(self._say_compiling):
             try:
                 outcome = partial(on_done, work(self._progress))
             except Cancelled:
@@ -87,6 +101,9 @@ class _Job(QObject):
         if stage != last_stage or now - last_time > _REPORT_EVERY:
             self._reported = stage, now
             self.posted.emit(partial(self._runner.show_progress, stage, done, total))
+
+    def _say_compiling(self) -> None:
+        self.posted.emit(partial(self._runner.show_progress, "Compiling, this once…", 0, 1))
 
     def _relay_warning(self, warning: tuple[Any, ...]) -> None:
         message, category, *_ = warning
@@ -166,6 +183,10 @@ class Runner(QWidget):
             self.advance()
         else:
             self._job.cancel()
+
+    def follow_up(self, work: Callable[[Progress], None]) -> None:
+        """From inside `on_done`: go on with more work, as part of the same run."""
+        self._next = _Job(self, work, lambda _: None)
 
     def advance(self) -> None:
         """The last job has left its thread: start the one that waits, if any."""

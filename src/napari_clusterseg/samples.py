@@ -1,0 +1,114 @@
+"""Pictures to try the methods on: generated ones with their truth, and scikit-image's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from napari_clusterseg.noise import add_noise
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    name: str
+    image: np.ndarray
+    truth: np.ndarray | None = None
+    n_clusters: int = 2
+    spacing: tuple[float, ...] | None = None
+
+    def layers(self) -> list[tuple[np.ndarray, dict[str, Any], str]]:
+        """As napari takes them. The truth starts hidden, so that it is not taken for a result."""
+        shared = {} if self.spacing is None else {"scale": self.spacing}
+        layers = [(self.image, {"name": self.name, **shared}, "image")]
+        if self.truth is not None:
+            options = {"name": f"{self.name} truth", "visible": False, **shared}
+            layers.append((self.truth, options, "labels"))
+        return layers
+
+
+def _shapes() -> np.ndarray:
+    """A disc, a ring, a triangle and ever thinner bars, as classes 0, 1 and 2."""
+    y, x = np.mgrid[:256, :256]
+    classes = np.zeros((256, 256), np.uint8)
+    classes[np.hypot(y - 70, x - 70) < 48] = 1
+    classes[np.hypot(y - 70, x - 70) < 20] = 2
+    classes[abs(np.hypot(y - 70, x - 186) - 36) < 9] = 2
+    classes[(y < 232) & (2 * abs(x - 70) < y - 136)] = 1
+    for left, width in ((140, 18), (172, 11), (197, 7), (218, 4)):
+        classes[144:232, left : left + width] = 1
+    return classes
+
+
+def phantom() -> Sample:
+    """Two grey levels without noise, to add some to."""
+    truth = (_shapes() > 0).astype(np.uint8)
+    return Sample("phantom", np.array([70, 170], np.uint8)[truth], truth)
+
+
+def noisy_phantom() -> Sample:
+    clean = phantom()
+    image = add_noise(clean.image, gaussian_variance=0.02, salt_pepper=0.1)
+    return Sample("noisy phantom", image, clean.truth)
+
+
+def three_classes() -> Sample:
+    truth = _shapes()
+    clean = np.array([50, 125, 200], np.uint8)[truth]
+    image = add_noise(clean, gaussian_variance=0.01, salt_pepper=0.05)
+    return Sample("three classes", image, truth, n_clusters=3)
+
+
+def _nuclei(name: str, shape: tuple[int, ...], spacing: tuple[float, ...], count: int) -> Sample:
+    """Round nuclei of unequal brightness, some touching, under shot and read noise."""
+    from scipy.ndimage import gaussian_filter
+
+    rng = np.random.default_rng(0)
+    grid = np.moveaxis(np.indices(shape), 0, -1) * spacing
+    extent = np.multiply(shape, spacing)
+    ids, placed = np.zeros(shape, np.uint16), list[tuple[np.ndarray, float]]()
+    while len(placed) < count:
+        radius = rng.uniform(10, 15)
+        center = rng.uniform(radius, extent - radius)
+        if all(np.linalg.norm(center - at) > 0.92 * (radius + size) for at, size in placed):
+            placed.append((center, radius))
+            stretched = (grid - center) * rng.uniform(0.9, 1.1, len(shape))
+            ids[(np.linalg.norm(stretched, axis=-1) < radius) & (ids == 0)] = len(placed)
+    brightness = np.array([35, *rng.uniform(100, 170, count)])
+    clean = gaussian_filter(brightness[ids], np.divide(1, spacing)).astype(np.uint8)
+    image = add_noise(clean, photons=40, gaussian_variance=0.006, salt_pepper=0.02)
+    return Sample(name, image, ids, spacing=spacing)
+
+
+def _bundled(function: str, name: str, n_clusters: int) -> Sample:
+    import skimage.data
+
+    return Sample(name, getattr(skimage.data, function)(), n_clusters=n_clusters)
+
+
+_CATALOG: dict[str, tuple[str, Callable[[], Sample]]] = {
+    "nuclei": ("Noisy nuclei, with truth", partial(_nuclei, "nuclei", (384, 384), (1, 1), 60)),
+    "nuclei_3d": (
+        "Noisy nuclei in a volume, with truth",
+        partial(_nuclei, "nuclei 3D", (32, 128, 128), (2, 1, 1), 20),
+    ),
+    "noisy_phantom": ("Noisy phantom, with truth", noisy_phantom),
+    "three_classes": ("Noisy phantom of three classes, with truth", three_classes),
+    "phantom": ("Clean phantom, with truth", phantom),
+    "cell": ("A cell in phase imaging", partial(_bundled, "cell", "cell", 2)),
+    "coins": ("Coins", partial(_bundled, "coins", "coins", 2)),
+    "ihc": ("Stained tissue", partial(_bundled, "immunohistochemistry", "tissue", 3)),
+    "coffee": ("A photograph of coffee", partial(_bundled, "coffee", "coffee", 5)),
+    "astronaut": ("A photograph of an astronaut", partial(_bundled, "astronaut", "astronaut", 6)),
+}
+TITLES = {key: title for key, (title, _) in _CATALOG.items()}
+SAMPLES = {key: make for key, (_, make) in _CATALOG.items()}
+
+
+def __getattr__(name: str) -> Callable[[], Any]:
+    """`open_<key>`: the commands that the manifest names for File > Open Sample."""
+    key = name.removeprefix("open_")
+    if key == name or key not in SAMPLES:
+        raise AttributeError(name)
+    return lambda: SAMPLES[key]().layers()

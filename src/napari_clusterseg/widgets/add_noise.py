@@ -1,0 +1,54 @@
+"""The "Add noise" dock."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from napari_clusterseg.arrays import AnyArray
+from napari_clusterseg.noise import Noise
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.widgets.dock import Dock
+from napari_clusterseg.widgets.form import Form
+from napari_clusterseg.widgets.layers import add_layer
+from napari_clusterseg.widgets.pickers import LayerPicker
+from napari_clusterseg.widgets.source import Source
+from napari_clusterseg.widgets.worker import Runner
+
+_IN_VIEW = ("gaussian_variance", "salt_pepper")
+_LOOKS = ("colormap", "contrast_limits", "gamma")
+
+
+def _noisy(noise: Noise, source: Source, progress: Progress) -> AnyArray:
+    progress("Adding noise", 0, 1)
+    return noise.apply(source.arguments()["image"], rgb=source.rgb)
+
+
+class AddNoise(Dock):
+    """Makes a noisy copy of an image layer."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        # Following its own output would add noise to noise.
+        self.image = LayerPicker(
+            self, prefer=lambda layer: "noise" not in layer.metadata, label="Image"
+        )
+        self.form = Form(Noise)
+        self.runner = Runner(self, self.run)
+        controls = dict(self.form.controls)
+        self.pin(self.image, *map(controls.pop, _IN_VIEW), self.runner)
+        self.fold("Other kinds, and the seed", *controls.values())
+
+    def run(self) -> None:
+        layer, noise = self.image.required(), self.form.value()
+        if not noise.amounts:
+            raise ValueError("Every amount is 0. Try a Gaussian variance of 0.01.")
+        source = Source.of(layer)
+        options = {name: getattr(layer, name) for name in _LOOKS}
+        options["metadata"] = {"noise": noise.model_dump(), "axes": source.axes}
+        name = f"{source.name} + {noise.label}"
+
+        def show(data: np.ndarray) -> None:
+            add_layer(self.viewer, "image", data, name, source.grid, rgb=source.rgb, **options)
+
+        self.runner.start(partial(_noisy, noise, source), show)

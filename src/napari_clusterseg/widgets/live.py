@@ -1,0 +1,106 @@
+"""Hints, and reruns that follow each stroke and each change of a setting."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import CheckBox, Slider
+from qtpy.QtCore import QTimer
+
+from napari_clusterseg.widgets.dock import Dock, button
+from napari_clusterseg.widgets.inputs import Inputs
+from napari_clusterseg.widgets.layers import add_layer, is_labels, role_of
+from napari_clusterseg.widgets.pickers import LayerPicker, PaintWatcher
+from napari_clusterseg.widgets.source import Source
+from napari_clusterseg.widgets.worker import Runner
+
+HINTS = "hints"
+_SLIDER_END = 12  # clusters
+
+
+class Live:
+    """Calls `rerun` once for a burst of changes, if the user has asked for that."""
+
+    def __init__(
+        self, dock: Dock, runner: Runner, inputs: Inputs, count: Any, rerun: Callable[[], Any]
+    ) -> None:
+        self._viewer, self._inputs, self._count = dock.viewer, inputs, count
+        self.hints = LayerPicker(
+            dock,
+            lambda layer: is_labels(layer) and role_of(layer) in ("", HINTS),
+            optional=True,
+            label="Hints",
+            tooltip="Paint a few strokes for each class. The result takes their numbers.",
+        )
+        self.enabled = CheckBox(
+            text="Live: run after each stroke or change",
+            tooltip="A run that has been overtaken is dropped.",
+        )
+        self.slider = Slider(
+            min=2, max=_SLIDER_END, label="Clusters", tooltip="Drag to try other counts at once."
+        )
+        self.widgets = (
+            self.slider,
+            self.hints,
+            self.enabled,
+            button("Paint hints", runner.guarded(self.start_painting), "Add a layer to paint on."),
+        )
+        self._timer = QTimer(dock)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(runner.guarded(rerun))
+        self._watcher = PaintWatcher(dock, lambda layer: self.follow_change())
+        self.hints.changed.connect(self._follow_hints)
+        self.enabled.changed.connect(self.follow_change)
+        self.slider.changed.connect(self._follow_slider)
+        count.changed.connect(self._follow_count)
+        inputs.image.changed.connect(self._leave_other_hints)
+        dock.closed.connect(self._timer.stop)
+
+    def follow_change(self) -> None:
+        if self.enabled.value:
+            self._timer.start(0)
+
+    def start_painting(self) -> None:
+        image = self._inputs.image.required()
+        if self.hints.value is None:
+            source = Source.of(image, axes=self._inputs.axes.value, level=self._level)
+            shape = [n for axis, n in zip(source.axes, source.shape, strict=True) if axis != "C"]
+            blank, name = np.zeros(shape, np.uint16), f"{image.name} hints"
+            options: dict[str, Any] = {"opacity": 1, "metadata": {"source": source.identity}}
+            self.hints.value = add_layer(
+                self._viewer, "labels", blank, name, source.placement, HINTS, **options
+            )
+        self._viewer.layers.selection.active = self.hints.value
+        self.hints.value.mode = "paint"
+        self.enabled.value = True
+
+    def keep_hints_in_hand(self, was_painting: bool) -> None:
+        """A new layer covers the strokes and takes the selection, and with it the brush."""
+        layers, hints = self._viewer.layers, self.hints.value
+        if hints is not None and was_painting and layers.selection.active is not hints:
+            layers.move(layers.index(hints), len(layers))
+            layers.selection.active = hints
+
+    @property
+    def _level(self) -> int:
+        return self._inputs.level.value or 0
+
+    def _follow_hints(self) -> None:
+        self._watcher.watch([self.hints.value] if self.hints.value is not None else [])
+
+    def _leave_other_hints(self) -> None:
+        """Strokes belong to the image that they were painted on."""
+        image, hints = self._inputs.image.value, self.hints.value
+        self.enabled.value = False
+        if hints is not None and hints.metadata.get("source") != (image and image.unique_id):
+            self.hints.value = None
+
+    def _follow_slider(self, count: int) -> None:
+        self._count.value = count
+        self._timer.start(0)
+
+    def _follow_count(self, count: int | str) -> None:
+        if isinstance(count, int):
+            with self.slider.changed.blocked():
+                self.slider.max = max(_SLIDER_END, count)
+                self.slider.value = max(count, self.slider.min)

@@ -1,0 +1,13 @@
+"""Which widget holds which method. Free of Qt, so that the manifest can be generated anywhere."""
+
+from napari_clusterseg.methods import METHODS
+from napari_clusterseg.methods.base import Method
+
+METHOD_WIDGETS: dict[str, tuple[Method, ...]] = {
+    **{method.name.replace("-", "_"): (method,) for method in METHODS if method.purpose},
+    "more_methods": tuple(method for method in METHODS if not method.purpose),
+}
+
+
+def menu_name(method: Method) -> str:
+    return f"{method.purpose} ({method.title})" if method.purpose else "More c-means methods"

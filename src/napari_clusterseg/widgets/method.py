@@ -1,0 +1,204 @@
+"""The widget of a method. One class serves them all, from their declarations."""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels
+
+from napari_clusterseg.methods.base import Method
+from napari_clusterseg.methods.multiview.base import MultiViewMethod
+from napari_clusterseg.pipeline.recipe import Recipe
+from napari_clusterseg.pipeline.result import Result
+from napari_clusterseg.pipeline.segment import run_recipe
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.widgets import outputs, summary
+from napari_clusterseg.widgets.dock import Dock, button, open_dock
+from napari_clusterseg.widgets.form import Checklist, drop_down
+from napari_clusterseg.widgets.inputs import Inputs
+from napari_clusterseg.widgets.live import Live
+from napari_clusterseg.widgets.menu import METHOD_WIDGETS, menu_name
+from napari_clusterseg.widgets.pickers import LayerChecklist, LayerPicker
+from napari_clusterseg.widgets.plot import Plot
+from napari_clusterseg.widgets.recipes import RecipeControls
+from napari_clusterseg.widgets.settings import Settings
+from napari_clusterseg.widgets.source import Source
+from napari_clusterseg.widgets.warm_up import WarmUp
+from napari_clusterseg.widgets.worker import Runner
+
+
+def _segment(recipe: Recipe, source: Source, progress: Progress) -> Result:
+    progress("Reading", 0, 1)
+    image = source.image(recipe.method.per_slice)
+    if "hints" in image.guides and not np.any(image.guides["hints"]):  # Nothing is painted yet.
+        image = replace(image, guides={k: v for k, v in image.guides.items() if k != "hints"})
+    return outputs.in_memory(run_recipe(recipe, image, progress), progress)
+
+
+class MethodWidget(Dock):
+    """Image, cluster count and Run in view; the rest folded."""
+
+    methods: tuple[Method, ...]
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self._loaded: Recipe | None = None
+        self._unsettled: list[Any] = []
+        self.inputs = Inputs(self)
+        self.settings = Settings(self.methods)
+        self.runner = Runner(self, self.run)
+        self.warm_up = WarmUp(self)
+        self.live = Live(
+            self, self.runner, self.inputs, self.settings.n_clusters, partial(self.run, live=True)
+        )
+        self.recipes = RecipeControls(self, self.runner, self.recipe, self._open_recipe)
+        self.superpixels = LayerPicker(
+            self,
+            lambda layer: isinstance(layer, Labels),
+            optional=True,
+            none_text="computed",
+            label="Superpixels",
+            tooltip="A labels layer whose segments are clustered in place of computed ones.",
+        )
+        self.views = LayerChecklist(
+            self,
+            self.inputs.is_aligned_image,
+            label="More views",
+            tooltip="Other images of the same shape, each as a further view.",
+        )
+        self.extras = Checklist(self._extra_choices(), ["noise"], label="Also add")
+        self.rerun = drop_down(
+            [("replaces the layers", True), ("adds new layers", False)],
+            label="A rerun",
+            tooltip="A result that you have painted on, edited or renamed is never replaced.",
+        )
+        self.plot = Plot(self, height=170)
+        self._lay_out()
+        self.inputs.follow_image()
+        self.inputs.image.changed.connect(self.views.refresh)
+        self.settings.changed.connect(self._follow_settings)
+        self.extras.changed.connect(self.live.follow_change)
+        self.runner.finished.connect(self._settle)
+        self.warm_up.prepare(self.settings.default)
+
+    def _lay_out(self) -> None:
+        self.pin(*self.inputs.main, *self.settings.main, self.runner)
+        preview = button(
+            "Preview", self.runner.guarded(self.preview), "Try the settings on the part in view."
+        )
+        of_samples = (self.superpixels, self.views) if self._is_multi_view else ()
+        self.fold("Channels, region and preview", *self.inputs.more, preview)
+        self.fold("Hints and live updates", *self.live.widgets)
+        self.fold("Settings", *of_samples, self.settings)
+        self.fold("Output layers", self.extras, self.rerun)
+        self.fold("Recipe", *self.recipes.widgets)
+        self.details = self.fold("Plot", self.plot)
+        self.details.hide()
+
+    @property
+    def _is_multi_view(self) -> bool:
+        return isinstance(self.methods[0], MultiViewMethod)
+
+    def _extra_choices(self) -> list[tuple[str, str]]:
+        has_landmarks = "n_landmarks" in type(self.methods[0]).model_fields
+        offered = {"superpixels": self._is_multi_view, "landmarks": has_landmarks}
+        return [(e.text, role) for role, e in outputs.EXTRAS.items() if offered.get(role, True)]
+
+    def recipe(self) -> Recipe:
+        """What Run would do."""
+        method = self.settings.method().changed(per_slice=self.inputs.per_slice)
+        return replace(self._loaded, method=method) if self._loaded else Recipe(method)
+
+    def set_recipe(self, recipe: Recipe) -> None:
+        """Show a recipe's settings. Its model and edits apply until one of them is changed."""
+        self.settings.set_method(recipe.method)
+        self.inputs.per_slice = recipe.method.per_slice
+        parts = ["fitted model"] * (recipe.model is not None) + ["edits"] * bool(recipe.edits)
+        if parts:
+            self._loaded = recipe
+            self.runner.say(
+                f"Run uses the recipe's {' and '.join(parts)}, until a setting changes."
+            )
+
+    def run(self, *, live: bool = False) -> None:
+        source, replacing = self._source(), live or self.rerun.value
+        show = partial(self._show, source, replacing, self.extras.value)
+        self.runner.start(partial(_segment, self.recipe(), source), show, keep_message=live)
+
+    def preview(self) -> None:
+        source = self._source(in_view=True)
+        show = partial(self._show, source, True, (), preview=True)
+        self.runner.start(partial(_segment, replace(self.recipe(), edits=()), source), show)
+
+    def _source(self, in_view: bool = False) -> Source:
+        return self.inputs.source(
+            in_view=in_view,
+            views=self.views.value,
+            hints=self.live.hints.value,
+            superpixels=self.superpixels.value,
+        )
+
+    def _show(
+        self,
+        source: Source,
+        replacing: bool,
+        roles: tuple[str, ...],
+        result: Result,
+        preview: bool = False,
+    ) -> None:
+        """The labels come first, so that the user does not wait for the other layers."""
+        was_painting = self.viewer.layers.selection.active is self.live.hints.value
+        labels = outputs.show_labels(
+            self.viewer, result, source, replacing=replacing, preview=preview
+        )
+        self.live.keep_hints_in_hand(was_painting)
+        self._unsettled.append(labels)
+        self.runner.say("")
+        self.runner.note(*summary.in_words(result))
+        report = result.report
+        self.details.set_title("Why this count" if report.count_scores else "Convergence")
+        self.details.setVisible(bool(report.count_scores or report.objective))
+        self.plot.show_later(partial(summary.draw, result))
+
+        def add_extras(progress: Progress) -> None:
+            for role, data in outputs.compute_extras(result, roles, progress).items():
+                self.runner.post(outputs.show_extra, self.viewer, labels, role, data)
+
+        if roles:
+            self.runner.follow_up(add_extras)
+
+    def _settle(self) -> None:
+        while self._unsettled:
+            outputs.drop_stale_extras(self.viewer, self._unsettled.pop())
+
+    def _follow_settings(self) -> None:
+        if self._loaded is not None:
+            self._loaded = None
+            self.runner.say("A setting has changed, so Run fits afresh, without the recipe.")
+        self.warm_up.prepare(self.settings.default)
+        self.live.follow_change()
+
+    def _open_recipe(self, recipe: Recipe) -> None:
+        if self.settings.offers(recipe.method):
+            self.set_recipe(recipe)
+        else:
+            open_method(self.viewer, recipe, self.inputs.image.value)
+
+
+def open_method(viewer: Any, method: Method | Recipe, layer: Any = None) -> MethodWidget:
+    """Open a method's widget with these settings, and on this image if one is given."""
+    recipe = method if isinstance(method, Recipe) else Recipe(method)
+    widget = open_dock(viewer, menu_name(recipe.method))
+    if layer is not None:
+        widget.inputs.image.value = layer
+    widget.set_recipe(recipe)
+    return widget
+
+
+@cache
+def __getattr__(name: str) -> type[MethodWidget]:
+    """The classes that the manifest names: napari takes a class, but not a partial."""
+    if name not in METHOD_WIDGETS:
+        raise AttributeError(name)
+    return type(name, (MethodWidget,), {"methods": METHOD_WIDGETS[name], "__module__": __name__})

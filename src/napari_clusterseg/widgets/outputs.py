@@ -1,0 +1,176 @@
+"""The layers that a run leaves behind, and when a rerun takes their place."""
+
+import math
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from napari_clusterseg import notices, tiles
+from napari_clusterseg.arrays import AnyArray, is_lazy
+from napari_clusterseg.limits import require_memory
+from napari_clusterseg.pipeline.predict import predict_memberships
+from napari_clusterseg.pipeline.result import Result
+from napari_clusterseg.pipeline.uncertainty import uncertainty
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.widgets import layers
+from napari_clusterseg.widgets.guides import finest
+from napari_clusterseg.widgets.source import Source
+
+_LARGEST_LAZY_PLANE = 2**24  # pixels; napari computes a lazy layer's slice on the GUI thread
+_GLOW = {"blending": "additive", "contrast_limits": (0, 1), "rgb": False}
+
+
+def in_memory(result: Result, progress: Progress) -> Result:
+    """Compute lazy labels now: napari would do it on the GUI thread, again for each slice."""
+    if not is_lazy(result.labels):
+        return result
+    require_memory(
+        3 * result.labels.nbytes,
+        f"A labels layer of shape {result.labels.shape}",
+        "Choose a coarser level or one slice, or let `clusterseg segment` write an OME-Zarr.",
+    )
+    labels, clusters = tiles.compute([result.labels, result.clusters], progress, "Labelling")
+    return replace(result, draft=replace(result.draft, labels=labels, clusters=clusters))
+
+
+def _uncertainty(result: Result, progress: Progress) -> AnyArray:
+    doubt = uncertainty(result.model, result.image, progress)
+    if not is_lazy(doubt) and not doubt.any():
+        notices.warn("This result has no degrees of membership, so its uncertainty is 0.")
+    return doubt
+
+
+def _superpixels(result: Result, progress: Progress) -> AnyArray:
+    superpixels = result.report.superpixels
+    return None if superpixels is None else superpixels.copy()
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A further layer that a run can add."""
+
+    text: str
+    kind: Literal["labels", "image", "points"]
+    compute: Callable[[Result, Progress], AnyArray]
+    """Gives None if this result has nothing of the kind."""
+    options: dict[str, Any]
+
+
+EXTRAS = {
+    "noise": Extra(
+        "noise: pixels that fit badly",
+        "image",
+        lambda result, _: result.noise,
+        {**_GLOW, "colormap": "inferno", "visible": False},
+    ),
+    "memberships": Extra(
+        "memberships: a slice a cluster",
+        "image",
+        lambda result, progress: predict_memberships(result.model, result.image, progress),
+        {**_GLOW, "colormap": "gray", "opacity": 0.6},
+    ),
+    "uncertainty": Extra(
+        "uncertainty: where to paint next", "image", _uncertainty, {**_GLOW, "colormap": "inferno"}
+    ),
+    "superpixels": Extra("superpixel outlines", "labels", _superpixels, {"opacity": 0.8}),
+    "landmarks": Extra(
+        "landmarks",
+        "points",
+        lambda result, _: result.report.landmarks,
+        {"face_color": "yellow", "border_color": "black"},
+    ),
+}
+
+
+def compute_extras(result: Result, roles: Collection[str], progress: Progress) -> dict[str, Any]:
+    found = {}
+    is_huge = math.prod(result.image.frame_shape[1:]) > _LARGEST_LAZY_PLANE
+    for role in roles:
+        progress(role.capitalize(), 0, 1)
+        if result.image.is_lazy and is_huge and EXTRAS[role].kind == "image":
+            notices.warn(f"There is no {role} layer at this size. A coarser level gives one.")
+        elif (data := EXTRAS[role].compute(result, progress)) is None:
+            notices.warn(f"This run has no {role} to show.")
+        else:
+            found[role] = data
+    return found
+
+
+def _is_disposable(layer: Any, name: str) -> bool:
+    """Whether the user has put no work into a result: no new name, no edit and no paint."""
+    result = layers.result_of(layer)
+    has_our_name = re.fullmatch(re.escape(name) + r"( \[\d+\])?", layer.name) is not None
+    return has_our_name and bool(result and not result.recipe.edits) and layers.is_unpainted(layer)
+
+
+def _earlier(viewer: Any, source: Source, name: str) -> Any:
+    """The topmost layer that a run of this name on this source may take over."""
+    ours = (each for each in viewer.layers[::-1] if each.metadata.get("source") == source.identity)
+    return next((each for each in ours if _is_disposable(each, name)), None)
+
+
+def show_labels(
+    viewer: Any, result: Result, source: Source, *, replacing: bool, preview: bool = False
+) -> Any:
+    """Put a run's labels in the viewer. It supersedes the preview, and perhaps its predecessor."""
+    name = f"{source.name}: {result.recipe.method.name}"
+    if (stale := _earlier(viewer, source, f"{name} preview")) is not None:
+        viewer.layers.remove(stale)
+    if preview:
+        return layers.add_result(viewer, result, source, f"{name} preview", "preview")
+    layer = _earlier(viewer, source, name) if replacing else None
+    if layer is None or not _lies_alike(layer, result, source):
+        return layers.add_result(viewer, result, source)
+    layers.set_result(layer, result)
+    layer.visible = True
+    return layer
+
+
+def _lies_alike(layer: Any, result: Result, source: Source) -> bool:
+    before, now = layer.metadata["placement"], source.placement
+    return (
+        layer.metadata["result"].labels.shape == result.labels.shape
+        and before.channels == now.channels
+        and np.array_equal(before.to_world, now.to_world)
+    )
+
+
+def _companions(viewer: Any, labels: Any) -> list[Any]:
+    return [each for each in viewer.layers if each.metadata.get("labels") == labels.unique_id]
+
+
+def show_extra(viewer: Any, labels: Any, role: str, data: AnyArray) -> None:
+    """Add or update one of the `EXTRAS` of a labels layer."""
+    if labels not in viewer.layers:
+        return
+    extra, placement = EXTRAS[role], labels.metadata["placement"]
+    options = dict(extra.options)
+    if role == "memberships":
+        placement = placement.with_leading_axis("cluster")
+    elif role == "landmarks":
+        options["size"] = max(finest(labels).shape[-2:]) / 80
+        data = data if placement.channels is None else np.insert(data, placement.channels[0], 0, 1)
+    metadata = {key: labels.metadata[key] for key in ("settings", "seconds", "converged", "run")}
+    metadata["labels"] = labels.unique_id
+    same = (each for each in _companions(viewer, labels) if layers.role_of(each) == role)
+    if (layer := next(same, None)) is not None:
+        layer.metadata.update(metadata)
+        layer.data = data if extra.kind == "points" else layers.layer_data(data, placement)
+        return
+    name = f"{labels.name} {role}"
+    layer = layers.make_layer(extra.kind, data, name, placement, role, metadata=metadata, **options)
+    if role == "superpixels":
+        layer.contour = 1
+    active = viewer.layers.selection.active
+    viewer.layers.insert(viewer.layers.index(labels) + (role != "noise"), layer)
+    viewer.layers.selection.active = active
+
+
+def drop_stale_extras(viewer: Any, labels: Any) -> None:
+    """Remove what still describes the run that these labels have replaced."""
+    for layer in _companions(viewer, labels):
+        if layer.metadata["run"] != labels.metadata["run"]:
+            viewer.layers.remove(layer)

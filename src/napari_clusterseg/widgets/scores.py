@@ -1,0 +1,129 @@
+"""The "Scores" dock: a row for each labels layer, kept up to date off the GUI thread."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import pandas as pd
+from qtpy.QtCore import QSize, QTimer
+
+from napari_clusterseg.metrics import SCORES, Truth, evaluate
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.widgets.dock import Dock, labelled_rows, row, text_label
+from napari_clusterseg.widgets.layers import is_labels, is_truth, result_of, role_of, scorable
+from napari_clusterseg.widgets.pickers import PaintWatcher, follow_layers
+from napari_clusterseg.widgets.table import Table
+from napari_clusterseg.widgets.truth import TruthPicker
+from napari_clusterseg.widgets.worker import Runner
+
+_NOT_SCORED = ("preview", "hints", "superpixels")
+_PAUSE = 120  # ms without a change before scoring starts
+
+
+class ScoresDock(Dock):
+    """Scores every labels layer against the chosen truth."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self._rows: dict[Any, dict[str, Any]] = {}
+        self._stale: set[Any] = set()
+        self.truth = TruthPicker(self)
+        self.runner = Runner(self)
+        self.table = Table(self.runner)
+        self.reading = text_label()
+        self.pin(row(*map(labelled_rows, self.truth.widgets)))
+        self.add(self.table, stretch=1)
+        self.table.footer.layout().insertWidget(0, self.reading, 1)
+        self.table.footer.layout().insertWidget(1, self.runner, 1)
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self.runner.guarded(self._score_stale))
+        self._watcher = PaintWatcher(self, self._follow_paint)
+        self.closed.connect(self._timer.stop)
+        self.truth.changed.connect(self._follow_truth)
+        self.table.selected.connect(self._select_layer)
+        follow_layers(self, self._follow_layers)
+        self._follow_layers()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether every row shows its layer as it is now."""
+        return not (self._stale or self._timer.isActive() or self.runner.is_running)
+
+    def sizeHint(self) -> QSize:
+        return QSize(super().sizeHint().width(), 190)
+
+    def _follow_layers(self) -> None:
+        truth = self.truth.layer.value
+        scored = [
+            layer
+            for layer in self.viewer.layers
+            if is_labels(layer)
+            and layer is not truth
+            and role_of(layer) not in _NOT_SCORED
+            and not is_truth(layer)
+        ]
+        self._stale = {layer for layer in scored if layer in self._stale or layer not in self._rows}
+        self._rows = {layer: self._rows.get(layer, {}) for layer in scored}
+        self._watcher.watch([*scored, *([] if truth is None else [truth])])
+        self._timer.start(_PAUSE)
+
+    def _follow_truth(self) -> None:
+        self._rows = {}
+        self.runner.cancel()
+        self._follow_layers()
+
+    def _follow_paint(self, layer: Any) -> None:
+        self._stale |= self._rows.keys() if layer is self.truth.layer.value else {layer}
+        self.runner.cancel()
+        self._timer.start(_PAUSE)
+
+    def _score_stale(self) -> None:
+        read_truth = self.truth.reader()
+        if read_truth is None:
+            self._stale.clear()
+            self.reading.setText("Choose a truth layer to score against.")
+        elif not self._rows:
+            self.reading.setText("Run a method: each labels layer gets a row here.")
+        elif self._stale:
+            waiting = {layer: scorable(layer) for layer in self._rows if layer in self._stale}
+            self.runner.start(partial(self._score, cache(read_truth), waiting), self._show_rows)
+            return
+        self._show_rows()
+
+    def _score(
+        self, read_truth: Callable[..., Truth], waiting: dict[Any, Any], progress: Progress
+    ) -> None:
+        for done, (layer, labels) in enumerate(waiting.items()):
+            progress("Scoring", done, len(waiting))
+            try:
+                scores = evaluate(labels, read_truth(getattr(labels, "labels", labels).shape))
+            except ValueError as error:
+                self.runner.post(self._keep, layer, {"note": str(error)}, "")
+            else:
+                self.runner.post(self._keep, layer, scores, scores.reading)
+
+    def _keep(self, layer: Any, scores: dict[str, Any], reading: str) -> None:
+        if layer in self._rows:
+            self._rows[layer] = scores
+            self._stale.discard(layer)
+            if reading or all("note" in each or not each for each in self._rows.values()):
+                self.reading.setText(reading or scores["note"])
+
+    def _show_rows(self, _: object = None) -> None:
+        self._shown = list(self._rows)
+        rows = [{"layer": layer.name, **scores} for layer, scores in self._rows.items()]
+        for cells, result in zip(rows, map(result_of, self._rows), strict=True):
+            cells["seconds"] = result and result.seconds
+        frame = pd.DataFrame(rows, dtype=object)
+        last = [name for name in ("seconds", "note") if name in frame]
+        self.table.set_frame(
+            frame[[*frame.columns.drop(last), *last]],
+            {name: score.higher_is_better for name, score in SCORES.items()},
+            {name: score.meaning for name, score in SCORES.items()},
+            {name: SCORES[name].heading if name in SCORES else name.capitalize() for name in frame},
+        )
+
+    def _select_layer(self, position: int) -> None:
+        if self._shown[position] in self.viewer.layers:
+            self.viewer.layers.selection.active = self._shown[position]

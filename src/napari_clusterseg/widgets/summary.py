@@ -1,0 +1,29 @@
+"""What a run found, in words and in a small plot."""
+
+from typing import Any
+
+from napari_clusterseg.pipeline.result import Result
+
+
+def in_words(result: Result) -> list[str]:
+    report, method, count = result.report, result.recipe.method, result.model.n_labels
+    kind = "region" if method.finds_regions and result.model.numbers is None else "cluster"
+    lines = [f"{count} {kind}{'s' * (count != 1)} in {result.seconds:.2g} s."]
+    if report.form:
+        lines.append(f"Form: {report.form}.")
+    if report.view_weights:
+        weights = (f"{view} {weight:.2f}" for view, weight in report.view_weights.items())
+        lines.append(f"View weights: {', '.join(weights)}.")
+    if report.kernel_error is not None:
+        lines.append(f"Kernel error: {report.kernel_error:.3g}.")
+    return [*lines, *result.warnings]
+
+
+def draw(result: Result, figure: Any) -> None:
+    """Why an automatic count was chosen; for a given count, how the fit converged."""
+    from napari_clusterseg.figures import fit
+
+    if result.report.count_scores:
+        fit.draw_count(figure, result.report, result.model.n_labels)
+    else:
+        fit.draw_convergence(figure, {result.recipe.method.title: result.report})

@@ -1,0 +1,58 @@
+"""The controls that choose a truth layer and say how to read it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, get_args
+
+from magicgui.widgets import LineEdit
+from psygnal import Signal
+
+from napari_clusterseg.metrics import Reading, Truth
+from napari_clusterseg.widgets.dock import Dock
+from napari_clusterseg.widgets.form import drop_down
+from napari_clusterseg.widgets.guides import finest
+from napari_clusterseg.widgets.layers import is_input, is_labels, is_truth
+from napari_clusterseg.widgets.pickers import LayerPicker
+
+
+class TruthPicker:
+    """Starts on a layer with "truth" in its name. A mask that opened as an image will do."""
+
+    changed = Signal()
+
+    def __init__(self, dock: Dock) -> None:
+        self.layer = LayerPicker(
+            dock,
+            lambda layer: is_labels(layer) or is_input(layer),
+            optional=True,
+            prefer=is_truth,
+            label="Truth",
+            tooltip="Classes, a mask or object ids, as a labels or an image layer.",
+        )
+        self.reading = drop_down(
+            get_args(Reading),
+            label="Read as",
+            tooltip="Of object ids, the foreground and the objects are scored.",
+        )
+        self.ignore = LineEdit(
+            label="Ignore",
+            tooltip="Values of the truth that mean 'not labelled', such as 0, 255 or #e0e0c0.",
+        )
+        self.ignore.native.setPlaceholderText("none: 0 is a class")
+        self.widgets = self.layer, self.reading, self.ignore
+        for widget in self.widgets:
+            widget.changed.connect(self._announce)
+
+    def reader(self) -> Callable[[tuple[int, ...]], Truth] | None:
+        """Reads the truth, as it is chosen now, for labels of a shape. Call that in the worker."""
+        if self.layer.value is None:
+            return None
+        return partial(
+            Truth.read,
+            finest(self.layer.value),
+            reading=self.reading.value,
+            ignore=self.ignore.value,
+        )
+
+    def _announce(self, *_: Any) -> None:
+        self.changed.emit()

@@ -1,0 +1,42 @@
+"""Load or compile a method's kernels while the user is still choosing settings."""
+
+from functools import partial
+
+import numpy as np
+from napari.layers import Labels
+
+from napari_clusterseg.image import Image
+from napari_clusterseg.methods.base import Method
+from napari_clusterseg.pipeline.recipe import Recipe
+from napari_clusterseg.pipeline.segment import run_recipe
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.widgets.dock import Dock
+from napari_clusterseg.widgets.worker import Runner
+
+_SIDE = 48  # pixels
+_warm: set[str] = set()
+
+
+def _rehearse(method: Method, progress: Progress) -> None:
+    picture = np.random.default_rng(0).integers(0, 60, (_SIDE, _SIDE, 3), np.uint8)
+    picture[:, _SIDE // 2 :] += 150
+    for data in (picture[..., 0], picture):
+        result = run_recipe(Recipe(method), Image.from_array(data), progress)
+    result.noise  # noqa: B018
+    Labels(result.labels)  # napari has kernels of its own to load for the first labels layer.
+    _warm.add(method.name)
+
+
+class WarmUp(Runner):
+    """Works out of sight. A fault here would show in the real run too."""
+
+    def __init__(self, dock: Dock) -> None:
+        super().__init__(dock)
+        self._wanted = ""
+        self.setParent(dock)
+        self.hide()
+
+    def prepare(self, method: Method) -> None:
+        if method.name not in (*_warm, self._wanted):
+            self._wanted = method.name
+            self.start(partial(_rehearse, method), lambda _: None)
