@@ -10,6 +10,9 @@ contributions:
   - id: napari-clusterseg.c_kpcm_nls
     title: Classes in a noisy image (C-KPCM-NLS)
     python_name: napari_clusterseg.widgets.method:c_kpcm_nls
+  - id: napari-clusterseg.nystrom
+    title: "Quick regions in a picture of any size (Nystr\xF6m)"
+    python_name: napari_clusterseg.widgets.method:nystrom
   - id: napari-clusterseg.lkhr
     title: Regions or classes that change gradually (LKHR)
     python_name: napari_clusterseg.widgets.method:lkhr
@@ -22,6 +25,9 @@ contributions:
   - id: napari-clusterseg.ScoresDock
     title: Scores
     python_name: napari_clusterseg.widgets.scores:ScoresDock
+  - id: napari-clusterseg.CompareMethods
+    title: Compare methods
+    python_name: napari_clusterseg.widgets.compare:CompareMethods
   - id: napari-clusterseg.open_nuclei
     title: Noisy nuclei, with truth
     python_name: napari_clusterseg.samples:open_nuclei
@@ -57,6 +63,10 @@ contributions:
     display_name: Classes in a noisy image (C-KPCM-NLS)
     default_dock_area: right
     tabify: true
+  - command: napari-clusterseg.nystrom
+    display_name: "Quick regions in a picture of any size (Nystr\xF6m)"
+    default_dock_area: right
+    tabify: true
   - command: napari-clusterseg.lkhr
     display_name: Regions or classes that change gradually (LKHR)
     default_dock_area: right
@@ -73,15 +83,21 @@ contributions:
     display_name: Scores
     default_dock_area: bottom
     tabify: true
+  - command: napari-clusterseg.CompareMethods
+    display_name: Compare methods
+    default_dock_area: right
+    tabify: true
   menus:
     napari/layers/segment:
     - command: napari-clusterseg.c_kpcm_nls
+    - command: napari-clusterseg.nystrom
     - command: napari-clusterseg.lkhr
     - command: napari-clusterseg.more_methods
     napari/layers/filter:
     - command: napari-clusterseg.AddNoise
     napari/layers/measure:
     - command: napari-clusterseg.ScoresDock
+    - command: napari-clusterseg.CompareMethods
   sample_data:
   - command: napari-clusterseg.open_nuclei
     key: nuclei

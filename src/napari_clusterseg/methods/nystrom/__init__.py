@@ -1,5 +1,58 @@
 """Nyström spectral clustering of pixels."""
 
-from napari_clusterseg.methods.base import Method
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
-METHODS: tuple[Method, ...] = ()
+from pydantic import Field
+
+from napari_clusterseg.image import Image
+from napari_clusterseg.methods.base import AimedMethod, Fit, Method, Model
+from napari_clusterseg.progress import Progress
+
+
+class Nystrom(AimedMethod):
+    """Spectral clustering of pixels through landmarks of least error (Liu et al., 2017)."""
+
+    title: ClassVar[str] = "Nyström"
+    purpose: ClassVar[str | None] = "Quick regions in a picture of any size"
+    as_printed: ClassVar[Mapping[str, Any]] = {
+        "grey": True,
+        "smoothing": 0,
+        "texture": 0.0,
+        "smallest_region": 0.0,
+        "max_iter": 10,
+    }
+
+    name: Literal["nystrom"] = "nystrom"
+    sampling: Literal["minimum-error", "random"] = "minimum-error"
+    """How landmarks are placed: where they describe the image best, or on random pixels."""
+    n_landmarks: int = Field(100, ge=2, le=1000)
+    """How many landmarks stand for the image (m). More are slower and more exact."""
+    max_iter: int = Field(4, ge=1, le=100)
+    """The most rounds in which minimum-error landmarks move."""
+    value_width: float = Field(1.0, ge=0.05, le=20)
+    """How much colours may differ within a cluster, as a multiple of what the contrast suggests."""
+    spatial_width: float = Field(0.15, ge=0.01, le=100)
+    """For regions: how far pixels attract each other, as a share of the image's side."""
+    texture: float = Field(1.0, ge=0, le=10)
+    """For regions: how much roughness counts beside colour."""
+    smallest_region: float = Field(0.005, ge=0, le=0.5)
+    """For regions: pieces below this share of the image join a neighbour. 0 keeps every speck."""
+    smoothing: int = Field(1, ge=0, le=3)
+    """Radius of the median filter that is applied first. Raise it for heavier noise."""
+    grey: bool = False
+    """Use brightness alone, as the paper does."""
+
+    def fit(self, image: Image, progress: Progress) -> Fit:
+        from napari_clusterseg.methods.nystrom.fitting import fit_level, fit_pixels
+
+        on_level = self.finds_regions and self.smallest_region > 0
+        return (fit_level if on_level else fit_pixels)(self, image, progress)
+
+    def load_model(self, stored: Mapping[str, Any]) -> Model:
+        from napari_clusterseg.methods.nystrom.models import PixelModel
+
+        return PixelModel.checked(stored)
+
+
+METHODS: tuple[Method, ...] = (Nystrom(),)
