@@ -216,7 +216,7 @@ def scan_tiles(
     return [box.item() for box in compute(list(boxes.to_delayed().flat), progress, stage)]
 
 
-def _active_client() -> Any:
+def active_client() -> Any:
     if "distributed" not in sys.modules:
         return None
     try:
@@ -230,7 +230,7 @@ def compute(tasks: Sequence[Any], progress: Progress, stage: str) -> list[Any]:
     import dask
 
     progress(stage, 0, len(tasks))
-    if (client := _active_client()) is not None:
+    if (client := active_client()) is not None:
         from distributed import as_completed
 
         futures = client.compute(list(tasks))
