@@ -20,7 +20,8 @@ WIDGETS = [
     ("Compare methods", "compare:CompareMethods", MEASURE),
     ("Edit clusters", "edit:EditClusters", SEGMENT),
     ("Cluster objects or images", "collection:ClusterObjects", "napari/layers/classify"),
-    ("Process a folder", "folder:FolderWidget", SEGMENT),
+    ("Process a folder", "folder:ProcessFolder", SEGMENT),
+    ("Open with calibration", "reader:OpenCalibrated", "napari/file/io_utilities"),
 ]
 WIDGETS = [w for w in WIDGETS if find_spec("napari_clusterseg.widgets." + w[1].split(":")[0])]
 LABEL_FILES = [".labels.tif", ".labels.ome.zarr", ".labels.png"]
@@ -47,16 +48,15 @@ def contributions():
         for key, title in samples.TITLES.items()
     ]
     found = {"commands": commands, "widgets": widgets, "menus": menus, "sample_data": sample_data}
-    if not find_spec("napari_clusterseg.widgets.label_files"):
+    if not find_spec("napari_clusterseg.widgets.writer"):
         return found
     # Only our own suffixes: a reader for *.png would make napari ask which reader to use.
     reader = {
-        "command": command("Open labels", "widgets.label_files:get_reader"),
-        "filename_patterns": [f"*{suffix}" for suffix in LABEL_FILES],
-        "accepts_directories": True,
+        "command": command("Open labels", "widgets.reader:get_reader"),
+        "filename_patterns": [f"*{suffix}" for suffix in LABEL_FILES if "zarr" not in suffix],
     }
     writer = {
-        "command": command("Save labels", "widgets.label_files:write_layer"),
+        "command": command("Save labels", "widgets.writer:write_labels"),
         "layer_types": ["labels"],
         "filename_extensions": LABEL_FILES,
         "display_name": "Labels with calibration and recipe",

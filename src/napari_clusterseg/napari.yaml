@@ -28,6 +28,12 @@ contributions:
   - id: napari-clusterseg.CompareMethods
     title: Compare methods
     python_name: napari_clusterseg.widgets.compare:CompareMethods
+  - id: napari-clusterseg.EditClusters
+    title: Edit clusters
+    python_name: napari_clusterseg.widgets.edit:EditClusters
+  - id: napari-clusterseg.ClusterObjects
+    title: Cluster objects or images
+    python_name: napari_clusterseg.widgets.collection:ClusterObjects
   - id: napari-clusterseg.open_nuclei
     title: Noisy nuclei, with truth
     python_name: napari_clusterseg.samples:open_nuclei
@@ -87,17 +93,28 @@ contributions:
     display_name: Compare methods
     default_dock_area: right
     tabify: true
+  - command: napari-clusterseg.EditClusters
+    display_name: Edit clusters
+    default_dock_area: right
+    tabify: true
+  - command: napari-clusterseg.ClusterObjects
+    display_name: Cluster objects or images
+    default_dock_area: right
+    tabify: true
   menus:
     napari/layers/segment:
     - command: napari-clusterseg.c_kpcm_nls
     - command: napari-clusterseg.nystrom
     - command: napari-clusterseg.lkhr
     - command: napari-clusterseg.more_methods
+    - command: napari-clusterseg.EditClusters
     napari/layers/filter:
     - command: napari-clusterseg.AddNoise
     napari/layers/measure:
     - command: napari-clusterseg.ScoresDock
     - command: napari-clusterseg.CompareMethods
+    napari/layers/classify:
+    - command: napari-clusterseg.ClusterObjects
   sample_data:
   - command: napari-clusterseg.open_nuclei
     key: nuclei

@@ -10,7 +10,7 @@ from napari_clusterseg.noise import Noise
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.form import Form
-from napari_clusterseg.widgets.layers import add_layer
+from napari_clusterseg.widgets.layers import add_layer, is_truth
 from napari_clusterseg.widgets.pickers import LayerPicker
 from napari_clusterseg.widgets.source import Source
 from napari_clusterseg.widgets.worker import Runner
@@ -31,7 +31,9 @@ class AddNoise(Dock):
         super().__init__(napari_viewer)
         # Following its own output would add noise to noise.
         self.image = LayerPicker(
-            self, prefer=lambda layer: "noise" not in layer.metadata, label="Image"
+            self,
+            prefer=lambda layer: not ("noise" in layer.metadata or is_truth(layer)),
+            label="Image",
         )
         self.form = Form(Noise)
         self.runner = Runner(self, self.run)

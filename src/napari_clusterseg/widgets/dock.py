@@ -130,7 +130,8 @@ def _native(widgets: tuple[AnyWidget, ...]) -> list[QWidget]:
 
 
 def labelled_rows(*widgets: Widget) -> QWidget:
-    rows = Container(widgets=widgets)
+    rows = Container()
+    rows.extend(widgets)  # Unlike the constructor, this lines the labels up.
     rows.margins = (0, 0, 0, 0)
     return rows.native
 

@@ -5,7 +5,7 @@ import types
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
+from magicgui.widgets import CheckBox, ComboBox, Label, LineEdit, SpinBox
 from magicgui.widgets.bases import ValuedContainerWidget
 from psygnal import Signal
 from pydantic.fields import FieldInfo
@@ -35,14 +35,15 @@ class Checklist(Control):
         self, choices: Sequence[tuple[str, Any]] = (), value: Collection[Any] = (), **options: Any
     ) -> None:
         self._ticks: list[tuple[Any, Any]] = []
-        super().__init__(layout="vertical", **options)
+        self._nothing = Label(value="none to choose from", enabled=False)
+        super().__init__(self._nothing, layout="vertical", **options)
         self.native.layout().setSpacing(2)
         self.offer(choices, value)
 
     def offer(self, choices: Sequence[tuple[str, Any]], ticked: Collection[Any]) -> None:
         """Replace the choices, without announcing a change."""
         while self._ticks:
-            self._pop_widget(-1).native.deleteLater()
+            self._pop_widget(0).native.deleteLater()
             self._ticks.pop()
         for text, value in choices:
             tick = CheckBox(text=text.replace("&", "&&"), value=value in ticked)
@@ -50,6 +51,7 @@ class Checklist(Control):
             tick.changed.connect(self._announce)
             self._insert_widget(len(self._ticks), tick)
             self._ticks.append((tick, value))
+        self._nothing.visible = not choices
 
     def get_value(self) -> tuple[Any, ...]:
         return tuple(value for tick, value in self._ticks if tick.value)

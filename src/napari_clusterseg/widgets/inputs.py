@@ -9,7 +9,7 @@ from napari.layers import Shapes
 
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.form import drop_down, offer
-from napari_clusterseg.widgets.layers import is_input, is_labels
+from napari_clusterseg.widgets.layers import is_input, is_labels, is_truth
 from napari_clusterseg.widgets.pickers import LayerChecklist, LayerPicker
 from napari_clusterseg.widgets.source import Source, axes_of, shape_of
 
@@ -40,7 +40,12 @@ class Inputs:
 
     def __init__(self, dock: Dock) -> None:
         self._viewer = dock.viewer
-        self.image = LayerPicker(dock, label="Image", tooltip="The layer to segment.")
+        self.image = LayerPicker(
+            dock,
+            prefer=lambda layer: not is_truth(layer),
+            label="Image",
+            tooltip="The layer to segment.",
+        )
         self.axes = drop_down((), label="Axes", tooltip="What the layer's dimensions stand for.")
         self.scope = drop_down(
             (),

@@ -123,16 +123,21 @@ def show_labels(
         return layers.add_result(viewer, result, source, f"{name} preview", "preview")
     layer = _earlier(viewer, source, name) if replacing else None
     if layer is None or not _lies_alike(layer, result, source):
-        return layers.add_result(viewer, result, source)
-    layers.set_result(layer, result)
-    layer.visible = True
+        layer = layers.add_result(viewer, result, source)
+    else:
+        layers.set_result(layer, result)
+    # Two translucent results on one image cannot be told apart.
+    for each in filter(layers.is_result, viewer.layers):
+        if _lies_alike(each, result, source) and each.visible != (each is layer):
+            each.visible = each is layer
     return layer
 
 
 def _lies_alike(layer: Any, result: Result, source: Source) -> bool:
     before, now = layer.metadata["placement"], source.placement
     return (
-        layer.metadata["result"].labels.shape == result.labels.shape
+        layer.metadata["source"] == source.identity
+        and layer.metadata["result"].labels.shape == result.labels.shape
         and before.channels == now.channels
         and np.array_equal(before.to_world, now.to_world)
     )

@@ -75,8 +75,9 @@ class LayerPicker(Control):
         super().__init__(self._box, **options)
         follow_layers(dock, self.refresh)
         self.refresh()
-        if not (optional or prefer) and self._layers.selection.active in self._offered:
-            self._show(self._layers.selection.active)
+        active = self._layers.selection.active
+        if not optional and active in self._offered and (prefer is None or prefer(active)):
+            self._show(active)
 
     def get_value(self) -> Any:
         return self._layer
@@ -109,7 +110,8 @@ class LayerPicker(Control):
         newest_first += [each for each in (self._layer, *self._offered) if each in self._offered]
         layers = [each for each in newest_first if each is not None]
         preferred = filter(self._prefer, layers) if self._prefer else ()
-        self._show(next(iter([*preferred, *([] if self._optional else layers)]), None))
+        others = [each for each in layers if each is self._layer or not self._optional]
+        self._show(next(iter([*preferred, *others]), None))
 
     @property
     def _what(self) -> str:

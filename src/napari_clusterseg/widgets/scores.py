@@ -5,7 +5,8 @@ from functools import cache, partial
 from typing import Any
 
 import pandas as pd
-from qtpy.QtCore import QSize, QTimer
+from qtpy.QtCore import QSize, Qt, QTimer
+from qtpy.QtWidgets import QMainWindow, QSizePolicy
 
 from napari_clusterseg.metrics import SCORES, Truth, evaluate
 from napari_clusterseg.progress import Progress
@@ -31,10 +32,11 @@ class ScoresDock(Dock):
         self.runner = Runner(self)
         self.table = Table(self.runner)
         self.reading = text_label()
-        self.pin(row(*map(labelled_rows, self.truth.widgets)))
+        controls = row(*map(labelled_rows, self.truth.widgets), self.table.footer)
+        controls.layout().setStretch(0, 1)
+        controls.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.pin(controls, row(self.reading, self.runner))
         self.add(self.table, stretch=1)
-        self.table.footer.layout().insertWidget(0, self.reading, 1)
-        self.table.footer.layout().insertWidget(1, self.runner, 1)
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self.runner.guarded(self._score_stale))
@@ -52,6 +54,12 @@ class ScoresDock(Dock):
 
     def sizeHint(self) -> QSize:
         return QSize(super().sizeHint().width(), 190)
+
+    def showEvent(self, event: Any) -> None:
+        super().showEvent(event)
+        # Beneath the layer list, this dock would leave room for two layers on a small screen.
+        if isinstance(window := self.window(), QMainWindow):
+            window.setCorner(Qt.Corner.BottomLeftCorner, Qt.DockWidgetArea.LeftDockWidgetArea)
 
     def _follow_layers(self) -> None:
         truth = self.truth.layer.value

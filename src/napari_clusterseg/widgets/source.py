@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from napari_clusterseg.arrays import AnyArray, is_lazy
 from napari_clusterseg.image import Image, as_array
+from napari_clusterseg.io.stored import Series
 from napari_clusterseg.widgets.guides import Outlines, Painted, guide_of
 from napari_clusterseg.widgets.placement import Placement
 
@@ -18,6 +21,31 @@ _AXIS_LETTERS = {
     **dict.fromkeys(("z", "depth", "slice", "plane"), "Z"),
     **dict.fromkeys(("c", "ch", "channel", "channels"), "C"),
 }
+
+
+@lru_cache(16)
+def _first_series(path: str) -> Series | None:
+    from napari_clusterseg.io.images import list_entries
+
+    try:
+        return list_entries(Path(path))[0].series
+    except (ValueError, OSError):
+        return None
+
+
+def _series_of(layer: Any) -> Series | None:
+    """The header of the TIFF file behind a layer: napari's own reader drops axes and voxel size."""
+    path = layer.source.path
+    series = _first_series(path) if path and path.lower().endswith((".tif", ".tiff")) else None
+    return series if series and series.pixels.shape == tuple(layer.level_shapes[0]) else None
+
+
+def _spacing_of(layer: Any, grid: Placement, axes: str) -> tuple[float, ...]:
+    series = _series_of(layer) if "Z" in axes and (grid.scale == 1).all() else None
+    if series is not None:
+        return series.calibration.spacing(axes)
+    steps = zip(axes, np.abs(grid.scale).tolist(), strict=True)
+    return tuple(step for axis, step in steps if axis in "ZYX")
 
 
 def axes_of(layer: Any) -> str:
@@ -30,6 +58,8 @@ def axes_of(layer: Any) -> str:
             "Split the stack first."
         )
     stated = layer.metadata.get("axes")
+    if n_leading and stated is None and (series := _series_of(layer)) is not None:
+        stated = series.axes[: layer.ndim].replace("S", "C")
     named = "".join(_AXIS_LETTERS.get(str(each).lower(), "?") for each in layer.axis_labels[:-2])
     for leading in (stated.upper().removesuffix("YX") if isinstance(stated, str) else "?", named):
         if len(leading) == len(set(leading) & set(letters)) == n_leading:
@@ -51,6 +81,7 @@ class Source:
     axes: str
     """Of the layer's dimensions, which leave out RGB."""
     rgb: bool
+    spacing: tuple[float, ...]
     window: tuple[slice, ...]
     grid: Placement
     """Where the window's pixels lie."""
@@ -89,6 +120,7 @@ class Source:
             channels=tuple(_level_like(each, layer, level) for each in layers),
             axes=axes,
             rgb=bool(layer.rgb),
+            spacing=_spacing_of(layer, grid, axes),
             window=window,
             grid=grid.moved([part.start for part in window]),
             guides={k: guide_of(v, layer) for k, v in (guides or {}).items() if v is not None},
@@ -113,11 +145,10 @@ class Source:
         data, axes = parts[0], self.axes + "C" * self.rgb
         if len(parts) > 1:
             data, axes = np.stack(parts), "C" + axes
-        steps = zip(self.axes, np.abs(self.grid.scale).tolist(), strict=True)
         arguments = {
             "image": data,
             "axes": axes,
-            "spacing": tuple(step for axis, step in steps if axis in "ZYX"),
+            "spacing": self.spacing,
             "rgb": self.rgb,
             **{name: self._guide(name, guide) for name, guide in self.guides.items()},
         }

@@ -9,6 +9,9 @@ def in_words(result: Result) -> list[str]:
     report, method, count = result.report, result.recipe.method, result.model.n_labels
     kind = "region" if method.finds_regions and result.model.numbers is None else "cluster"
     lines = [f"{count} {kind}{'s' * (count != 1)} in {result.seconds:.2g} s."]
+    if result.image.guides:  # Their controls are folded away, and easily forgotten.
+        used = ("the region" if name == "mask" else f"your {name}" for name in result.image.guides)
+        lines.append(f"Used {' and '.join(used)}.")
     if report.form:
         lines.append(f"Form: {report.form}.")
     if report.view_weights:

@@ -1,0 +1,310 @@
+import threading
+import time
+
+import dask.array as da
+import numpy as np
+import pytest
+import tifffile
+from napari.layers import Labels
+from numpy.testing import assert_allclose, assert_array_equal
+from qtpy.QtWidgets import QApplication
+
+import napari_clusterseg as cs
+from napari_clusterseg import samples
+from napari_clusterseg.methods import resolve
+from napari_clusterseg.widgets import layers, source
+from napari_clusterseg.widgets import method as method_module
+from napari_clusterseg.widgets.method import open_method
+from tests.widgets.test_source import CALIBRATION
+
+THREE = samples.three_classes().image[::2, ::2]
+COLOURED = np.stack([THREE, 255 - THREE, THREE // 2], axis=-1)
+STACK = np.stack([THREE[:64, :64], THREE[64:, :64], THREE[:64, 64:]])
+WITH_WIDGETS = [method.name for method in cs.METHODS if method.purpose]
+
+
+def widget_on(viewer, data, method="fcm", **options):
+    viewer.add_image(data, name="cells", **options)
+    return open_method(viewer, resolve(method, n_clusters=3))
+
+
+def names(viewer):
+    return [layer.name for layer in viewer.layers]
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """Runs wait, cancellably, until `held.set()`."""
+    release, real = threading.Event(), method_module.run_recipe
+
+    def run_recipe(recipe, image, progress):
+        while not release.is_set():
+            progress("Held", 0, 1)
+            time.sleep(0.005)
+        return real(recipe, image, progress)
+
+    monkeypatch.setattr(method_module, "run_recipe", run_recipe)
+    return release
+
+
+@pytest.mark.parametrize("name", WITH_WIDGETS)
+def test_run_gives_what_python_gives(viewer, run, name):
+    viewer.add_image(COLOURED, name="cells")
+    widget = open_method(viewer, resolve(name))
+    assert widget.recipe().method == resolve(name)
+    run(widget)
+    assert names(viewer) == ["cells", f"cells: {name} noise", f"cells: {name}"]
+    _, noise, labels = viewer.layers
+    expected = cs.segment(COLOURED, name)
+    assert_array_equal(labels.data, expected.labels)
+    assert_array_equal(noise.data, expected.noise)
+    assert viewer.dims.ndim == 2
+    assert viewer.layers.selection.active is labels
+    assert labels.metadata["settings"]["name"] == name
+    assert labels.metadata["seconds"] > 0
+
+
+def test_every_output_lies_on_a_calibrated_image(viewer, run):
+    widget = widget_on(viewer, THREE, **CALIBRATION)
+    widget.extras.value = ["noise", "memberships", "uncertainty"]
+    run(widget)
+    image, *outputs = viewer.layers
+    assert len(outputs) == 4
+    for layer in outputs:
+        point = (0, 10, 20)[-layer.ndim :]
+        assert_allclose(layer.data_to_world(point)[-2:], image.data_to_world((10, 20)))
+        assert layer.units[-2:] == image.units
+    memberships = viewer.layers["cells: fcm memberships"]
+    assert (memberships.data.shape, memberships.rgb) == ((3, *THREE.shape), False)
+    second, first = np.sort(memberships.data, axis=0)[-2:]
+    assert_allclose(viewer.layers["cells: fcm uncertainty"].data, 1 - first + second, atol=1e-6)
+
+
+def test_a_rerun_replaces_or_adds_and_leaves_nothing_stale(viewer, run):
+    widget = widget_on(viewer, THREE)
+    widget.extras.value = ["noise", "memberships"]
+    run(widget)
+    widget.extras.value, widget.settings.n_clusters.value = ["noise"], 2
+    run(widget)
+    assert names(viewer) == ["cells", "cells: fcm noise", "cells: fcm"]
+    assert viewer.layers[-1].data.max() == 2
+    widget.rerun.value = False
+    run(widget)
+    assert names(viewer)[3:] == ["cells: fcm [1] noise", "cells: fcm [1]"]
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda layer: layer.paint((5, 5), 9),
+        lambda layer: setattr(layer, "name", "mine"),
+        lambda layer: layers.set_result(
+            layer, layers.result_of(layer).edited(cs.edits.Merge(labels=(1, 2)))
+        ),
+    ],
+    ids=["painted", "renamed", "edited"],
+)
+def test_a_rerun_never_replaces_the_users_work(viewer, run, work):
+    widget = widget_on(viewer, THREE)
+    run(widget)
+    kept = viewer.layers["cells: fcm"]
+    work(kept)
+    before = kept.data.copy()
+    widget.settings.n_clusters.value = 4
+    run(widget)
+    assert_array_equal(kept.data, before)
+    assert viewer.layers[-1].data.max() == 4
+
+
+def test_alpha_is_no_feature(viewer, run):
+    alpha = np.random.default_rng(0).integers(0, 256, (*THREE.shape, 1), np.uint8)
+    run(widget_on(viewer, np.concatenate([COLOURED, alpha], axis=-1), rgb=True))
+    assert_array_equal(viewer.layers[-1].data, cs.segment(COLOURED, "fcm", n_clusters=3).labels)
+
+
+def test_channel_layers_are_one_input(viewer, run):
+    truth = np.repeat([[1, 2, 3]], 30, axis=0).repeat(10, axis=1)
+    first, second = viewer.add_image(np.stack([truth > 1, truth > 2]) * 9.0, channel_axis=0)
+    widget = open_method(viewer, resolve("fcm", n_clusters=3), first)
+    widget.inputs.channels.value = [second]
+    run(widget)
+    assert_array_equal(viewer.layers[-1].data, truth)
+
+
+@pytest.mark.parametrize(
+    ("axes", "scope", "arguments"),
+    [
+        ("ZYX", "all", {}),
+        ("ZYX", "slices", {"per_slice": True}),
+        ("TYX", "all", {"axes": "TYX"}),
+        ("CYX", None, {"axes": "CYX"}),
+    ],
+)
+def test_a_stack_is_read_as_the_user_says(viewer, run, axes, scope, arguments):
+    widget = widget_on(viewer, STACK, "c-kpcm-nls")
+    widget.inputs.axes.value = axes
+    if scope:
+        widget.inputs.scope.value = scope
+    run(widget)
+    expected = cs.segment(STACK, n_clusters=3, **arguments).labels
+    assert_array_equal(viewer.layers[-1].data, expected)
+
+
+def test_the_current_slice_shows_on_its_slice_only(viewer, run):
+    widget = widget_on(viewer, STACK, scale=(4, 1, 1), translate=(10, 0, 0))
+    widget.inputs.scope.value = "slice"
+    viewer.dims.set_current_step(0, 2)
+    run(widget)
+    labels = viewer.layers["cells (z=2): fcm"]
+    assert_array_equal(labels.data, [cs.segment(STACK[2], "fcm", n_clusters=3).labels])
+    assert_allclose(labels.data_to_world((0, 3, 4)), (18, 3, 4))
+
+
+def test_axes_and_voxel_size_come_from_a_tiff_that_napari_opened(viewer, tmp_path):
+    metadata = {"axes": "ZCYX", "spacing": 2.0, "unit": "um"}
+    data = np.stack([STACK, STACK], axis=1)
+    tifffile.imwrite(tmp_path / "a.tif", data, imagej=True, resolution=(2, 2), metadata=metadata)
+    viewer.open(tmp_path / "a.tif")
+    taken = open_method(viewer, resolve("fcm")).inputs.source()
+    assert (taken.axes, taken.spacing) == ("ZCYX", (2, 0.5, 0.5))
+
+
+@pytest.mark.parametrize("name", ["ctc_sim_timelapse", "stardist_3d", "vnc_em_3d"])
+def test_real_stacks_segment(viewer, run, data_folder, name):
+    (image,) = viewer.open(next((data_folder / "microscopy" / name / "images").iterdir()))
+    widget = open_method(viewer, resolve("c-kpcm-nls"))
+    assert widget.inputs.axes.value == ("TYX" if "timelapse" in name else "ZYX")
+    run(widget)
+    labels = viewer.layers[-1].data
+    assert image.data[labels == 2].mean() > image.data[labels == 1].mean()
+
+
+def test_a_region_limits_the_work(viewer, run):
+    widget = widget_on(viewer, THREE)
+    widget.inputs.region.value = viewer.add_shapes([[[10, 20], [60, 100]]])
+    run(widget)
+    labels = viewer.layers["cells: fcm"].data
+    assert labels[10:61, 20:101].all()
+    assert np.count_nonzero(labels) == 51 * 81
+
+
+def test_preview_covers_the_part_in_view_and_goes_with_the_full_run(viewer, run, wait, qtbot):
+    widget = widget_on(viewer, THREE)
+    viewer.camera.zoom *= 4
+    qtbot.waitUntil(lambda: viewer.layers[0].corner_pixels[0].min() > 20)
+    (top, left), (bottom, right) = viewer.layers[0].corner_pixels
+    widget.preview()
+    wait(widget.runner)
+    preview = viewer.layers["cells: fcm preview"]
+    expected = cs.segment(THREE[top : bottom + 1, left : right + 1], "fcm", n_clusters=3)
+    assert_array_equal(preview.data, expected.labels)
+    assert_allclose(preview.translate, (top, left))
+    run(widget)
+    assert preview not in viewer.layers
+
+
+@pytest.mark.parametrize("loaded_bytes", [2**28, 0], ids=["loaded", "by block"])
+def test_a_lazy_pyramid_gives_the_stated_level(viewer, run, monkeypatch, loaded_bytes):
+    monkeypatch.setattr(source, "_LOADED_BYTES", loaded_bytes)
+    widget = widget_on(viewer, [da.from_array(THREE[::step, ::step], 50) for step in (1, 2, 4)])
+    assert widget.inputs.level.current_choice == "0: 128 x 128"
+    run(widget)
+    labels = viewer.layers["cells: fcm"].data
+    assert isinstance(labels, np.ndarray)
+    assert_array_equal(labels, cs.segment(THREE, "fcm", n_clusters=3).labels)
+    widget.inputs.level.value = 1
+    run(widget)
+    coarse = viewer.layers["cells (level 1): fcm"]
+    assert_allclose(coarse.data_to_world((-0.5, 63.5)), (-0.5, 127.5))
+
+
+def test_a_huge_plane_becomes_a_pyramid(viewer, run, monkeypatch):
+    monkeypatch.setattr(layers, "_LARGEST_SIDE", 100)
+    monkeypatch.setattr(layers, "_COARSEST_SIDE", 32)
+    widget = widget_on(viewer, THREE)
+    run(widget)
+    run(widget)
+    assert [level.shape[0] for level in viewer.layers[-1].data] == [128, 64, 32]
+    assert len(viewer.layers) == 3
+
+
+def test_a_double_click_and_cancel_leave_no_layer(viewer, run, held):
+    widget = widget_on(viewer, THREE)
+    widget.runner.run_button.click()
+    widget.runner.run_button.click()
+    widget.runner.cancel_button.click()
+    widget.settings.n_clusters.value = 2
+    held.set()
+    run(widget)
+    assert [each.data.max() for each in viewer.layers if isinstance(each, Labels)] == [2]
+
+
+def test_the_input_may_go_mid_run(viewer, wait, held):
+    widget = widget_on(viewer, THREE, scale=(2, 2))
+    widget.run()
+    viewer.layers.clear()
+    held.set()
+    wait(widget.runner)
+    assert_allclose(viewer.layers["cells: fcm"].scale, (2, 2))
+
+
+def test_wrong_settings_and_missing_images_are_explained(viewer, run):
+    widget = open_method(viewer, resolve("fcm"))
+    run(widget)
+    assert "No image is chosen" in widget.runner.message
+    viewer.add_image(THREE)
+    widget.settings.form.controls["fuzziness"].value = "1"
+    run(widget)
+    assert "fuzziness='1' should be greater than 1" in widget.runner.message
+    assert len(viewer.layers) == 1
+
+
+def test_non_convergence_is_said_once_and_recorded(viewer, run):
+    widget = widget_on(viewer, THREE)
+    widget.settings.form.controls["max_iterations"].value = 1
+    run(widget)
+    metadata = viewer.layers[-1].metadata
+    (warning,) = metadata["warnings"]
+    assert widget.runner.message.count(warning) == 1
+    assert metadata["converged"] is False
+
+
+def test_a_saved_model_gives_another_image_the_same_classes(viewer, run, tmp_path):
+    widget = widget_on(viewer, THREE)
+    run(widget)
+    first = viewer.layers["cells: fcm"].data
+    widget.recipes.save(tmp_path / "with.json")
+    widget.recipes.with_model.value = False
+    widget.recipes.save(tmp_path / "without.json")
+    assert cs.Recipe.load(tmp_path / "without.json") == cs.Recipe(resolve("fcm", n_clusters=3))
+
+    viewer.add_image(THREE[:, :20], name="edge")
+    other = open_method(viewer, resolve("c-kpcm-nls"))
+    other.recipes.load(tmp_path / "with.json")
+    run(widget)
+    assert_array_equal(viewer.layers["edge: fcm"].data, first[:, :20])
+    widget.settings.n_clusters.value = 2
+    assert widget.recipe().model is None
+
+
+def test_copied_python_repeats_the_run(viewer, run):
+    widget = widget_on(viewer, STACK, scale=(3, 1, 1))
+    widget.inputs.axes.value = "CYX"
+    run(widget)
+    widget.recipes.copy_python()
+    variables = {"image": STACK}
+    exec(QApplication.clipboard().text(), variables)
+    assert_array_equal(variables["result"].labels, viewer.layers[-1].data)
+    widget.recipes.copy_command()
+    assert QApplication.clipboard().text().startswith("clusterseg segment fcm ")
+
+
+def test_the_slider_reruns_and_only_the_last_count_shows(viewer, qtbot, wait):
+    widget = widget_on(viewer, THREE)
+    widget.rerun.value = False
+    for count in (4, 5, 6):
+        widget.live.slider.value = count
+        qtbot.wait(5)
+    qtbot.waitUntil(lambda: "6 clusters" in widget.runner.message)
+    wait(widget.runner)
+    assert [each.data.max() for each in viewer.layers if isinstance(each, Labels)] == [6]

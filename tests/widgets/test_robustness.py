@@ -1,0 +1,146 @@
+"""The viewer as a whole: small screens, random use, and closing mid-run."""
+
+import gc
+import os
+import random
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from npe2 import PluginManifest
+from qtpy.QtCore import QEvent, QThreadPool
+from qtpy.QtWidgets import QAbstractSlider, QProgressBar, QScrollArea
+
+from napari_clusterseg import samples
+from napari_clusterseg.methods import resolve
+from napari_clusterseg.widgets import layers
+from napari_clusterseg.widgets.dock import PLUGIN, Fold, open_dock
+from napari_clusterseg.widgets.menu import menu_name
+from napari_clusterseg.widgets.worker import Runner
+
+WIDGETS = [w.display_name for w in PluginManifest.from_distribution(PLUGIN).contributions.widgets]
+
+
+def test_every_dock_fits_a_small_screen_when_unfolded(viewer, qtbot):
+    viewer.add_image(np.zeros((3, 8, 8)), name="a very long name " * 12)
+    viewer.theme = "light"
+    for name in WIDGETS:
+        dock = open_dock(viewer, name)
+        for fold in dock.findChildren(Fold):
+            fold.expand()
+        qtbot.wait(30)
+        window = dock.window()
+        assert (window.width(), window.height()) <= (1366, 768), name
+        assert window.minimumSizeHint().height() <= 768, name
+        assert dock.runner.run_button.isHidden() or dock.runner.visibleRegion().rectCount(), name
+        assert dock.findChild(QScrollArea).horizontalScrollBar().maximum() == 0, name
+    assert len(window.tabifiedDockWidgets(dock.parent())) == len(WIDGETS) - 2
+
+
+def test_200_random_actions(viewer, qtbot, qapp):
+    rng = random.Random(0)
+    picture = samples.three_classes().image[::4, ::4]
+    names = [menu_name(resolve(each)) for each in ("c-kpcm-nls", "fcm")]
+    results = weakref.WeakSet()
+    n_results = 0
+
+    def note_result(event):
+        nonlocal n_results
+        if (result := layers.result_of(event.value)) is not None:
+            results.add(result)
+            n_results += 1
+
+    def method_dock():
+        return open_dock(viewer, rng.choice(names))
+
+    def with_layer(action):
+        return lambda: viewer.layers and action(rng.choice(list(viewer.layers)))
+
+    def close_dock():
+        docks = list(viewer.window.dock_widgets.values())
+        return docks and viewer.window.remove_dock_widget(rng.choice(docks))
+
+    actions = {
+        lambda: method_dock().runner.run_button.click(): 5,
+        lambda: [open_dock(viewer, name).runner.run_button.click() for name in names]: 2,
+        lambda: method_dock().runner.cancel_button.click(): 2,
+        lambda: method_dock().findChild(QAbstractSlider).triggerAction(rng.choice(STEPS)): 1,
+        lambda: open_dock(viewer, "Scores"): 1,
+        lambda: viewer.add_image(picture.copy()): 2,
+        lambda: viewer.add_labels((picture > 99).astype(np.int32), name="truth"): 1,
+        with_layer(lambda layer: setattr(layer, "name", f"<b>{rng.random():.2f}")): 2,
+        with_layer(lambda layer: layers.is_labels(layer) and layer.paint((9, 9), 7)): 1,
+        with_layer(viewer.layers.remove): 7,
+        close_dock: 1,
+    }
+    viewer.layers.events.inserted.connect(note_result)
+    for action in rng.choices(list(actions), list(actions.values()), k=200):
+        action()
+        qtbot.wait(rng.choice([1, 1, 20]))
+    viewer.layers.events.inserted.disconnect(note_result)
+
+    docks = list(viewer.window.dock_widgets.values())
+    runners = [runner for dock in docks for runner in dock.findChildren(Runner)]
+    qtbot.waitUntil(lambda: not any(runner.is_running for runner in runners), timeout=120_000)
+    assert not any("Unexpected" in runner.message for runner in runners)
+    viewer.layers.clear()
+    for dock in docks:
+        qtbot.waitUntil(lambda d=dock: not any(b.isVisible() for b in d.findChildren(QProgressBar)))
+        viewer.window.remove_dock_widget(dock)
+    qtbot.waitUntil(lambda: QThreadPool.globalInstance().activeThreadCount() == 0, timeout=120_000)
+    del docks, runners, dock
+    for _ in range(2):
+        qtbot.wait(20)
+        qapp.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+        gc.collect()
+    assert n_results > 5
+    assert len(results) <= 1  # napari remembers the last layer that was selected.
+
+
+STEPS = [
+    QAbstractSlider.SliderAction.SliderSingleStepAdd,
+    QAbstractSlider.SliderAction.SliderSingleStepSub,
+]
+
+CLOSING = """
+import napari, numpy as np
+from qtpy.QtCore import QTimer
+from napari_clusterseg import cache
+from napari_clusterseg.methods import resolve
+from napari_clusterseg.widgets import method
+
+def forever(recipe, image, progress):
+    while True:
+        cache.clear()
+        real(recipe, image, progress)
+        rounds.add(recipe.method.name)
+
+def meddle():
+    viewer.add_labels(np.arange(64 * 64, dtype=np.int32).reshape(64, 64))
+    QTimer.singleShot(100, viewer.close if len(rounds) == 2 else meddle)
+
+rounds, real, method.run_recipe = set(), method.run_recipe, forever
+viewer = napari.Viewer()
+viewer.add_image(np.random.default_rng(0).random((128, 128)))
+for name in ("fcm", "c-kpcm-nls"):
+    method.open_method(viewer, resolve(name)).run()
+QTimer.singleShot(0, meddle)
+napari.run()
+print("closed")
+"""
+
+
+@pytest.mark.usefixtures("qapp")
+def test_two_endless_runs_survive_int32_labels_and_end_with_the_window():
+    """On numba's workqueue layer, parallel kernels in two threads would abort the process."""
+    done = subprocess.run(
+        [sys.executable, "-c", CLOSING],
+        env={**os.environ, "NUMBA_THREADING_LAYER": "workqueue"},
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert (done.returncode, done.stdout.split()[-1:]) == (0, ["closed"]), done.stderr
+    assert "Traceback" not in done.stderr

@@ -1,0 +1,98 @@
+import csv
+
+import numpy as np
+import PIL.Image
+import pytest
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication
+
+from napari_clusterseg.methods import resolve
+from napari_clusterseg.widgets.dock import open_dock
+from napari_clusterseg.widgets.method import open_method
+
+TRUTH = np.repeat([[0, 1]], 20, axis=0).repeat(10, axis=1).astype(np.uint8)
+
+
+def with_errors(n_rows):
+    labels = TRUTH + 1
+    labels[:n_rows] = 1
+    return labels
+
+
+@pytest.fixture
+def scores(viewer, qtbot):
+    """The dock, and `scores.column(name)`: {layer: value} once it is up to date."""
+    dock = open_dock(viewer, "Scores")
+
+    def column(name):
+        qtbot.waitUntil(lambda: dock.is_current, timeout=60_000)
+        frame = dock.table.frame
+        return dict(zip(frame.get("layer", ()), frame.get(name, ()), strict=True))
+
+    dock.column = column
+    return dock
+
+
+def test_rows_follow_layers_that_come_change_and_go(viewer, scores):
+    truth = viewer.add_labels(TRUTH, name="My Truth")
+    good, bad = (viewer.add_labels(with_errors(n), name=f"{n} rows") for n in (0, 4))
+    assert scores.column("accuracy") == {"0 rows": 1, "4 rows": 0.9}
+    good.name, truth.name = "good", "reference"
+    bad.fill((10, 15), 1)
+    assert scores.column("accuracy") == {"good": 1, "4 rows": 0.5}
+    bad.undo()
+    viewer.layers.remove(good)
+    assert scores.column("accuracy") == {"4 rows": 0.9}
+    viewer.layers.remove(truth)
+    assert scores.column("layer") == {"4 rows": "4 rows"}
+    assert "accuracy" not in scores.table.frame
+
+
+@pytest.mark.parametrize("mode", ["L", "P"])
+def test_a_mask_that_opened_as_an_image_is_a_truth(viewer, scores, tmp_path, mode):
+    picture = PIL.Image.fromarray(TRUTH * 255 if mode == "L" else TRUTH).convert(mode)
+    if mode == "P":
+        picture.putpalette([0, 0, 0, 200, 30, 30])
+    picture.save(tmp_path / "truth.png")
+    viewer.open(tmp_path / "truth.png")
+    viewer.add_labels(with_errors(0), name="found")
+    assert scores.column("foreground_dice") == {"found": 1}
+    assert "a mask" in scores.reading.text()
+
+
+def test_zero_can_be_ignored_and_a_wrong_shape_costs_only_its_row(viewer, scores):
+    viewer.add_labels(TRUTH, name="truth")
+    viewer.add_labels(np.ones_like(TRUTH), name="one")
+    viewer.add_labels(TRUTH[:5], name="small")
+    assert scores.column("n_scored")["one"] == 400
+    scores.truth.ignore.value = "0"
+    assert scores.column("n_scored")["one"] == 200
+    assert "(5, 20)" in scores.column("note")["small"]
+
+
+def test_a_run_on_the_nuclei_gets_object_scores(viewer, scores, run):
+    viewer.open_sample("napari-clusterseg", "nuclei")
+    run(open_method(viewer, resolve("c-kpcm-nls")))
+    assert scores.column("foreground_dice")["nuclei: c-kpcm-nls"] > 0.93
+    assert scores.column("object_f1")["nuclei: c-kpcm-nls"] > 0.5
+    assert "60 objects" in scores.reading.text()
+
+
+def test_the_table_sorts_as_numbers_marks_the_best_and_exports_text(viewer, scores, tmp_path):
+    import pandas as pd
+
+    table = scores.table
+    scores.column("layer")
+    frame = pd.DataFrame({"layer": ["=1+1", "b", "c", "d"], "bde": [10.2, None, 9.5, 100]})
+    table.set_frame(frame, {"bde": False})
+    table.view.sortByColumn(1, Qt.SortOrder.AscendingOrder)
+    model = table.view.model()
+    assert [model.index(at, 0).data() for at in range(4)] == ["c", "=1+1", "d", "b"]
+    marked = [model.index(at, 1).data(Qt.ItemDataRole.FontRole) is not None for at in range(4)]
+    assert marked == [True, False, False, False]
+    assert model.headerData(1, Qt.Orientation.Horizontal) == "bde ↓"
+    table.copy()
+    assert QApplication.clipboard().text().splitlines()[:2] == ["layer\tbde", "c\t9.5"]
+    table.export(tmp_path / "scores.csv")
+    with (tmp_path / "scores.csv").open(encoding="utf-8-sig") as file:
+        assert [row["layer"] for row in csv.DictReader(file)] == ["c", "'=1+1", "d", "b"]
