@@ -159,6 +159,23 @@ class Objects:
         ]
         return DataFrame(stacked(parts))
 
+    def summary(self, progress: Progress = silent) -> "DataFrame":
+        """One row a label, over all frames: its area or volume, then its mean in each channel."""
+        from pandas import DataFrame
+
+        parts = []
+        for frame in self.frames(progress):
+            sums = {f"mean{suffix}": frame.total(values) for suffix, values in frame.channels()}
+            count = np.bincount(frame.owners, minlength=len(frame.ids))
+            parts.append({"label": frame.ids, "count": count, **sums})
+        totals = DataFrame(stacked(parts)).groupby("label").sum()
+        counts = totals.pop("count")
+        is_flat = self.labels.frame_shape[0] == 1
+        table = totals.div(counts, axis=0)
+        sizes = counts * math.prod(self.labels.spacing[is_flat:])
+        table.insert(0, "area" if is_flat else "volume", sizes)
+        return table.reset_index()
+
 
 def stacked(parts: Sequence[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -26,6 +26,7 @@ _ROUGHNESS = 0.3  # pixels; a neck this shallow comes from the pixel grid
 _ELLIPSE_WEIGHT = 3.0  # of the better fit against the neck's depth, both as shares
 _SPECK = 0.05  # of a typical object
 _PINHOLE = 0.1  # of a typical object
+_RING = 4  # typical pieces; a larger ring is a ring of objects
 _RING_HOLE = 0.03  # of the ring with its hole
 _RING_EXCESS = 0.05  # a filled ring is within this share of an ellipse
 _BYTES_A_PIXEL = 80
@@ -124,10 +125,7 @@ def _split_frame(
         distance = ndimage.distance_transform_edt(mask, steps)
     progress(_STAGE, 2, 4)
     distance = ndimage.gaussian_filter(distance.astype(np.float32), _SMOOTHING / steps) * mask
-    # The rim of zeros gives even a constant map a peak.
-    is_peak = local_maxima(np.pad(distance, 1))[(slice(1, -1),) * mask.ndim]
-    peaks, count = ndimage.label(is_peak, np.ones((3,) * mask.ndim))
-    basins = watershed(-distance, peaks, mask=mask, connectivity=mask.ndim)
+    basins, count = _basins(mask, distance)
     objects = _join_basins(basins, count, distance, within(progress, _STAGE, 3, 4))
     return _without_small(objects, min_size)
 
@@ -140,11 +138,21 @@ def _inner_holes(mask: Booleans, gaps: Integers, distance: Floats, steps: Floats
     filled, count = ndimage.label(mask | (gaps > 0))
     around = np.zeros(len(sizes), int)
     around[gaps] = filled
-    sums = moments(filled, count)[around]
+    sums = moments(filled, count)
     whole = sums[:, 0, 0]
-    is_inner |= (sizes >= _RING_HOLE * whole) & (ellipse_excess(sums) < _RING_EXCESS * whole)
+    is_single = (ellipse_excess(sums) < _RING_EXCESS * whole) & (whole < _RING * _typical(whole))
+    is_inner |= is_single[around] & (sizes >= _RING_HOLE * whole[around])
     is_inner[0] = False
     return is_inner[gaps]
+
+
+def _basins(mask: Booleans, distance: Floats) -> tuple[Integers, int]:
+    """Cut the mask at every neck."""
+    peaks, count = ndimage.label(local_maxima(distance), np.ones((3,) * mask.ndim))
+    basins = watershed(-distance, peaks, mask=mask)
+    # A piece has no peak if it meets a larger one at a corner, or if it fills the image.
+    rest, n_more = ndimage.label(mask & (basins == 0))
+    return np.where(rest > 0, rest + count, basins), count + n_more
 
 
 def _necks(basins: Integers, distance: Floats) -> tuple[Integers, Floats]:
@@ -197,6 +205,6 @@ def _without_small(objects: Integers, min_size: int | None) -> Integers:
     return (np.cumsum(is_kept, dtype=np.uint32) * is_kept)[objects]
 
 
-def _typical(sizes: Integers) -> float:
+def _typical(sizes: np.ndarray) -> float:
     """A median that neither a swarm of specks nor one huge clump can take over."""
     return float(np.quantile(sizes, 0.5, weights=np.sqrt(sizes), method="inverted_cdf"))

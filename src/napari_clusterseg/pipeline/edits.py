@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 import numpy as np
 from pydantic import Field
 
+from napari_clusterseg import notices
 from napari_clusterseg.arrays import AnyArray, Booleans, Integers, is_lazy
 from napari_clusterseg.block import Spacing
 from napari_clusterseg.declared import Declared
@@ -65,9 +66,8 @@ class Draft:
                 )
             edit = edit.model_copy(update={"made_on": checksum})
         if unknown := [label for label in edit.subjects if label > self.highest]:
-            raise ValueError(
-                f'The step "{edit}" names label {unknown[0]}, but the highest is {self.highest}.'
-            )
+            # On replay, the label may be one that was painted by hand, or that this image lacks.
+            notices.warn(f'The step "{edit}" names label {unknown[0]}, which this result lacks.')
         return edit.apply(self, progress)
 
     def _checksum(self) -> str:
@@ -140,7 +140,8 @@ class _OnLabels(Edit):
     def _become(self, number: int, draft: Draft) -> Draft:
         labels = draft.labels
         work = partial(_replaced, self.labels, number)
-        return replace(draft, labels=labels.map_blocks(work) if is_lazy(labels) else work(labels))
+        labels = labels.map_blocks(work) if is_lazy(labels) else work(labels)
+        return replace(draft, labels=labels, highest=max(draft.highest, number))
 
 
 def _replaced(old: tuple[int, ...], new: int, labels: Integers) -> Integers:

@@ -15,7 +15,7 @@ from napari_clusterseg.declared import Declared
 from napari_clusterseg.io.atomic import writing
 from napari_clusterseg.methods.base import Method, Model
 from napari_clusterseg.pipeline import snippets
-from napari_clusterseg.pipeline.edits import AnyEdit, Edit, SplitCluster
+from napari_clusterseg.pipeline.edits import AnyEdit, Edit, SplitCluster, SplitObjects
 from napari_clusterseg.pipeline.source import Source
 
 FORMAT = 1
@@ -61,6 +61,11 @@ class Recipe:
         return dict(sorted(names.items()))
 
     @property
+    def finds_objects(self) -> bool:
+        """Whether its edits end in separate objects rather than classes."""
+        return any(isinstance(edit, SplitObjects) for edit in self.edits)
+
+    @property
     def needs_file(self) -> bool:
         """Whether `to_python` and `to_command` must load the saved recipe, for model or edits."""
         from_hints = self.source is not None and "hints" in self.source.guides
@@ -103,13 +108,13 @@ class Recipe:
             "format": FORMAT,
             "version": version("napari-clusterseg"),
             "method": self.method.name,
-            "parameters": parameters,
             "source": self.source and self.source.model_dump(mode="json"),
             "edits": [edit.model_dump(mode="json", exclude_none=True) for edit in self.edits],
             "fitted_with": self.model and _checksum(self.method, parameters),
             "model": self.model and self.model.model_dump(mode="json"),
+            "parameters": parameters,
         }
-        # One line a part, and one a setting: readable, without a line for each number of a model.
+        # Every part but the settings takes one line, which can be deleted by hand.
         lines = [
             f'"{key}": {json.dumps(value, indent=2 if key == "parameters" else None)}'
             for key, value in content.items()

@@ -1,0 +1,308 @@
+"""The "Edit clusters" dock: from clusters to finished labels and objects."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from magicgui.widgets import Slider, SpinBox
+from qtpy.QtCore import QTimer
+
+from napari_clusterseg.arrays import Integers
+from napari_clusterseg.features.measurements import Objects
+from napari_clusterseg.limits import MAX_CLUSTERS
+from napari_clusterseg.pipeline import edits
+from napari_clusterseg.pipeline.history import History
+from napari_clusterseg.pipeline.result import Result
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.widgets import layers, outputs, summary
+from napari_clusterseg.widgets.cluster_list import ClusterList
+from napari_clusterseg.widgets.dock import Dock, button, row, text_label
+from napari_clusterseg.widgets.guides import finest
+from napari_clusterseg.widgets.method import open_method
+from napari_clusterseg.widgets.object_features import set_features
+from napari_clusterseg.widgets.pickers import LayerPicker, PaintWatcher
+from napari_clusterseg.widgets.plot import Plot
+from napari_clusterseg.widgets.recipes import RecipeControls
+from napari_clusterseg.widgets.worker import Runner
+
+_HISTORY = "history"  # in the layer's metadata, so that undo outlasts the dock
+_SETTLING = 100  # ms after a stroke, before the list is measured again
+_SLIDER_END = 12  # clusters
+_SPECK = 20  # pixels
+
+
+def _history_of(layer: Any) -> History:
+    history, result = layer.metadata.get(_HISTORY), layer.metadata["result"]
+    return history if history is not None and history.result is result else History.of(result)
+
+
+def _snapshot(layer: Any) -> Integers:
+    """A copy of what the layer shows, in its result's shape."""
+    shown, known = np.array(finest(layer)), _history_of(layer).shown
+    placement = layer.metadata["placement"]
+    if shown.shape != placement.fit(known).shape:
+        raise ValueError(f'The data of "{layer.name}" has changed shape. Run the method again.')
+    if placement.channels is None:
+        return shown
+    # The labels are repeated for each channel, and a stroke lands on one of them.
+    axis = placement.channels[0]
+    painted = (shown != placement.fit(known)).argmax(axis, keepdims=True)
+    return np.take_along_axis(shown, painted, axis).squeeze(axis)
+
+
+def _measure(result: Result, shown: Integers, progress: Progress) -> tuple[pd.DataFrame, Any]:
+    """The rows of the list and, for objects, their features."""
+    objects = Objects.on(result.image, shown)
+    return objects.summary(progress), objects.table(
+        progress
+    ) if result.recipe.finds_objects else None
+
+
+class EditClusters(Dock):
+    """Each step goes into the layer's recipe, can be undone, and keeps what was painted."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.layer = LayerPicker(
+            self, layers.is_result, label="Result", tooltip="The labels layer of a run."
+        )
+        self.runner = Runner(self)
+        self.measurer = Runner(self)
+        self.list = ClusterList()
+        self.count = Slider(
+            min=2,
+            max=_SLIDER_END,
+            label="Clusters",
+            tooltip="Cluster afresh with another count. Undo brings back the edited clusters.",
+        )
+        self.parts = SpinBox(value=2, min=2, max=MAX_CLUSTERS, tooltip="Into how many parts.")
+        self.parts.native.setSuffix(" parts")
+        self.speck = self._size_box(_SPECK, least=1, tooltip="The most pixels that a speck has.")
+        self.hole = self._size_box(0, least=0, tooltip="The most pixels that a hole has.")
+        self.hole.native.setSpecialValueText("of any size")
+        self.steps = text_label()
+        self.plot = Plot(self, height=150)
+        self.recipes = RecipeControls(
+            self, self.runner, lambda: self._result().recipe, partial(open_method, self.viewer)
+        )
+        self.buttons = self._make_buttons()
+        self._lay_out()
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self.runner.guarded(self._refresh_list))
+        self._watcher = PaintWatcher(self, lambda _: self._timer.start(_SETTLING))
+        self._followed: Any = None
+        self.closed.connect(self._timer.stop)
+        self.layer.changed.connect(self._follow_layer)
+        self.count.changed.connect(lambda count: self.runner.guarded(self.recount)(count))
+        self.list.renamed.connect(self.runner.guarded(self.rename))
+        self.runner.finished.connect(self._refresh_controls)
+        self.measurer.finished.connect(lambda: self.runner.note(self.measurer.message))
+        self._follow_layer()
+
+    @staticmethod
+    def _size_box(value: int, least: int, tooltip: str) -> Any:
+        box = SpinBox(value=value, min=least, max=2**31 - 1, tooltip=tooltip)
+        box.native.setPrefix("up to ")
+        box.native.setSuffix(" px")
+        return box
+
+    def _make_buttons(self) -> dict[str, Any]:
+        actions: dict[str, tuple[Callable[[], None], str]] = {
+            "Merge": (self.merge, "Give the chosen labels the lowest of their numbers."),
+            "Make background": (self.make_background, "Turn the chosen labels into 0."),
+            "Split again": (self.split_again, "Cluster the chosen label's pixels by themselves."),
+            "Remove specks": (self.remove_specks, "Of the chosen labels; of all if none is."),
+            "Fill holes": (self.fill_holes, "Give the chosen labels what they enclose."),
+            "Split into objects": (
+                self.split_objects,
+                "Add a layer in which each object of the chosen labels is numbered and measured.",
+            ),
+            "Undo": (self.undo, "Take back the last step. What you painted stays."),
+            "Automatic count": (partial(self.recount, "auto"), "Let the data choose the count."),
+            "Uncertainty": (self.show_uncertainty, "Show where a stroke of hints would help most."),
+        }
+        return {
+            text: button(text, self.runner.guarded(action), tooltip)
+            for text, (action, tooltip) in actions.items()
+        }
+
+    def _lay_out(self) -> None:
+        named = self.buttons
+        self.pin(self.layer, self.runner)
+        self.add(self.list, stretch=1)
+        self.add(
+            row(named["Merge"], named["Make background"]),
+            row(named["Split again"], self.parts),
+            row(named["Remove specks"], self.speck),
+            row(named["Fill holes"], self.hole),
+            row(named["Split into objects"], named["Undo"]),
+        )
+        self.fold("Steps so far", self.steps)
+        self.fold(
+            "Cluster count and uncertainty",
+            self.count,
+            row(named["Automatic count"], named["Uncertainty"]),
+            self.plot,
+        )
+        self.fold("Recipe", *self.recipes.widgets)
+        self.measurer.setParent(self)
+        self.measurer.hide()
+
+    def rename(self, label: int, name: str) -> None:
+        self._edit(edits.Rename.checked({"label": label, "name": name}))
+
+    def merge(self) -> None:
+        self._edit(edits.Merge(labels=self._chosen("two or more labels", least=2)))
+
+    def make_background(self) -> None:
+        self._edit(edits.MakeBackground(labels=self._chosen("the labels to clear")))
+
+    def split_again(self) -> None:
+        (label,) = self._chosen("one label", most=1)
+        self._edit(edits.SplitCluster(label=label, n_clusters=self.parts.value))
+
+    def remove_specks(self) -> None:
+        self._edit(edits.RemoveSpecks(labels=self.list.chosen, size=self.speck.value))
+
+    def fill_holes(self) -> None:
+        labels = self._chosen("the labels to fill")
+        self._edit(edits.FillHoles(labels=labels, size=self.hole.value or None))
+
+    def split_objects(self) -> None:
+        layer = self.layer.required()
+        edit = edits.SplitObjects(labels=self._chosen("the class of the objects"))
+        history, shown = _history_of(layer), _snapshot(layer)
+        placement, name = layer.metadata["placement"], f"{layer.name} objects"
+
+        def work(progress: Progress) -> tuple[Result, pd.DataFrame]:
+            result = history.seeing(shown).edited(edit, progress).result
+            return result, Objects.on(result.image, result.labels).table(progress)
+
+        def show(found: tuple[Result, pd.DataFrame]) -> None:
+            result, features = found
+            objects = layers.add_layer(
+                self.viewer, "labels", result.labels, name, placement, layers.RESULT, opacity=0.5
+            )
+            layers.set_result(objects, result)
+            set_features(objects, features)
+            layer.visible = False
+            for picker in (self.layer, self.recipes.layer):
+                picker.refresh()
+            self.layer.value = objects
+            self.runner.say(f"{len(features):,} objects, measured in the new layer's features.")
+
+        self._start(work, show)
+
+    def recount(self, n_clusters: int | str) -> None:
+        self._advance(lambda history, progress: history.recounted(n_clusters, progress))
+
+    def undo(self) -> None:
+        self._advance(lambda history, _: history.undone())
+
+    def show_uncertainty(self) -> None:
+        layer, extra = self.layer.required(), outputs.EXTRAS["uncertainty"]
+        show = partial(outputs.show_extra, self.viewer, layer, "uncertainty")
+        self._start(partial(extra.compute, self._result()), show)
+
+    def _result(self) -> Result:
+        return self.layer.required().metadata["result"]
+
+    def _chosen(self, what: str, least: int = 1, most: float = np.inf) -> tuple[int, ...]:
+        self.layer.required()
+        if not least <= len(self.list.chosen) <= most:
+            raise ValueError(f"First choose {what} in the list. Ctrl-click chooses several.")
+        return self.list.chosen
+
+    def _start(self, work: Callable[[Progress], Any], on_done: Callable[[Any], None]) -> None:
+        self.runner.start(work, on_done)
+        self._refresh_controls()
+
+    def _edit(self, edit: edits.Edit) -> None:
+        self._advance(lambda history, progress: history.edited(edit, progress))
+
+    def _advance(self, step: Callable[[History, Progress], History]) -> None:
+        layer = self.layer.required()
+        history, shown = _history_of(layer), _snapshot(layer)
+
+        def work(progress: Progress) -> History:
+            return step(history.seeing(shown), progress)
+
+        self._start(work, partial(self._show, layer, history.result, shown))
+
+    def _show(self, layer: Any, start: Result, snapshot: Integers, history: History) -> None:
+        if layer.metadata["result"] is not start:
+            raise ValueError(f'"{layer.name}" got a new result meanwhile, so the step is dropped.')
+        history = history.with_strokes(snapshot, _snapshot(layer))
+        layer.metadata[_HISTORY] = history
+        layers.set_result(layer, history.result)
+        if history.shown is not history.result.labels:
+            layer.data = layers.layer_data(history.shown.copy(), layer.metadata["placement"])
+        if history.result.model is not start.model:
+            outputs.drop_stale_extras(self.viewer, layer)
+        self._refresh_list()
+
+    def _follow_layer(self) -> None:
+        layer = self.layer.value
+        if self._followed is not None:
+            self.ignore(self._followed.events.selected_label, self._follow_picker)
+            self.ignore(self._followed.events.colormap, self._follow_colors)
+        if layer is not None:
+            self.listen(layer.events.selected_label, self._follow_picker)
+            self.listen(layer.events.colormap, self._follow_colors)
+        self._followed = layer
+        self._watcher.watch([] if layer is None else [layer])
+        self.list.clear()
+        self.runner.guarded(self._refresh_list)()
+
+    def _follow_picker(self) -> None:
+        if self._followed.mode == "pick":
+            self.list.choose(*self.list.chosen, self._followed.selected_label)
+
+    def _follow_colors(self) -> None:
+        self._timer.start(_SETTLING)
+
+    def _refresh_list(self) -> None:
+        self._timer.stop()
+        self._refresh_controls()
+        if (layer := self.layer.value) is None:
+            self.measurer.cancel()
+            return
+        result = self._result()
+
+        def show(found: tuple[pd.DataFrame, Any]) -> None:
+            rows, features = found
+            self.list.fill(rows, result.names, layer.colormap, layer.metadata["placement"].unit)
+            if features is not None:
+                set_features(layer, features, drop_other_rows=True)
+            if result.names or "name" in layer.features:
+                names = [result.names.get(label, "") for label in rows["label"]]
+                set_features(layer, pd.DataFrame({"label": rows["label"], "name": names}))
+
+        self.measurer.start(partial(_measure, result, _snapshot(layer)), show)
+
+    def _refresh_controls(self) -> None:
+        layer = self.layer.value
+        # A second step would overtake the first, which would then be lost.
+        is_ready = layer is not None and not self.runner.is_running
+        for widget in (self.list, *self.buttons.values()):
+            widget.setEnabled(is_ready)
+        history = None if layer is None else _history_of(layer)
+        self.buttons["Undo"].setEnabled(is_ready and bool(history and history.before))
+        can_recount = bool(history and history.can_recount)
+        self.count.enabled = can_recount
+        self.buttons["Automatic count"].setEnabled(is_ready and can_recount)
+        if history is None or not is_ready:
+            return
+        result = history.result
+        self.buttons["Undo"].setToolTip(f"Take back: {history.step}" if history.step else "")
+        lines = [f"{at}. {edit}" for at, edit in enumerate(result.recipe.edits, 1)]
+        self.steps.setText("\n".join(lines) or "None yet.")
+        with self.count.changed.blocked():
+            self.count.max = max(_SLIDER_END, result.model.n_labels)
+            self.count.value = max(self.count.min, result.model.n_labels)
+        self.plot.setVisible(bool(result.report.count_scores))
+        if result.report.count_scores:
+            self.plot.show_later(partial(summary.draw, result))

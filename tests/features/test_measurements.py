@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import ndimage
+from skimage.measure import regionprops_table
+
+import napari_clusterseg as cs
+
+
+@pytest.mark.parametrize(("shape", "spacing"), [((70, 80), (2, 3)), ((20, 30, 40), (4, 1, 2))])
+def test_agrees_with_scikit_image(shape, spacing):
+    rng = np.random.default_rng(0)
+    objects = 1000 * ndimage.label(ndimage.gaussian_filter(rng.normal(size=shape), 2) > 0.05)[0]
+    image = rng.random((*shape, 2))
+    ours = cs.measure_objects(objects, image, spacing=spacing)
+    names = ["label", "area", "centroid", "axis_major_length", "equivalent_diameter_area"]
+    names += [f"intensity_{name}" for name in ("mean", "std", "min", "max")]
+    theirs = regionprops_table(objects, image, names, spacing=spacing)
+    assert ours["label"].tolist() == theirs["label"].tolist()
+    assert_allclose(ours["area" if len(shape) == 2 else "volume"], theirs["area"])
+    assert_allclose(ours["diameter"], theirs["equivalent_diameter_area"])
+    assert_allclose(ours["centroid_x"], theirs[f"centroid-{len(shape) - 1}"])
+    for name in ("mean", "std", "min", "max"):
+        assert_allclose(ours[f"{name}_intensity_1"], theirs[f"intensity_{name}-1"], atol=1e-12)
+    is_long = (
+        ours["length"] > 25
+    )  # scikit-image takes pixels for points, which shortens small ones.
+    assert is_long.any()
+    assert_allclose(ours["length"][is_long], theirs["axis_major_length"][is_long], rtol=0.03)
+
+
+def test_shape_of_an_ellipse_and_of_a_box():
+    y, x = np.mgrid[:60, :120]
+    objects = (np.hypot((y - 30) / 10, (x - 40) / 30) < 1) + 2 * ((y < 20) & (x > 90))
+    table = cs.measure_objects(objects)
+    assert_allclose(table["elongation"], [3, 29 / 20], rtol=0.02)
+    assert_allclose(table["ellipse_fit"], [1, 3 / np.pi], atol=0.005)
+    assert table["touches_edge"].tolist() == [False, True]
+
+
+def test_each_frame_has_its_own_rows_and_nan_does_not_spread():
+    objects = np.ones((2, 2, 2), int)
+    image = np.array([[[1, 3], [np.nan, np.inf]], [[5, 5], [5, 5]]])
+    table = cs.measure_objects(objects, image, axes="TYX")
+    assert table[["label", "frame", "mean_intensity"]].to_numpy().tolist() == [[1, 0, 2], [1, 1, 5]]
+
+
+def test_channels_first_are_recognised():
+    table = cs.measure_objects(np.ones((5, 6), int), np.arange(2)[:, None, None] * np.ones((5, 6)))
+    assert table[["mean_intensity_0", "mean_intensity_1"]].to_numpy().tolist() == [[0, 1]]
+
+
+def test_no_objects_give_an_empty_table():
+    table = cs.measure_objects(np.zeros((4, 4), int), np.ones((4, 4)))
+    assert len(table) == 0
+    assert "mean_intensity" in table
+
+
+def test_wrong_input_is_named():
+    with pytest.raises(ValueError, match=r"\(4, 4\).*\(5, 5\)"):
+        cs.measure_objects(np.ones((4, 4), int), np.ones((5, 5)))
+    with pytest.raises(TypeError, match="whole numbers"):
+        cs.measure_objects(np.ones((4, 4)))

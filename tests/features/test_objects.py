@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import ndimage
+
+import napari_clusterseg as cs
+
+
+def ball(shape, center, radius, spacing=1):
+    offsets = (np.moveaxis(np.indices(shape), 0, -1) - center) * spacing
+    return np.linalg.norm(offsets / radius, axis=-1) < 1
+
+
+def count(mask, **options):
+    return int(cs.split_objects(mask, **options).max())
+
+
+@pytest.mark.parametrize("radius", [5, 12, 60])
+def test_a_chain_is_parted_at_any_size(radius):
+    shape = (3 * radius, 7 * radius)
+    centers = [(1.5 * radius, x * radius) for x in (1.5, 3.2, 4.9)]
+    mask = np.any([ball(shape, center, radius) for center in centers], axis=0)
+    objects = cs.split_objects(mask)
+    assert_array_equal(objects > 0, mask)
+    assert sorted(objects[*np.transpose(centers).astype(int)]) == [1, 2, 3]
+    assert objects.max() == 3
+
+
+@pytest.mark.parametrize("angle", range(0, 180, 20))
+def test_a_long_ellipse_stays_whole(angle):
+    ellipse = ball((100, 100), (50, 50), np.array([11, 33]))
+    assert count(ndimage.rotate(ellipse.astype(float), angle, order=1) > 0.5) == 1
+
+
+def test_spheres_are_parted_along_a_coarse_axis():
+    shape, spacing = (16, 30, 30), np.array([3, 1, 1])
+    mask = ball(shape, (4.5, 15, 15), 11, spacing) | ball(shape, (10.5, 15, 15), 11, spacing)
+    objects = cs.split_objects(mask, spacing=spacing)
+    assert objects.max() == 2
+    assert objects[4, 15, 15] != objects[11, 15, 15]
+    turned = cs.split_objects(mask.transpose(1, 2, 0), axes="YXZ", spacing=(1, 1, 3))
+    assert_array_equal(turned, objects.transpose(1, 2, 0))
+
+
+def test_holes_in_an_object_are_filled():
+    disc = ball((60, 60), (30, 30), 22)
+    for radius in (2, 15):
+        assert_array_equal(cs.split_objects(disc & ~ball((60, 60), (30, 30), radius)), disc)
+
+
+def test_the_gap_in_a_ring_of_objects_stays():
+    angles = np.arange(8) * np.pi / 4
+    centers = 45 + 24 * np.transpose([np.cos(angles), np.sin(angles)])
+    centers = [*centers, *((y, x) for y in (15, 45, 75) for x in (100, 130))]
+    objects = cs.split_objects(np.any([ball((90, 150), at, 11) for at in centers], axis=0))
+    assert objects.max() == 14
+    assert objects[45, 45] == 0
+
+
+def test_specks_go_unless_asked_for():
+    mask = ball((60, 60), (30, 30), 15)
+    mask[5, 5:7] = True
+    assert [count(mask, min_size=size) for size in (None, 1, 2, 3)] == [1, 2, 2, 1]
+
+
+def test_one_huge_clump_does_not_turn_the_rest_into_specks():
+    mask = ball((200, 400), (100, 100), 60)
+    for y in range(20, 200, 20):
+        for x in range(220, 400, 20):
+            mask |= ball(mask.shape, (y, x), 6)
+    assert count(mask) == 82
+
+
+def test_numbers_run_on_from_frame_to_frame():
+    disc = ball((20, 20), (10, 10), 6)
+    objects = cs.split_objects(np.stack([disc, 0 * disc, disc]), axes="TYX")
+    assert objects[:, 10, 10].tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (2, 2), (5, 4, 3), (1, 6, 6), (4, 1, 1)])
+def test_empty_and_full_masks(shape):
+    assert_array_equal(cs.split_objects(np.zeros(shape, bool)), np.zeros(shape))
+    assert_array_equal(cs.split_objects(np.full(shape, 255, np.uint8)), np.ones(shape))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_masks_lose_no_pixel_and_get_consecutive_numbers(seed):
+    shape = [(50, 60), (12, 20, 24)][seed % 2]
+    mask = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), seed / 2) > 0
+    objects = cs.split_objects(mask, min_size=1)
+    assert objects[mask].all()
+    assert_array_equal(np.unique(objects), np.arange(objects.max() + 1))
+
+
+def test_several_classes_are_refused():
+    with pytest.raises(ValueError, match="labels == 2"):
+        cs.split_objects(np.array([[1, 2], [1, 2]]))
