@@ -1,7 +1,7 @@
 """How large an image's pixels are, and where it lies."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from pydantic import Field, PositiveFloat
@@ -69,6 +69,16 @@ class Calibration(Declared):
             unit=unit,
             time_unit=time_unit,
         )
+
+    def with_spacing(self, spacing: Sequence[float], axes: str) -> Self:
+        spatial = [axis for axis in axes if axis in "ZYX"]
+        if len(spacing) != len(spatial) or not all(0 < step < math.inf for step in spacing):
+            raise ValueError(
+                f"The spacing {tuple(spacing)} needs one positive number for each of "
+                f"{', '.join(spatial)}."
+            )
+        scale = self.scale | dict(zip(spatial, spacing, strict=True))
+        return self.checked(dict(self) | {"scale": scale})
 
     def unit_of(self, axis: str) -> str | None:
         """The axis's unit, if it has a step and the unit is a known one."""

@@ -1,5 +1,6 @@
 """Find the images of a folder, and the truths that go with them."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,12 @@ def is_image(path: Path) -> bool:
 
 def is_folder(path: Path) -> bool:
     return path.is_dir() and not is_image(path)
+
+
+def unused(path: Path) -> Path:
+    """The path, or the first of "name-2", "name-3" and so on that does not exist."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], numbered) if not each.exists())
 
 
 def _in_order(paths: Iterable[Path]) -> list[Path]:

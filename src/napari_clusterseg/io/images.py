@@ -12,7 +12,7 @@ import numpy as np
 
 from napari_clusterseg.arrays import AnyArray
 from napari_clusterseg.image import ORDER, resolve_axes
-from napari_clusterseg.io.calibration import Calibration
+from napari_clusterseg.io.calibration import Calibration, unit_symbol
 from napari_clusterseg.io.folders import stem_of
 from napari_clusterseg.io.formats import format_of
 from napari_clusterseg.io.stored import Note, Series, StoredImage, UnreadableError
@@ -41,11 +41,15 @@ class Entry:
     """One image of a file, not yet read."""
 
     path: Path
-    name: str
-    """Empty if it is the file's only image."""
     series: Series
     position: dict[int, int]
     """Its place along the axes of the series that tell images apart."""
+    number: int | None = None
+    """From 1. None if it is the file's only image."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.number} {self.series.name}".strip() if self.number else ""
 
     @property
     def note(self) -> Note | None:
@@ -57,10 +61,11 @@ class Entry:
         *,
         axes: str | None = None,
         spacing: Sequence[float] | None = None,
+        unit: str | None = None,
         rgb: bool | None = None,
         lazy: bool | None = None,
     ) -> StoredImage:
-        """`axes`, `spacing` and `rgb` replace what the file says. `lazy` is by size if unset."""
+        """Those given replace what the file says. `lazy` goes by size if it is not set."""
         series, note = self.series, self.note
         index, names = self._layout(axes, keeps_alpha=rgb is False)
         with reading(self.path):
@@ -76,7 +81,9 @@ class Entry:
                 rgb = False  # The file does not call the fourth channel alpha.
         calibration = series.calibration if note is None else note.calibration
         if spacing is not None:
-            calibration = _with_spacing(calibration, spacing, names)
+            calibration = calibration.with_spacing(spacing, names)
+        if unit is not None:
+            calibration = Calibration.checked(dict(calibration) | {"unit": unit_symbol(unit)})
         name = f"{stem_of(self.path)} {self.name}".strip()
         return StoredImage(data, names, name, rgb, calibration, self.name, note, levels)
 
@@ -120,17 +127,6 @@ def _as_noted(array: AnyArray, names: str, note: Note) -> AnyArray:
     """Bring back the order of axes and the axes of length 1 that a format does not keep."""
     missing = "".join(axis for axis in note.axes if axis not in names)
     return array[(None,) * len(missing)].transpose([(missing + names).index(a) for a in note.axes])
-
-
-def _with_spacing(calibration: Calibration, spacing: Sequence[float], axes: str) -> Calibration:
-    spatial = [axis for axis in axes if axis in "ZYX"]
-    if len(spacing) != len(spatial) or not all(0 < step < math.inf for step in spacing):
-        raise ValueError(
-            f"The spacing {tuple(spacing)} needs one positive number for each of "
-            f"{', '.join(spatial)}."
-        )
-    scale = calibration.scale | dict(zip(spatial, spacing, strict=True))
-    return Calibration.checked(dict(calibration) | {"scale": scale})
 
 
 def _load(pixels: Any, index: tuple[Any, ...], lazy: bool | None) -> AnyArray:
@@ -189,10 +185,8 @@ def list_entries(path: str | Path, *, as_labels: bool = False) -> list[Entry]:
             if axis not in ORDER + "QS" or (axis == "C" and {"C", "S"} & set(letters[at + 1 :]))
         ]
         for place in np.ndindex(*(series.pixels.shape[at] for at in apart)):
-            entries.append(Entry(path, series.name, series, dict(zip(apart, place, strict=True))))
-    if len(entries) == 1:
-        return [replace(entries[0], name="")]
-    return [replace(e, name=f"{n} {e.name}".strip()) for n, e in enumerate(entries, 1)]
+            entries.append(Entry(path, series, dict(zip(apart, place, strict=True))))
+    return [replace(e, number=n) for n, e in enumerate(entries, 1)] if entries[1:] else entries
 
 
 def choose_entries(entries: Sequence[Entry], series: str | int | None) -> list[Entry]:
@@ -222,7 +216,8 @@ def read_image(path: str | Path, *, series: str | int | None = None, **options: 
     """Read a file's image, with its axes and calibration. A large one stays lazy.
 
     A file with several series or positions needs `series`: a number from 1, or a name.
-    The options `axes`, `spacing` and `rgb` replace what the file says; `lazy` forces either way.
+    The options `axes`, `spacing`, `unit` and `rgb` replace what the file says, and `lazy` forces
+    a dask or a NumPy array.
     """
     return only_entry(choose_entries(list_entries(path), series)).read(**options)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -11,6 +11,8 @@ from napari_clusterseg.arrays import AnyArray
 from napari_clusterseg.declared import Declared
 from napari_clusterseg.image import Image
 from napari_clusterseg.io.calibration import Calibration
+
+_Transform = Literal["scale", "translate", "rotate", "shear", "affine", "units", "axis_labels"]
 
 
 class UnreadableError(ValueError):
@@ -29,8 +31,10 @@ class Note(Declared):
     """The name of the file that was segmented."""
     job: str | None = None
     """A checksum of the input and the settings, by which a folder run resumes."""
+    skips_zero: bool = False
+    """Whether 0 marks pixels that the run left out, rather than a class."""
     warnings: tuple[str, ...] = ()
-    placement: dict[str, Any] | None = None
+    placement: dict[_Transform, Any] | None = None
     """The transforms of the napari layer that was saved."""
 
 
@@ -95,6 +99,11 @@ class StoredImage:
     @property
     def spacing(self) -> tuple[float, ...]:
         return self.calibration.spacing(self.axes)
+
+    @property
+    def scored(self) -> AnyArray | None:
+        """For labels: False where the run that wrote them left a pixel out."""
+        return self.data > 0 if self.note and self.note.skips_zero else None
 
     def to_image(self, per_slice: bool = False, **guides: Any) -> Image:
         return Image.from_array(

@@ -47,10 +47,8 @@ def _open_nd2(path: Path) -> list[Series]:
 def _read_nd2(path: Path, index: Any) -> np.ndarray:
     with _library("nd2").ND2File(path) as file:
         if index is ...:
-            pixels = np.array(file.asarray())
-        else:
-            pixels = file.to_dask(wrapper=False)[index].compute(scheduler="synchronous")
-        return pixels
+            return np.array(file.asarray())  # A copy: it may be mapped to the file.
+        return np.array(file.to_dask(wrapper=False)[index].compute(scheduler="synchronous"))
 
 
 def _open_lif(path: Path) -> list[Series]:
@@ -81,8 +79,12 @@ def _open_czi(path: Path) -> list[Series]:
     found = []
     for number, name in enumerate(reader.scenes):
         reader.set_scene(number)
-        sizes = zip("ZYX", reader.physical_pixel_sizes, strict=True)
-        calibration = Calibration.of({axis: (size, "µm") for axis, size in sizes})
+        # Its `physical_pixel_sizes` raises for a file that has no calibration.
+        steps = {
+            distance.get("Id"): (1e6 * float(distance.findtext("Value") or 0), "µm")
+            for distance in reader.metadata.iterfind("Metadata/Scaling/Items/Distance")
+        }
+        calibration = Calibration.of(steps)
         pixels = Pixels(reader.shape, reader.dtype, partial(_read_czi, path, number))
         found.append(Series(pixels, reader.dims.order, name, calibration=calibration))
     return found

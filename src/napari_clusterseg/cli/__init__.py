@@ -1,0 +1,65 @@
+"""The `clusterseg` command. Each command's module is imported only when it is called."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from napari_clusterseg.cli.terminal import FAILED, WRONG_CALL, complain, show_warning
+
+_INTERRUPTED = 130
+_COMMANDS = {
+    "demo": ("demo:demo", "Segment a bundled picture and a noisy phantom, and show the result."),
+    "view": ("viewer:view", "Open images in napari, with the docks showing."),
+    "segment": ("segment:app", "Segment images or folders with a method."),
+    "run": ("run:run", "Segment images or folders with a saved recipe."),
+    "evaluate": ("evaluate:evaluate", "Score labels against a truth."),
+    "compare": ("compare:compare", "Compare methods on an image or a folder."),
+    "cluster": ("cluster:app", "Cluster the rows of tables, or the images of a folder."),
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("napari-clusterseg")
+
+
+app = App(
+    name="clusterseg",
+    help="Segment images by clustering, with no training data.",
+    help_epilogue="Exit status: 0 all done, 1 some inputs failed, 2 wrong call.",
+    help_format="plaintext",
+    version=_version,
+    result_action="return_value",
+)
+for _place, (_name, (_target, _help)) in enumerate(_COMMANDS.items()):
+    app.command(f"{__name__}.{_target}", name=_name, help=_help, sort_key=_place)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    if arguments is None:
+        # A cluster's time limit then clears half-written files away, as Ctrl+C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        try:
+            return app(arguments, exit_on_error=False, print_error=False) or 0
+        except KeyboardInterrupt:
+            complain("Stopped. The same command goes on where a folder run left off.")
+            return _INTERRUPTED
+        except (CycloptsError, ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+            complain(str(error) or type(error).__name__)
+            return WRONG_CALL if _is_wrong_call(error) else FAILED
+
+
+def _is_wrong_call(error: Exception) -> bool:
+    from napari_clusterseg.io.stored import UnreadableError
+
+    wrong_paths = FileExistsError | FileNotFoundError | NotADirectoryError | IsADirectoryError
+    failures = UnreadableError | OSError | MemoryError
+    return isinstance(error, wrong_paths) or not isinstance(error, failures)

@@ -1,0 +1,59 @@
+"""What commands print: one-line messages, a progress bar and scores."""
+
+import math
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from napari_clusterseg.progress import Progress, silent
+
+DONE, FAILED, WRONG_CALL = 0, 1, 2
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} < {remaining}"
+
+
+def one_line(text: object) -> str:
+    """A file's name may hold line breaks, or codes that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(text)).strip()
+
+
+def complain(text: object, kind: str = "Error") -> None:
+    print(f"{kind}: {one_line(text)}", file=sys.stderr)
+
+
+def show_warning(message: object, *_: object, **__: object) -> None:
+    complain(message, "Warning")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A callback that draws on a terminal, and does nothing in a pipe or a log."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    from tqdm import tqdm
+
+    lock = threading.Lock()
+    with tqdm(total=1, desc="Starting", leave=False, bar_format=_BAR, miniters=0) as bar:
+
+        def progress(stage: str, done: int, total: int) -> None:
+            with lock:
+                if stage != bar.desc:
+                    bar.set_description_str(stage, refresh=False)
+                    bar.reset(total)
+                bar.total = max(total, done, 1)
+                bar.update(done - bar.n)
+
+        yield progress
+
+
+def print_scores(scores: Mapping[str, float]) -> None:
+    from napari_clusterseg.metrics import SCORES
+
+    if reading := getattr(scores, "reading", ""):
+        print(reading)
+    directions = {True: "higher is better", False: "lower is better", None: ""}
+    for name, value in scores.items():
+        if not math.isnan(value):
+            number = f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+            print(f"  {name:<20}{number:>12}  {directions[SCORES[name].higher_is_better]}".rstrip())

@@ -1,0 +1,92 @@
+"""Files as the (data, options, kind) that napari makes layers from."""
+
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from napari_clusterseg.arrays import is_lazy
+from napari_clusterseg.io.calibration import LONG_NAMES
+from napari_clusterseg.io.images import Entry, choose_entries, list_entries, read_labels, read_truth
+from napari_clusterseg.io.stored import StoredImage
+
+LayerData: TypeAlias = tuple[Any, dict[str, Any], str]
+
+_PER_AXIS = ("scale", "translate", "units", "axis_labels")
+_GLANCE = 256  # pixels a side, looked at to set a lazy image's contrast
+
+
+def file_layers(path: Path, series: str | None = None, **options: Any) -> list[LayerData]:
+    """A layer for each image of a file: labels if it holds this package's, else an image."""
+    entries = list_entries(path)
+    return [
+        _entry_layer(e, options) for e in choose_entries(entries, series if entries[1:] else None)
+    ]
+
+
+def truth_layers(path: Path, image: LayerData) -> list[LayerData]:
+    """A hidden labels layer for each person's truth, lying on the image."""
+    _, given, _ = image
+    people = read_truth(path)
+    layers: list[LayerData] = []
+    for number, truth in enumerate(people, 1):
+        name = f"{given['name']} truth" + (f" {number}" if people[1:] else "")
+        options = {key: given[key][-truth.ndim :] for key in _PER_AXIS}
+        layers.append((_whole(truth), options | {"name": name, "visible": False}, "labels"))
+    return layers
+
+
+def _whole(labels: Any) -> Any:
+    return labels if labels.dtype.kind in "iu" else labels.astype(np.int32)
+
+
+def _entry_layer(entry: Entry, options: dict[str, Any]) -> LayerData:
+    if entry.note is None:
+        return image_layer(entry.read(**options))
+    if np.dtype(entry.series.pixels.dtype).kind == "f":
+        data, placed, kind = image_layer(entry.read())
+        noise = {"contrast_limits": (0, 1), "colormap": "magma", "blending": "additive"}
+        return data, placed | noise, kind
+    return labels_layer(read_labels(entry.path))
+
+
+def image_layer(stored: StoredImage) -> LayerData:
+    """Channels come first, because napari aligns layers by their last axes; RGB comes last."""
+    is_rgb = "C" in stored.axes and stored.to_image().rgb
+    axes = "".join(a for a in ("TZYXC" if is_rgb else "CTZYX") if a in stored.axes)
+    levels = _levels(stored, axes)
+    options = _placed(stored, axes.removesuffix("C")) | {"rgb": is_rgb}
+    if is_lazy(stored.data) and not is_rgb:  # napari would read far more to find them.
+        middle = tuple(slice(max(0, n // 2 - _GLANCE), n // 2 + _GLANCE) for n in levels[-1].shape)
+        glance = np.asarray(levels[-1][*(0,) * (len(axes) - 2), *middle[-2:]], float)
+        low, high = np.percentile(np.nan_to_num(glance), (0, 100)).tolist()
+        options["contrast_limits"] = (low, high if high > low else low + 1)
+    return levels if levels[1:] else levels[0], options, "image"
+
+
+def labels_layer(stored: StoredImage) -> LayerData:
+    note = stored.note
+    saved = note and note.placement
+    axes = stored.axes if saved else "".join(a for a in "TZYX" if a in stored.axes)
+    levels = [_whole(level) for level in _levels(stored, axes)]
+    options = _placed(stored, axes) | (saved or {})
+    if note is not None and note.recipe:
+        options["metadata"]["recipe"] = note.recipe
+    return levels if levels[1:] else levels[0], options, "labels"
+
+
+def _levels(stored: StoredImage, axes: str) -> list[Any]:
+    order = [stored.axes.index(axis) for axis in axes]
+    return [level.transpose(order) for level in (stored.data, *stored.levels)]
+
+
+def _placed(stored: StoredImage, axes: str) -> dict[str, Any]:
+    calibration = stored.calibration
+    return {
+        "name": stored.name,
+        "scale": calibration.steps(axes),
+        "translate": tuple(calibration.offset.get(axis, 0.0) for axis in axes),
+        "units": tuple(LONG_NAMES.get(calibration.unit_of(axis) or "", "pixel") for axis in axes),
+        "axis_labels": tuple(axes.lower()),
+        "metadata": {"axes": axes},
+    }

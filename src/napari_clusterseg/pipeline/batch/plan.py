@@ -1,0 +1,186 @@
+"""Decide which files a run reads and writes, and refuse before any work if that would lose data."""
+
+import hashlib
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from napari_clusterseg.io import folders
+from napari_clusterseg.io.formats import suffix_of
+from napari_clusterseg.io.images import list_entries
+from napari_clusterseg.io.labels import check_writable
+from napari_clusterseg.io.stored import UnreadableError
+from napari_clusterseg.pipeline.batch.options import Options, Reading
+
+_OUTPUT_NAME = re.compile(r"(.+?)(\.series-\d+)?\.(labels|noise)\.(tif|png|ome\.zarr)")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One input file, and all that goes with it."""
+
+    path: Path
+    name: str
+    """Tells it from the run's other inputs."""
+    output: Path
+    guides: dict[str, Path | None]
+    """By their names in `segment`. None where a folder of them has none for this image."""
+    views: tuple[Path | None, ...]
+    truth: Path | None
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files that its labels depend on."""
+        return [path for path in (self.path, *self.guides.values(), *self.views) if path]
+
+    def labels_path(self, series: int | None) -> Path:
+        if series is None:
+            return self.output
+        stem, mark, suffix = self.output.name.rpartition(folders.LABELS_MARK)
+        return self.output.with_name(f"{stem}.series-{series}{mark}{suffix}")
+
+    def checksum(self, recipe_json: str, options: Options) -> str:
+        """Changes with the settings, and with the size or date of any source."""
+        reading = [getattr(options, each.name) for each in fields(Reading) if each.name != "series"]
+        facts = (recipe_json, reading, [*self.guides], [_stamp(path) for path in self.sources])
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+
+
+def _stamp(path: Path) -> list[tuple[int, int]]:
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [(f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()]
+
+
+def noise_path(labels: Path) -> Path:
+    stem = folders.stem_of(labels).removesuffix(folders.LABELS_MARK)
+    suffix = ".ome.zarr" if labels.suffix.lower() == ".zarr" else ".tif"
+    return labels.with_name(stem + folders.NOISE_MARK + suffix)
+
+
+def is_one_file(output: Path) -> bool:
+    """Whether an output is named like an image. If not, it is a folder."""
+    return bool(suffix_of(output))
+
+
+def plan(inputs: Sequence[Path], output: Path, options: Options) -> list[Task]:
+    found = _find_inputs(inputs, options.recursive)
+    paths = list(found)
+    if is_one_file(output):
+        check_writable(output)
+        if len(paths) > 1:
+            raise ValueError(f"There are {len(paths)} images, so {output} must be a folder.")
+        if options.format is not None:
+            raise ValueError(f"The name {output.name} sets the format. Leave out --format.")
+    elif output.exists() and not output.is_dir():
+        raise ValueError(f"{output} is a file. Name a folder, or a .tif, .png or .ome.zarr.")
+    given = {"mask": options.mask, "hints": options.hints, "superpixels": options.superpixels}
+    guides = {name: _paired(paths, where) for name, where in given.items() if where}
+    views = [_paired(paths, where) for where in options.extra_views]
+    truths = _paired(paths, options.truth) if options.truth else {}
+    # Masks and truths that lie among a folder's images are not to be segmented themselves.
+    helpers = {p.resolve() for pairs in (truths, *guides.values()) for p in pairs.values()}
+    helpers -= {path.resolve() for path in inputs}
+    found = {path: below for path, below in found.items() if path.resolve() not in helpers}
+    if not found:
+        raise ValueError("The images cannot be told from their truths or masks. Keep them apart.")
+    tasks = []
+    for path, (name, stem) in _tell_apart(found).items():
+        suffix = options.format or ("ome.zarr" if path.is_dir() else "tif")
+        labels = output if is_one_file(output) else output / f"{stem}{folders.LABELS_MARK}.{suffix}"
+        own_guides = {kind: pairs.get(path) for kind, pairs in guides.items()}
+        own_views = tuple(pairs.get(path) for pairs in views)
+        tasks.append(Task(path, name, labels, own_guides, own_views, truths.get(path)))
+    return tasks
+
+
+def _find_inputs(inputs: Sequence[Path], recursive: bool) -> dict[Path, Path]:
+    """Each image once, with its path below the folder that it was found in."""
+    found = {}
+    for given in inputs:
+        if not given.exists():
+            raise FileNotFoundError(f"{given} does not exist.")
+        if folders.is_folder(given):
+            for path in folders.list_images(given, recursive=recursive):
+                found.setdefault(path.absolute(), (path, path.relative_to(given)))
+        elif folders.is_image(given) or len(inputs) == 1:  # A shell's * also gives other files.
+            found.setdefault(given.absolute(), (given, Path(given.name)))
+    if not found:
+        deeper = "" if recursive else " For subfolders, ask for --recursive."
+        raise ValueError(f"There is no image in {', '.join(map(str, inputs[:5]))}.{deeper}")
+    return dict(found.values())
+
+
+def _paired(images: Sequence[Path], where: Path) -> dict[Path, Path]:
+    pairs = folders.pair_truths(images, where)
+    if not pairs:
+        raise ValueError(f"No file in {where} is named like an image, such as {images[0].name}.")
+    return pairs
+
+
+def _tell_apart(found: dict[Path, Path]) -> dict[Path, tuple[str, str]]:
+    """Each input's name and output stem. Where stems clash, they keep their suffix or folders."""
+    names = {path: below.as_posix() for path, below in found.items()}
+    if clashing := _clashing(names):
+        whole = {path: Path(os.path.abspath(path)) for path in clashing}  # noqa: PTH100 (no "..")
+        root = os.path.commonpath([path.parent for path in whole.values()])
+        names |= {path: whole[path].relative_to(root).as_posix() for path in clashing}
+    stems = {path: name[: len(name) - len(suffix_of(path))] for path, name in names.items()}
+    stems |= {path: names[path] for path in _clashing(stems)}
+    stems |= {path: f"{stems[path]}-{n}" for n, path in enumerate(_clashing(stems), 1)}
+    return {path: (names[path], stems[path]) for path in found}
+
+
+def _clashing(names: dict[Path, str]) -> list[Path]:
+    counts = Counter(name.casefold() for name in names.values())  # as macOS and Windows compare
+    return [path for path, name in names.items() if counts[name.casefold()] > 1]
+
+
+def existing_outputs(tasks: Sequence[Task]) -> list[list[Path]]:
+    """For each task of a folder run, the labels and noise maps of an earlier run."""
+    by_stem = defaultdict(list)
+    for folder in {task.output.parent for task in tasks}:
+        for path in folder.iterdir() if folder.is_dir() else ():
+            if match := _OUTPUT_NAME.fullmatch(path.name):
+                by_stem[path.with_name(path.name.replace(match[2] or "", "", 1))].append(path)
+    return [by_stem[task.output] + by_stem[noise_path(task.output)] for task in tasks]
+
+
+def is_current(output: Path, checksum: str) -> bool:
+    """Whether this file was written from the same sources with the same settings."""
+    try:
+        note = list_entries(output, as_labels=True)[0].note
+    except (FileNotFoundError, UnreadableError):
+        return False
+    return note is not None and note.job == checksum
+
+
+def refuse_existing(taken: Sequence[Path], why: str = "") -> None:
+    if taken:
+        others = f" (and {len(taken) - 1:,} more)" if taken[1:] else ""
+        raise FileExistsError(
+            f"{taken[0]}{others} already exists{why}. Choose another name, or ask to --overwrite."
+        )
+
+
+def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    """Refuse an output that is an input under any name, holds one, or lies within one."""
+    identities = {}
+    holders = {}
+    for path in set(inputs):
+        if path.exists():
+            identities[_identity(path)] = path
+            holders |= dict.fromkeys(path.resolve().parents, path)
+    for output in outputs:
+        real = output.resolve()
+        around = (each for each in (real, *real.parents) if each.exists())
+        hit = next(filter(None, (identities.get(_identity(each)) for each in around)), None)
+        if hit := hit or holders.get(real):
+            raise ValueError(f"Writing {output} would change the input {hit}. Choose another name.")
+
+
+def _identity(path: Path) -> object:
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
