@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from magicgui.widgets import Slider, SpinBox
+from magicgui.widgets import Slider
 from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QSpinBox
 
 from napari_clusterseg.arrays import Integers
 from napari_clusterseg.features.measurements import Objects
@@ -30,7 +31,7 @@ from napari_clusterseg.widgets.worker import Runner
 _HISTORY = "history"  # in the layer's metadata, so that undo outlasts the dock
 _SETTLING = 100  # ms after a stroke, before the list is measured again
 _SLIDER_END = 12  # clusters
-_SPECK = 20  # pixels
+_SPECK, _LARGEST_SIZE = 20, 9_999_999  # pixels
 
 
 def _history_of(layer: Any) -> History:
@@ -77,11 +78,11 @@ class EditClusters(Dock):
             label="Clusters",
             tooltip="Cluster afresh with another count. Undo brings back the edited clusters.",
         )
-        self.parts = SpinBox(value=2, min=2, max=MAX_CLUSTERS, tooltip="Into how many parts.")
-        self.parts.native.setSuffix(" parts")
-        self.speck = self._size_box(_SPECK, least=1, tooltip="The most pixels that a speck has.")
-        self.hole = self._size_box(0, least=0, tooltip="The most pixels that a hole has.")
-        self.hole.native.setSpecialValueText("of any size")
+        self.parts = QSpinBox(minimum=2, maximum=MAX_CLUSTERS, prefix="into ", suffix=" parts")
+        size = {"maximum": _LARGEST_SIZE, "prefix": "up to ", "suffix": " px"}
+        self.speck = QSpinBox(minimum=1, **size)
+        self.speck.setValue(_SPECK)
+        self.hole = QSpinBox(specialValueText="of any size", **size)
         self.steps = text_label()
         self.plot = Plot(self, height=150)
         self.recipes = RecipeControls(
@@ -101,13 +102,6 @@ class EditClusters(Dock):
         self.runner.finished.connect(self._refresh_controls)
         self.measurer.finished.connect(lambda: self.runner.note(self.measurer.message))
         self._follow_layer()
-
-    @staticmethod
-    def _size_box(value: int, least: int, tooltip: str) -> Any:
-        box = SpinBox(value=value, min=least, max=2**31 - 1, tooltip=tooltip)
-        box.native.setPrefix("up to ")
-        box.native.setSuffix(" px")
-        return box
 
     def _make_buttons(self) -> dict[str, Any]:
         actions: dict[str, tuple[Callable[[], None], str]] = {
@@ -162,14 +156,14 @@ class EditClusters(Dock):
 
     def split_again(self) -> None:
         (label,) = self._chosen("one label", most=1)
-        self._edit(edits.SplitCluster(label=label, n_clusters=self.parts.value))
+        self._edit(edits.SplitCluster(label=label, n_clusters=self.parts.value()))
 
     def remove_specks(self) -> None:
-        self._edit(edits.RemoveSpecks(labels=self.list.chosen, size=self.speck.value))
+        self._edit(edits.RemoveSpecks(labels=self.list.chosen, size=self.speck.value()))
 
     def fill_holes(self) -> None:
         labels = self._chosen("the labels to fill")
-        self._edit(edits.FillHoles(labels=labels, size=self.hole.value or None))
+        self._edit(edits.FillHoles(labels=labels, size=self.hole.value() or None))
 
     def split_objects(self) -> None:
         layer = self.layer.required()
