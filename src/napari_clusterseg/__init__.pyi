@@ -1,11 +1,14 @@
 from . import estimators as estimators
 from .features.measurements import measure_objects as measure_objects
 from .features.objects import split_objects as split_objects
+from .io.images import read_image as read_image
+from .io.labels import write_labels as write_labels
 from .methods import METHODS as METHODS
 from .metrics import evaluate as evaluate
 from .noise import add_noise as add_noise
 from .notices import ClusterSegWarning as ClusterSegWarning
 from .pipeline import edits as edits
+from .pipeline.batch.run import segment_files as segment_files
 from .pipeline.cluster import cluster as cluster
 from .pipeline.collections import cluster_images as cluster_images
 from .pipeline.collections import cluster_objects as cluster_objects
