@@ -13,6 +13,9 @@ contributions:
   - id: napari-clusterseg.nystrom
     title: "Quick regions in a picture of any size (Nystr\xF6m)"
     python_name: napari_clusterseg.widgets.method:nystrom
+  - id: napari-clusterseg.k_lrmc
+    title: Regions or classes from look-alike neighbours (k-LRMC)
+    python_name: napari_clusterseg.widgets.method:k_lrmc
   - id: napari-clusterseg.lkhr
     title: Regions or classes that change gradually (LKHR)
     python_name: napari_clusterseg.widgets.method:lkhr
@@ -73,6 +76,10 @@ contributions:
     display_name: "Quick regions in a picture of any size (Nystr\xF6m)"
     default_dock_area: right
     tabify: true
+  - command: napari-clusterseg.k_lrmc
+    display_name: Regions or classes from look-alike neighbours (k-LRMC)
+    default_dock_area: right
+    tabify: true
   - command: napari-clusterseg.lkhr
     display_name: Regions or classes that change gradually (LKHR)
     default_dock_area: right
@@ -105,6 +112,7 @@ contributions:
     napari/layers/segment:
     - command: napari-clusterseg.c_kpcm_nls
     - command: napari-clusterseg.nystrom
+    - command: napari-clusterseg.k_lrmc
     - command: napari-clusterseg.lkhr
     - command: napari-clusterseg.more_methods
     - command: napari-clusterseg.EditClusters

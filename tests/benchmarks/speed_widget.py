@@ -77,6 +77,7 @@ def _python_seconds(image, **arguments):
 def waits():
     """Yield (what, seconds, the limit in seconds)."""
     import napari
+    from qtpy.QtTest import QTest
 
     from napari_clusterseg.methods import DEFAULT_METHOD, resolve
     from napari_clusterseg.widgets.layers import is_result
@@ -93,10 +94,12 @@ def waits():
         return [layer.metadata["run"] for layer in viewer.layers if is_result(layer)]
 
     def timed(action):
-        watch.measure(lambda: None, lambda: True, lambda t=time.time(): time.time() > t + 0.3)
+        QTest.qWait(300)
         before = runs()
         return watch.measure(action, lambda: runs() != before, lambda: not widget.runner.is_running)
 
+    while widget.warm_up.is_running:
+        QTest.qWait(50)
     timed(widget.run)
     for what, replacing in (("a new layer", False), ("a rerun", True)):
         widget.rerun.value = replacing

@@ -1,7 +1,11 @@
 """One real viewer, shared by the widget tests because it takes seconds to make."""
 
+import gc
+
 import pytest
 from qtpy.QtCore import QEvent, QThreadPool
+
+from napari_clusterseg.widgets.canvas import guard_layer_removal
 
 TIMEOUT = 180_000  # ms; a first run compiles
 
@@ -11,8 +15,11 @@ def shared_viewer(qapp):
     import napari
 
     viewer = napari.Viewer()
+    guard_layer_removal(viewer)
     viewer.window.resize(1366, 768)
+    gc.freeze()  # napari collects all garbage whenever a layer is removed.
     yield viewer
+    gc.unfreeze()
     viewer.close()
 
 

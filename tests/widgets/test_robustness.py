@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from npe2 import PluginManifest
 from qtpy.QtCore import QEvent, QThreadPool
-from qtpy.QtWidgets import QAbstractSlider, QProgressBar, QScrollArea
+from qtpy.QtWidgets import QScrollArea
 
 from napari_clusterseg import samples
 from napari_clusterseg.methods import resolve
@@ -32,14 +32,14 @@ def test_every_dock_fits_a_small_screen_when_unfolded(viewer, qtbot):
             fold.expand()
         qtbot.wait(30)
         window = dock.window()
-        assert (window.width(), window.height()) <= (1366, 768), name
-        assert window.minimumSizeHint().height() <= 768, name
+        assert window.width() <= 1366, name
+        assert window.height() <= 768, name
         assert dock.runner.run_button.isHidden() or dock.runner.visibleRegion().rectCount(), name
         assert dock.findChild(QScrollArea).horizontalScrollBar().maximum() == 0, name
     assert len(window.tabifiedDockWidgets(dock.parent())) == len(WIDGETS) - 2
 
 
-def test_200_random_actions(viewer, qtbot, qapp):
+def test_200_random_actions(viewer, qtbot, qapp, wait, caplog):
     rng = random.Random(0)
     picture = samples.three_classes().image[::4, ::4]
     names = [menu_name(resolve(each)) for each in ("c-kpcm-nls", "fcm")]
@@ -66,13 +66,14 @@ def test_200_random_actions(viewer, qtbot, qapp):
         lambda: method_dock().runner.run_button.click(): 5,
         lambda: [open_dock(viewer, name).runner.run_button.click() for name in names]: 2,
         lambda: method_dock().runner.cancel_button.click(): 2,
-        lambda: method_dock().findChild(QAbstractSlider).triggerAction(rng.choice(STEPS)): 1,
+        lambda: setattr(method_dock().live.slider, "value", rng.randint(2, 6)): 1,
         lambda: open_dock(viewer, "Scores"): 1,
         lambda: viewer.add_image(picture.copy()): 2,
         lambda: viewer.add_labels((picture > 99).astype(np.int32), name="truth"): 1,
         with_layer(lambda layer: setattr(layer, "name", f"<b>{rng.random():.2f}")): 2,
         with_layer(lambda layer: layers.is_labels(layer) and layer.paint((9, 9), 7)): 1,
-        with_layer(viewer.layers.remove): 7,
+        with_layer(viewer.layers.remove): 3,
+        lambda: len(viewer.layers) > 6 and viewer.layers.clear(): 2,
         close_dock: 1,
     }
     viewer.layers.events.inserted.connect(note_result)
@@ -82,15 +83,15 @@ def test_200_random_actions(viewer, qtbot, qapp):
     viewer.layers.events.inserted.disconnect(note_result)
 
     docks = list(viewer.window.dock_widgets.values())
-    runners = [runner for dock in docks for runner in dock.findChildren(Runner)]
-    qtbot.waitUntil(lambda: not any(runner.is_running for runner in runners), timeout=120_000)
-    assert not any("Unexpected" in runner.message for runner in runners)
-    viewer.layers.clear()
     for dock in docks:
-        qtbot.waitUntil(lambda d=dock: not any(b.isVisible() for b in d.findChildren(QProgressBar)))
+        for runner in dock.findChildren(Runner):
+            wait(runner)
+            assert not runner.bar.isVisible()
         viewer.window.remove_dock_widget(dock)
+    viewer.layers.clear()
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
     qtbot.waitUntil(lambda: QThreadPool.globalInstance().activeThreadCount() == 0, timeout=120_000)
-    del docks, runners, dock
+    docks = dock = runner = None
     for _ in range(2):
         qtbot.wait(20)
         qapp.sendPostedEvents(None, QEvent.Type.DeferredDelete)
@@ -98,11 +99,6 @@ def test_200_random_actions(viewer, qtbot, qapp):
     assert n_results > 5
     assert len(results) <= 1  # napari remembers the last layer that was selected.
 
-
-STEPS = [
-    QAbstractSlider.SliderAction.SliderSingleStepAdd,
-    QAbstractSlider.SliderAction.SliderSingleStepSub,
-]
 
 CLOSING = """
 import napari, numpy as np

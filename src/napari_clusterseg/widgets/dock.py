@@ -17,6 +17,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_clusterseg.widgets.canvas import guard_layer_removal
+
 PLUGIN = "napari-clusterseg"
 _WIDTH = 340  # pixels; leaves a usable canvas on a 1366x768 screen
 
@@ -32,6 +34,7 @@ class Dock(QWidget):
         super().__init__()
         # napari's proxy is slow, breaks `is`, and resets the warning filters on every access.
         self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        guard_layer_removal(self.viewer)
         self._subscriptions: list[tuple[Any, Callable[..., Any]]] = []
         self._top = QVBoxLayout()
         content = QWidget()

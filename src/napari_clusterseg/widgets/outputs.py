@@ -117,10 +117,11 @@ def show_labels(
 ) -> Any:
     """Put a run's labels in the viewer. It supersedes the preview, and perhaps its predecessor."""
     name = f"{source.name}: {result.recipe.method.name}"
-    if (stale := _earlier(viewer, source, f"{name} preview")) is not None:
-        viewer.layers.remove(stale)
+    shown = _earlier(viewer, source, f"{name} preview")
     if preview:
-        return layers.add_result(viewer, result, source, f"{name} preview", "preview")
+        return _show_preview(viewer, result, source, f"{name} preview", shown)
+    if shown is not None:
+        viewer.layers.remove(shown)
     layer = _earlier(viewer, source, name) if replacing else None
     if layer is None or not _lies_alike(layer, result, source):
         layer = layers.add_result(viewer, result, source)
@@ -133,10 +134,21 @@ def show_labels(
     return layer
 
 
+def _show_preview(viewer: Any, result: Result, source: Source, name: str, layer: Any) -> Any:
+    placement = source.placement
+    if layer is None or layer.ndim != placement.ndim or layer.multiscale:
+        return layers.add_result(viewer, result, source, name, "preview")
+    # In place, because napari collects all garbage whenever a layer is removed.
+    layer.metadata["placement"] = placement
+    layers.set_result(layer, result)
+    layer.scale, layer.translate, layer.visible = placement.scale, placement.translate, True
+    return layer
+
+
 def _lies_alike(layer: Any, result: Result, source: Source) -> bool:
     before, now = layer.metadata["placement"], source.placement
     return (
-        layer.metadata["source"] == source.identity
+        layer.metadata.get("source") == source.identity
         and layer.metadata["result"].labels.shape == result.labels.shape
         and before.channels == now.channels
         and np.array_equal(before.to_world, now.to_world)

@@ -17,7 +17,7 @@ from napari_clusterseg.widgets.table import Table
 from napari_clusterseg.widgets.truth import TruthPicker
 from napari_clusterseg.widgets.worker import Runner
 
-_NOT_SCORED = ("preview", "hints", "superpixels")
+_NOT_SCORED = ("preview", "hints", "superpixels", "truth")
 _PAUSE = 120  # ms without a change before scoring starts
 
 

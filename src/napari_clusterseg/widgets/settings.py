@@ -1,6 +1,6 @@
 """The parameters of a method, or of the one that is chosen among several."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
@@ -17,9 +17,10 @@ class Settings(QWidget):
 
     changed = Signal()
 
-    def __init__(self, methods: Sequence[Method]) -> None:
+    def __init__(self, methods: Sequence[Method], exclude: Collection[str] = ()) -> None:
         super().__init__()
         self._methods = {method.name: method for method in methods}
+        self._excluded = (*_SET_ELSEWHERE, *exclude)
         self._pages: dict[str, tuple[Form, QWidget]] = {}
         self.choice = drop_down([(each.title, each.name) for each in methods], label="Method")
         self._count = Form(type(methods[0]), only=["n_clusters"])
@@ -58,7 +59,7 @@ class Settings(QWidget):
         method = self.default
         if method.name not in self._pages:
             # What says how an image is treated comes first; the seed matters least.
-            form = Form(type(method), exclude=_SET_ELSEWHERE)
+            form = Form(type(method), exclude=self._excluded)
             names = sorted(form.controls, key=lambda name: name in Method.model_fields)
             self._pages[method.name] = form, labelled_rows(*(form.controls[n] for n in names))
             self.layout().insertWidget(0, self._pages[method.name][1])

@@ -1,9 +1,9 @@
 """Load or compile a method's kernels while the user is still choosing settings."""
 
 from functools import partial
+from importlib import import_module
 
 import numpy as np
-from napari.layers import Labels
 
 from napari_clusterseg.image import Image
 from napari_clusterseg.methods.base import Method
@@ -14,6 +14,8 @@ from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.worker import Runner
 
 _SIDE = 48  # pixels
+# napari's first labels layer, and our first plot, would import these on the GUI thread.
+_SLOW_IMPORTS = ("pandas", "skimage.color.colorconv", "matplotlib.figure")
 _warm: set[str] = set()
 
 
@@ -23,7 +25,9 @@ def _rehearse(method: Method, progress: Progress) -> None:
     for data in (picture[..., 0], picture):
         result = run_recipe(Recipe(method), Image.from_array(data), progress)
     result.noise  # noqa: B018
-    Labels(result.labels)  # napari has kernels of its own to load for the first labels layer.
+    for module in _SLOW_IMPORTS:
+        progress("Loading", 0, 1)
+        import_module(module)
     _warm.add(method.name)
 
 
