@@ -1,5 +1,7 @@
 """The `clusterseg` command. Each command's module is imported only when it is called."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -44,6 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         # A cluster's time limit then clears half-written files away, as Ctrl+C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        atexit.register(
+            gc.freeze
+        )  # Collecting numba's objects at exit takes a third of a short run.
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     with warnings.catch_warnings():
         warnings.showwarning = show_warning

@@ -24,7 +24,9 @@ from napari_clusterseg.progress import Progress
 class Outcome:
     """What became of one image. Either `error` is set, or the rest."""
 
+    source: Path
     name: str
+    """Tells it from the run's other inputs."""
     series: str = ""
     error: str = ""
     path: Path | None = None
@@ -180,6 +182,7 @@ class Job:
             elif self.options.truth:
                 notices.warn(f"No truth in {self.options.truth} is named like it.")
         return Outcome(
+            self.task.path,
             self.task.name,
             entry.name,
             path=path,

@@ -173,18 +173,18 @@ def _is_small(path: Path) -> bool:
 def _run_job(job: Job, progress: Progress) -> list[Outcome]:
     outcomes: list[Outcome] = []
     progress("Reading", 0, 1)
-    with _listing_failure(outcomes, job.task.name):
+    with _listing_failure(outcomes, job.task):
         for entry in job.entries():
-            with _listing_failure(outcomes, job.task.name, entry.name):
+            with _listing_failure(outcomes, job.task, entry.name):
                 outcomes.append(job.resume(entry, progress))
     return outcomes
 
 
 @contextmanager
-def _listing_failure(outcomes: list[Outcome], name: str, series: str = "") -> Iterator[None]:
+def _listing_failure(outcomes: list[Outcome], task: plan.Task, series: str = "") -> Iterator[None]:
     try:
         yield
     except Cancelled:
         raise
     except Exception as error:  # Whatever one image does, the rest go on.
-        outcomes.append(Outcome(name, series, str(error) or type(error).__name__))
+        outcomes.append(Outcome(task.path, task.name, series, str(error) or type(error).__name__))

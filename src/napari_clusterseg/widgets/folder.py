@@ -1,0 +1,149 @@
+"""The dock that runs a method or a recipe on a folder of images."""
+
+from functools import partial
+from typing import Any, get_args
+
+from magicgui.widgets import CheckBox, FileEdit, LineEdit
+from pandas import DataFrame
+
+from napari_clusterseg.io import layer_data
+from napari_clusterseg.methods import METHODS
+from napari_clusterseg.metrics import SCORES
+from napari_clusterseg.pipeline.batch.options import Format
+from napari_clusterseg.pipeline.batch.run import Summary, load_recipe, segment_files
+from napari_clusterseg.pipeline.recipe import Recipe
+from napari_clusterseg.widgets.dock import Dock, button
+from napari_clusterseg.widgets.form import drop_down
+from napari_clusterseg.widgets.reader import add_layers
+from napari_clusterseg.widgets.settings import Settings
+from napari_clusterseg.widgets.table import Table
+from napari_clusterseg.widgets.worker import Runner
+
+_DEFAULT_OUTPUT = "labels"
+_MOST_LISTED = 3  # failures in the message; the table has them all
+
+
+def _path(label: str, tooltip: str, empty: str = "", **options: Any) -> Any:
+    control = FileEdit(label=label, tooltip=tooltip, nullable=True, **{"mode": "d"} | options)
+    control.choose_btn.text = "…"
+    control.line_edit.native.setPlaceholderText(empty)
+    return control
+
+
+class ProcessFolder(Dock):
+    """Writes each image's labels and one table. Run goes on where a stopped run left off."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.summary: Summary | None = None
+        self._read_as: dict[str, Any] = {}
+        self.images = _path("Images", "The folder of images to segment.")
+        self.output = _path(
+            "Save in",
+            "The folder for the labels and results.csv.",
+            f'its "{_DEFAULT_OUTPUT}" folder',
+        )
+        self.recipe = _path(
+            "Recipe",
+            "A saved recipe, in place of the method and settings here.",
+            "none",
+            mode="r",
+            filter="*.json",
+        )
+        self.settings = Settings(METHODS)
+        self.per_slice = CheckBox(
+            text="Slice by slice", tooltip="Treat each slice of a stack as a picture of its own."
+        )
+        self.options = {
+            "truth": _path("Truths", "Files named like their images, to score against.", "none"),
+            "ignore": LineEdit(label="Ignore", tooltip='Truth values that mean "not labelled".'),
+            "mask": _path("Masks", "Files named like their images: where to segment.", "none"),
+            "axes": LineEdit(label="Axes", tooltip="Only if the files do not name them: ZYX, say."),
+            "format": drop_down(
+                [("as suits the input", None), *((name, name) for name in get_args(Format))],
+                label="Format",
+            ),
+            "one_model": CheckBox(
+                text="One model for all images",
+                tooltip="Fit once, on a sample of them all, so that a class is the same in each.",
+            ),
+            "recursive": CheckBox(text="Include subfolders"),
+            "noise_map": CheckBox(text="Also save noise maps"),
+            "overwrite": CheckBox(
+                text="Overwrite earlier labels",
+                tooltip="Replace those that were made with other settings or from an older file.",
+            ),
+        }
+        self.runner = Runner(self, self.run)
+        self.table = Table(self.runner)
+        self.table.view.setMinimumHeight(160)
+        self.show_button = button(
+            "Show", self.runner.guarded(self.show_selected), "Open the selected image and labels."
+        )
+        self.table.footer.layout().insertWidget(0, self.show_button)
+        self.table.hide()
+        self.pin(self.images, self.output, self.recipe, *self.settings.main, self.runner)
+        self.add(self.table)
+        self.fold("Settings", self.per_slice, self.settings)
+        self.fold("Truths, masks and output", *self.options.values(), expanded=True)
+        self._row = 0
+        self._default_count = self.settings.default.n_clusters
+        self.table.selected.connect(self._select)
+        self.recipe.changed.connect(self._follow_recipe)
+        self.settings.choice.changed.connect(self._follow_method)
+
+    def run(self) -> None:
+        folder = self.images.value
+        if folder is None:
+            raise ValueError("Choose the folder of images first.")
+        if self.recipe.value is not None:
+            recipe = load_recipe(self.recipe.value)
+        else:
+            recipe = Recipe(self.settings.method().changed(per_slice=self.per_slice.value))
+        output = self.output.value or folder / _DEFAULT_OUTPUT
+        options = {name: control.value for name, control in self.options.items() if control.value}
+        self.runner.start(
+            lambda progress: segment_files(folder, output, recipe, progress=progress, **options),
+            partial(self._show_summary, options.get("axes")),
+        )
+
+    def show_selected(self) -> None:
+        assert self.summary is not None
+        row = self.table.frame.iloc[self._row]
+        key = row["image"], row.get("series", "")
+        outcome = next(o for o in self.summary.outcomes if (o.name, o.series) == key)
+        if outcome.path is None:
+            raise ValueError(outcome.error)
+        labels, read_as = outcome.path, {"series": outcome.series or None, **self._read_as}
+        self.runner.start(
+            lambda _: (
+                layer_data.file_layers(outcome.source, **read_as) + layer_data.file_layers(labels)
+            ),
+            partial(add_layers, self.viewer),
+            keep_message=True,
+        )
+
+    def _show_summary(self, axes: str | None, summary: Summary) -> None:
+        self.summary, self._read_as, self._row = summary, {"axes": axes}, 0
+        scores = {name: SCORES[name] for name in summary.table if name in SCORES}
+        self.table.set_frame(
+            DataFrame(summary.table),
+            tooltips={name: score.explanation for name, score in scores.items()},
+        )
+        self.table.show()
+        self.runner.say(f"{summary} The table is saved as {summary.table_path}")
+        self.runner.note(*(f"⚠ {o.name}: {o.error}" for o in summary.failures[:_MOST_LISTED]))
+
+    def _select(self, row: int) -> None:
+        self._row = row
+
+    def _follow_recipe(self) -> None:
+        for control in (*self.settings.main, self.per_slice):
+            control.enabled = self.recipe.value is None
+        self.settings.setEnabled(self.recipe.value is None)
+
+    def _follow_method(self) -> None:
+        """A count that the user has not touched follows the method's default."""
+        if self.settings.n_clusters.value == self._default_count:
+            self.settings.n_clusters.value = self.settings.default.n_clusters
+        self._default_count = self.settings.default.n_clusters

@@ -1,0 +1,89 @@
+"""Open files with their calibration, and labels so that they lie on their image."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import napari
+from magicgui.widgets import LineEdit
+from napari.layers import Layer
+from qtpy.QtWidgets import QFileDialog
+
+from napari_clusterseg.io import layer_data
+from napari_clusterseg.io.formats import SUFFIXES
+from napari_clusterseg.io.images import read_labels
+from napari_clusterseg.io.layer_data import LayerData
+from napari_clusterseg.widgets.dock import Dock, button, row, text_label
+from napari_clusterseg.widgets.layers import is_input
+from napari_clusterseg.widgets.source import Source, shape_of
+from napari_clusterseg.widgets.worker import Runner
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
+    """For files named like this package's labels."""
+    return _read
+
+
+def _read(path: str | list[str]) -> list[LayerData]:
+    paths = path if isinstance(path, list) else [path]
+    layers = (layer_data.labels_layer(read_labels(each)) for each in paths)
+    return [_on_its_image(layer, napari.current_viewer()) for layer in layers]
+
+
+def _on_its_image(labels: LayerData, viewer: Any) -> LayerData:
+    """Follow the image if napari's own reader has opened it, which ignores the calibration."""
+    data, options, kind = labels
+    metadata = options["metadata"]
+    if viewer is None or kind != "labels" or not {"image", "recipe"} <= set(metadata):
+        return labels
+    read_as = json.loads(metadata["recipe"]).get("source", {})
+    for layer in filter(is_input, reversed(viewer.layers)):
+        if layer.source.path and Path(layer.source.path).name == metadata["image"]:
+            axes = read_as.get("axes", "")[: layer.ndim]
+            if len(axes) == layer.ndim and list(shape_of(layer)) == read_as["shape"][: layer.ndim]:
+                placement = Source.of(layer, axes=axes).placement
+                levels = (
+                    [*map(placement.fit, data)] if isinstance(data, list) else placement.fit(data)
+                )
+                return levels, options | placement.layer_options(), kind
+    return labels
+
+
+def add_layers(viewer: Any, layers: list[LayerData]) -> None:
+    for layer in layers:
+        viewer.add_layer(Layer.create(*_on_its_image(layer, viewer)))
+
+
+class OpenCalibrated(Dock):
+    """Opens images and labels of every format that the command line reads."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.runner = Runner(self)
+        self.axes = LineEdit(label="Axes", tooltip="Only if the file does not name them: ZYX, say.")
+        self.axes.native.setPlaceholderText("from the file")
+        guarded = self.runner.guarded
+        self.pin(
+            text_label("Opens an image or its labels with the axes and pixel size of the file."),
+            row(button("File…", guarded(self._ask_file)), button("Zarr…", guarded(self._ask_zarr))),
+            self.axes,
+            self.runner,
+        )
+
+    def open(self, *paths: str | Path) -> None:
+        read = partial(layer_data.file_layers, axes=self.axes.value.strip() or None)
+        self.runner.start(
+            lambda _: [layer for path in paths for layer in read(Path(path))],
+            partial(add_layers, self.viewer),
+        )
+
+    def _ask_file(self) -> None:
+        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
+        paths, _ = QFileDialog.getOpenFileNames(self, "Open", "", f"Images ({patterns})")
+        self.open(*paths)
+
+    def _ask_zarr(self) -> None:
+        if path := QFileDialog.getExistingDirectory(self, "Open a Zarr store"):
+            self.open(path)
