@@ -37,6 +37,12 @@ contributions:
   - id: napari-clusterseg.ClusterObjects
     title: Cluster objects or images
     python_name: napari_clusterseg.widgets.collection:ClusterObjects
+  - id: napari-clusterseg.ProcessFolder
+    title: Process a folder
+    python_name: napari_clusterseg.widgets.folder:ProcessFolder
+  - id: napari-clusterseg.OpenCalibrated
+    title: Open with calibration
+    python_name: napari_clusterseg.widgets.reader:OpenCalibrated
   - id: napari-clusterseg.open_nuclei
     title: Noisy nuclei, with truth
     python_name: napari_clusterseg.samples:open_nuclei
@@ -67,6 +73,12 @@ contributions:
   - id: napari-clusterseg.open_astronaut
     title: A photograph of an astronaut
     python_name: napari_clusterseg.samples:open_astronaut
+  - id: napari-clusterseg.get_reader
+    title: Open labels
+    python_name: napari_clusterseg.widgets.reader:get_reader
+  - id: napari-clusterseg.write_labels
+    title: Save labels
+    python_name: napari_clusterseg.widgets.writer:write_labels
   widgets:
   - command: napari-clusterseg.c_kpcm_nls
     display_name: Classes in a noisy image (C-KPCM-NLS)
@@ -108,6 +120,14 @@ contributions:
     display_name: Cluster objects or images
     default_dock_area: right
     tabify: true
+  - command: napari-clusterseg.ProcessFolder
+    display_name: Process a folder
+    default_dock_area: right
+    tabify: true
+  - command: napari-clusterseg.OpenCalibrated
+    display_name: Open with calibration
+    default_dock_area: right
+    tabify: true
   menus:
     napari/layers/segment:
     - command: napari-clusterseg.c_kpcm_nls
@@ -116,6 +136,7 @@ contributions:
     - command: napari-clusterseg.lkhr
     - command: napari-clusterseg.more_methods
     - command: napari-clusterseg.EditClusters
+    - command: napari-clusterseg.ProcessFolder
     napari/layers/filter:
     - command: napari-clusterseg.AddNoise
     napari/layers/measure:
@@ -123,6 +144,8 @@ contributions:
     - command: napari-clusterseg.CompareMethods
     napari/layers/classify:
     - command: napari-clusterseg.ClusterObjects
+    napari/file/io_utilities:
+    - command: napari-clusterseg.OpenCalibrated
   sample_data:
   - command: napari-clusterseg.open_nuclei
     key: nuclei
@@ -154,3 +177,17 @@ contributions:
   - command: napari-clusterseg.open_astronaut
     key: astronaut
     display_name: A photograph of an astronaut
+  readers:
+  - command: napari-clusterseg.get_reader
+    filename_patterns:
+    - '*.labels.tif'
+    - '*.labels.png'
+  writers:
+  - command: napari-clusterseg.write_labels
+    layer_types:
+    - labels
+    filename_extensions:
+    - .labels.tif
+    - .labels.ome.zarr
+    - .labels.png
+    display_name: Labels with calibration and recipe
