@@ -1,6 +1,6 @@
 from . import estimators as estimators
-from .features.measurements import measure_objects as measure_objects
-from .features.objects import split_objects as split_objects
+from .features.objects.measurements import measure_objects as measure_objects
+from .features.objects.splitting import split_objects as split_objects
 from .io.images import read_image as read_image
 from .io.labels import write_labels as write_labels
 from .methods import METHODS as METHODS

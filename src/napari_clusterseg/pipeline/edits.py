@@ -273,7 +273,7 @@ class RemoveSpecks(_OnLabels):
         return f"Remove specks of {self._listed or 'all labels'} up to {self.size} px"
 
     def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
-        from napari_clusterseg.features.tidying import without_specks
+        from napari_clusterseg.features.objects.tidying import without_specks
 
         work = partial(without_specks, chosen=self.labels, size=self.size)
         return replace(draft, labels=draft.by_frame(work, progress, "Removing specks")), self
@@ -291,7 +291,7 @@ class FillHoles(_OnLabels):
         return f"Fill holes in {self._listed}" + (f" up to {self.size} px" if self.size else "")
 
     def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
-        from napari_clusterseg.features.tidying import without_holes
+        from napari_clusterseg.features.objects.tidying import without_holes
 
         def work(labels: Integers, scored: Booleans, spacing: Spacing) -> Integers:
             return without_holes(labels, chosen=self.labels, size=self.size)
@@ -309,7 +309,7 @@ class SplitObjects(_OnLabels):
         return f"Split {self._listed} into objects"
 
     def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
-        from napari_clusterseg.features.objects import objects_in
+        from napari_clusterseg.features.objects.splitting import objects_in
 
         objects = objects_in(np.isin(draft.labels, self.labels), draft.image, progress)
         objects *= draft.scored

@@ -11,7 +11,7 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QSpinBox
 
 from napari_clusterseg.arrays import Integers
-from napari_clusterseg.features.measurements import Objects
+from napari_clusterseg.features.objects.measurements import Objects
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.pipeline import edits
 from napari_clusterseg.pipeline.history import History

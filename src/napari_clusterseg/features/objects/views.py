@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_clusterseg.arrays import Floats
-from napari_clusterseg.features.measurements import Frame, geometry, intensities
+from napari_clusterseg.features.objects.measurements import Frame, geometry, intensities
 from napari_clusterseg.filters.linear import gaussian_blur
 
 _GRAINS = (1, 2, 4)  # pixels

@@ -4,6 +4,7 @@ A distance watershed cuts the mask at every neck. A cut then stays only if the n
 two ellipses describe its sides better than one. Every size comes from the mask itself.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,8 @@ from skimage.segmentation import watershed
 
 from napari_clusterseg.arrays import Booleans, Floats, Integers
 from napari_clusterseg.block import Spacing
-from napari_clusterseg.features.moments import ellipse_excess, moments, unit_ball
-from napari_clusterseg.features.tidying import holes
+from napari_clusterseg.features.objects.moments import ellipse_excess, moments, unit_ball
+from napari_clusterseg.features.objects.tidying import holes
 from napari_clusterseg.image import Image, as_array
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.progress import Progress, silent, within
@@ -24,6 +25,7 @@ from napari_clusterseg.progress import Progress, silent, within
 _SMOOTHING = 0.7  # pixels, of the distance map
 _ROUGHNESS = 0.3  # pixels; a neck this shallow comes from the pixel grid
 _ELLIPSE_WEIGHT = 3.0  # of the better fit against the neck's depth, both as shares
+_SIZE_WEIGHT = 0.08  # of the smaller side's log size: a sliver needs more evidence
 _SPECK = 0.05  # of a typical object
 _PINHOLE = 0.1  # of a typical object
 _RING = 4  # typical pieces; a larger ring is a ring of objects
@@ -172,6 +174,7 @@ def _necks(basins: Integers, distance: Floats) -> tuple[Integers, Floats]:
 def _join_basins(basins: Integers, count: int, distance: Floats, progress: Progress) -> Integers:
     """Undo each cut that has no evidence for it, the shallowest neck first."""
     sums = moments(basins, count)
+    half_object = _typical(sums[:, 0, 0]) / 2
     radii = np.zeros(count + 1, distance.dtype)
     np.maximum.at(radii, basins.ravel(), distance.ravel())
     pairs, widths = _necks(basins, distance)
@@ -186,7 +189,9 @@ def _join_basins(basins: Integers, count: int, distance: Floats, progress: Progr
         together, *apart = ellipse_excess(np.stack([union, sums[first], sums[second]]))
         smaller, larger = sorted((radii[first], radii[second]))
         depth = 1 - (widths[neck] + _ROUGHNESS) / smaller
-        if depth + _ELLIPSE_WEIGHT * (together - sum(apart)) / union[0, 0] < 0:
+        better_fit = (together - sum(apart)) / union[0, 0]
+        size = math.log(min(sums[first, 0, 0], sums[second, 0, 0]) / half_object)
+        if depth + _ELLIPSE_WEIGHT * better_fit + _SIZE_WEIGHT * size < 0:
             joined.merge(first, second)
             sums[joined[first]], radii[joined[first]] = union, larger
     return np.array([joined[basin] for basin in range(count + 1)], np.int32)[basins]

@@ -10,8 +10,13 @@ import numpy as np
 
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Spacing
-from napari_clusterseg.features.moments import covariance, ellipse_excess, moments, unit_ball
-from napari_clusterseg.features.objects import labels_as_image
+from napari_clusterseg.features.objects.moments import (
+    covariance,
+    ellipse_excess,
+    moments,
+    unit_ball,
+)
+from napari_clusterseg.features.objects.splitting import labels_as_image
 from napari_clusterseg.image import Image, as_array
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.progress import Progress, silent

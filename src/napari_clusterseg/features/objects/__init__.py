@@ -1,0 +1,1 @@
+"""Objects: tidying labels, splitting a class into objects, and measuring them."""
