@@ -65,14 +65,20 @@ def cluster(
     >>> np.bincount(cluster(sizes, n_clusters=2).labels).tolist()
     [0, 30, 20]
     """
-    chosen = methods.resolve(method, **parameters)
-    if not isinstance(chosen, MultiViewMethod):
-        names = ", ".join(each.name for each in methods.multiview.METHODS)
-        raise ValueError(f"{chosen.name} clusters pixels, not table rows. Choose {names}.")
+    chosen = multiview_method(method, **parameters)
     clustering = run_clustering(chosen, as_views(views), progress or silent)
     for message in clustering.warnings:
         notices.warn(message)
     return clustering
+
+
+def multiview_method(method: str | Method, /, **parameters: Any) -> MultiViewMethod:
+    """The checked method, if it is one that clusters any kind of sample."""
+    chosen = methods.resolve(method, **parameters)
+    if not isinstance(chosen, MultiViewMethod):
+        names = ", ".join(each.name for each in methods.multiview.METHODS)
+        raise ValueError(f"{chosen.name} clusters only pixels. Choose {names}.")
+    return chosen
 
 
 def run_clustering(
@@ -149,7 +155,7 @@ def _checked(name: str, table: Any) -> Any:
         row, column = places[0]
         raise ValueError(
             f"{name!r} has {len(places):,} missing (NaN), infinite or huge value(s); the first is "
-            f"{_place(row, column, column_names)}. Fill them in, or leave out those rows or columns."
+            f"{_place(row, column, column_names)}. Fill them in, or drop those rows or columns."
         )
     return values
 

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.progress import Progress, silent
+from napari_clusterseg.solvers.groups import group_means, membership
 from napari_clusterseg.solvers.neighbors import gap_weights, nearest
 from napari_clusterseg.solvers.preparation import joined
 from napari_clusterseg.solvers.views import Partition, View
@@ -71,7 +72,7 @@ def _kmeans_cells(
     for _ in range(_ROUNDS):
         closest, _ = nearest(sample, 1, progress, among=centers)
         groups = np.unique(closest[:, 0], return_inverse=True)[1]
-        centers = _members(groups, average=True) @ sample
+        centers = group_means(sample, groups)
     return chosen, groups
 
 
@@ -85,18 +86,11 @@ def _graph_cells(graph: Any, count: int, rng: np.random.Generator) -> Integers:
     return np.unique(sources, return_inverse=True)[1]
 
 
-def _members(groups: Integers, *, average: bool) -> Any:
-    """The sparse matrix that sums or averages the rows of each group."""
-    weights = 1 / np.bincount(groups)[groups] if average else np.ones(len(groups))
-    places = groups.astype(np.int32), np.arange(len(groups), dtype=np.int32)
-    return sparse.csr_array((weights.astype(np.float32), places))
-
-
 def _pooled(view: View, groups: Integers) -> View:
     """The view of the groups: their mean features, and the sums of the links between them."""
     if view.features is not None:
-        view = replace(view, features=_members(groups, average=True) @ view.features)
+        view = replace(view, features=group_means(view.features, groups))
     if view.graph is not None:
-        members = _members(groups, average=False)
+        members = membership(groups)
         view = replace(view, graph=members @ view.graph @ members.T)
     return view

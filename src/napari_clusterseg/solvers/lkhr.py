@@ -13,6 +13,7 @@ from scipy import sparse
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.neighbors import link, smallest
+from napari_clusterseg.solvers.simplex import minimize_quadratic
 
 _GROWTH = 1.2  # of the penalty, each round
 _LARGEST_PENALTY = 1e6
@@ -97,7 +98,7 @@ def learned_coefficients(
         copy = np.maximum(shrink(coefficients - dual / mu, settings.regularization / mu), 0)
         kernel_copy = shrink_eigenvalues(kernel - kernel_dual / mu, settings.kernel_rank / mu)
         kernel_copy = np.maximum(kernel_copy, 0)
-        mix = nearest_mix(overlaps, _inner_products(kernels, kernel))
+        mix = minimize_quadratic(overlaps, _inner_products(kernels, kernel))
 
         gap, kernel_gap = copy - coefficients, kernel_copy - kernel
         dual += mu * gap
@@ -145,19 +146,6 @@ def shrink_singular_values(matrix: Floats, threshold: float) -> Floats:
     kept = squares > threshold**2
     vectors = vectors[:, kept] * np.sqrt(1 - threshold / np.sqrt(squares[kept]))
     return matrix @ (vectors @ vectors.T)
-
-
-def nearest_mix(overlaps: Floats, agreement: Floats) -> Floats:
-    """Minimise ``g' overlaps g - 2 agreement' g`` on the simplex."""
-    from scipy.optimize import nnls
-
-    size = np.trace(overlaps) / len(overlaps)
-    values, vectors = np.linalg.eigh(overlaps / size)
-    roots = np.sqrt(np.maximum(values, 1e-9))
-    heavy = 1000.0  # The weight of the row that makes the sum 1.
-    system = np.vstack([(vectors * roots).T, np.full(len(overlaps), heavy)])
-    mix, _ = nnls(system, np.append(agreement / size @ vectors / roots, heavy), maxiter=1000)
-    return mix / mix.sum()
 
 
 def _inner_products(kernels: Floats, other: Floats) -> Floats:

@@ -85,8 +85,8 @@ def link(indices: Integers, weights: Floats, n_columns: int | None = None) -> An
 
 def gap_weights(sq_distances: Floats) -> Floats:
     """Weights that sum to 1 and fall linearly to 0 at the last neighbour, which is dropped."""
-    gaps = sq_distances[:, -1:].astype(np.float64) - sq_distances[:, :-1] + 1e-12
-    return gaps / gaps.sum(axis=1, keepdims=True)
+    gaps = sq_distances[..., -1:].astype(np.float64) - sq_distances[..., :-1] + 1e-12
+    return gaps / gaps.sum(axis=-1, keepdims=True)
 
 
 def _squared_norms(points: Any) -> Floats:

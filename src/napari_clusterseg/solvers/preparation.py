@@ -55,16 +55,16 @@ class ViewScale:
         return scaled
 
 
-def prepare(views: Sequence[View], how: Scaling) -> list[View]:
-    """Standardise each view that has features and is not prepared yet."""
-    return [
-        view
-        if view.prepared or view.features is None
-        else replace(
-            view, features=ViewScale.measure(view.features, how).apply(view.features), prepared=True
-        )
-        for view in views
-    ]
+def prepare(views: Sequence[View], how: Scaling, *, balance: bool = True) -> list[View]:
+    """Standardise the features that are not prepared yet. `balance` weighs all views alike."""
+    prepared = []
+    for view in views:
+        if not view.prepared and view.features is not None:
+            scale = ViewScale.measure(view.features, how)
+            scale = scale if balance else replace(scale, gain=1.0)
+            view = replace(view, features=scale.apply(view.features), prepared=True)
+        prepared.append(view)
+    return prepared
 
 
 def joined(views: Sequence[View]) -> Any:

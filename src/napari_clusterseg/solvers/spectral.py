@@ -1,6 +1,6 @@
-"""The spectral step: from a graph of affinities to labels."""
+"""A graph's leading eigenvectors, and the rotation that reads clusters from them."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -8,19 +8,13 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 
-from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.arrays import Floats
 from napari_clusterseg.progress import Progress, silent
-from napari_clusterseg.solvers.kmeans import kmeans, spread_centers
-from napari_clusterseg.solvers.views import Partition
-
-MOST_AUTOMATIC = 40  # clusters
 
 _DENSE_UP_TO = 250  # samples
 _FACTORED_UP_TO = 1000  # samples; beyond, a neighbour graph's factors can fill in
 _LANCZOS_RESTARTS = 100
 _SHIFT = 1e-6
-_RANDOM_STARTS = 4
-_KMEANS_ROUNDS = 30
 
 
 def leading_eigenpairs(
@@ -87,31 +81,3 @@ def pivoted_rotation(vectors: Floats) -> Floats:
     _, pivots = scipy.linalg.qr(vectors.T, mode="r", pivoting=True, check_finite=False)
     left, _, right = np.linalg.svd(vectors[pivots[: vectors.shape[1]]].T)
     return vectors @ (left @ right)
-
-
-def embedding_labels(vectors: Floats, seed: int) -> Integers:
-    """Labels from 0, one cluster a column: k-means on unit rows, from the best of a few starts."""
-    count = vectors.shape[1]
-    rotated = pivoted_rotation(vectors)
-    lengths = np.linalg.norm(rotated, axis=1, keepdims=True)
-    rows = (rotated / np.maximum(lengths, 1e-12)).astype(np.float32)
-    rng = np.random.default_rng(seed)
-    starts = [np.eye(count), *(spread_centers(rows, count, rng) for _ in range(_RANDOM_STARTS))]
-    labels, _, _ = min((kmeans(rows, s, _KMEANS_ROUNDS) for s in starts), key=lambda fit: fit[2])
-    return np.unique(labels, return_inverse=True)[1]
-
-
-def spectral_partition(
-    affinity: Any, n_clusters: int | Literal["auto"], seed: int, progress: Progress
-) -> Partition:
-    """Cut a symmetric graph. An automatic count is where its eigenvalues jump most."""
-    if n_clusters != "auto":
-        _, vectors = leading_eigenpairs(affinity, n_clusters, progress)
-        return Partition(embedding_labels(vectors, seed), affinity)
-    most = min(MOST_AUTOMATIC, max(2, affinity.shape[0] // 4))
-    values, vectors = leading_eigenpairs(affinity, most + 1, progress)
-    jumps = np.diff(values) / (values[1:] + 0.02)
-    scores = dict(enumerate(jumps[1:].tolist(), start=2))
-    count = max(scores, key=scores.__getitem__, default=1)
-    labels = embedding_labels(vectors[:, :count], seed)
-    return Partition(labels, affinity, count_scores=scores, count_criterion="Relative eigengap")

@@ -2,5 +2,6 @@
 
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview.lkhr import LKHR
+from napari_clusterseg.methods.multiview.lrmc import KLRMC
 
-METHODS: tuple[Method, ...] = (LKHR(),)
+METHODS: tuple[Method, ...] = (KLRMC(), LKHR())

@@ -64,8 +64,8 @@ class LKHR(MultiViewMethod):
 
     def _solve(self, views: Sequence[View], progress: Progress) -> Partition:
         from napari_clusterseg.solvers import kernel_bank, lkhr
+        from napari_clusterseg.solvers.cut import cut
         from napari_clusterseg.solvers.preparation import joined
-        from napari_clusterseg.solvers.spectral import spectral_partition
 
         n = views[0].n_samples
         require_memory(
@@ -106,5 +106,7 @@ class LKHR(MultiViewMethod):
         if not settled:
             notices.warn(f"LKHR had not settled after {n_rounds} round(s). Raise max_iter or tol.")
         affinity = lkhr.affinity_of(coefficients, self.n_links)
-        partition = spectral_partition(affinity, self.n_clusters, self.seed, progress)
+        partition = cut(
+            affinity, views, self.n_clusters, taper=False, seed=self.seed, progress=progress
+        )
         return replace(partition, form=form, n_iterations=n_rounds, converged=settled)

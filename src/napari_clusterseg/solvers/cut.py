@@ -1,0 +1,90 @@
+"""The spectral step of k-LRMC and LKHR: from a graph of affinities to labels."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.solvers.groups import group_means
+from napari_clusterseg.solvers.kmeans import kmeans, spread_centers
+from napari_clusterseg.solvers.preparation import joined
+from napari_clusterseg.solvers.spectral import leading_eigenpairs, pivoted_rotation
+from napari_clusterseg.solvers.views import Partition, View
+
+MOST_AUTOMATIC = 40  # clusters
+
+_RANDOM_STARTS = 4
+_ROUNDS = 30
+
+
+def cut(
+    affinity: Any,
+    views: Sequence[View],
+    n_clusters: int | Literal["auto"],
+    *,
+    taper: bool,
+    seed: int,
+    progress: Progress,
+) -> Partition:
+    """Cut a symmetric graph. The views decide which of too many separate pieces go together.
+
+    With `taper`, twice as many eigenvectors as clusters are used, fading with their eigenvalues.
+    A sharp cut-off loses a cluster whenever a mere trend within another one comes first.
+    """
+    n = affinity.shape[0]
+    most = min(MOST_AUTOMATIC, max(2, n // 4)) if n_clusters == "auto" else min(n_clusters, n)
+    n_vectors = 2 * most + 1 if taper and n_clusters != "auto" else most + 1
+    values, vectors = leading_eigenpairs(affinity, n_vectors, progress)
+    scores = count_scores(values) if n_clusters == "auto" else {}
+    count = max(scores, key=scores.__getitem__, default=most)
+
+    rng = np.random.default_rng(seed)
+    n_pieces, pieces = connected_components(sparse.csr_array(affinity) > 0, directed=False)
+    if n_pieces > count and all(view.features is not None for view in views):
+        labels = _join_pieces(pieces, joined(views), count, rng, progress)
+    else:
+        embedding = vectors[:, :count]
+        if taper and len(values) > count and values[: 2 * count + 1][-1] > 0:
+            fading = 1 - values[: 2 * count + 1] / values[: 2 * count + 1][-1]
+            embedding = vectors[:, : len(fading)] * fading
+        lengths = np.linalg.norm(embedding, axis=1, keepdims=True)
+        rows = (embedding / np.maximum(lengths, 1e-12)).astype(np.float32)
+        first = pivoted_rotation(vectors[:, :count]).argmax(axis=1)
+        labels = _best_kmeans(rows, count, rng, progress, group_means(rows, first))
+    return Partition(
+        np.unique(labels, return_inverse=True)[1],
+        affinity,
+        count_scores=scores,
+        count_criterion="Relative eigengap" if scores else "",
+    )
+
+
+def count_scores(values: Floats) -> dict[int, float]:
+    """For each count from 2, how sharply the Laplacian's eigenvalues rise after it."""
+    jumps = np.diff(values) / (values[1:] + 0.02)
+    return dict(enumerate(jumps[1:].tolist(), start=2))
+
+
+def _join_pieces(
+    pieces: Integers, points: Any, count: int, rng: np.random.Generator, progress: Progress
+) -> Integers:
+    """k-means, with each sample at the centre of its piece."""
+    centers = group_means(points, pieces)
+    if sparse.issparse(centers):
+        values, vectors = np.linalg.eigh((centers @ centers.T).toarray())
+        centers = vectors * np.sqrt(np.maximum(values, 0))  # the same distances, in few columns
+    return _best_kmeans(centers[pieces], count, rng, progress)
+
+
+def _best_kmeans(
+    points: Floats, count: int, rng: np.random.Generator, progress: Progress, *starts: Floats
+) -> Integers:
+    fits = [kmeans(points, start, _ROUNDS) for start in starts]
+    for done in range(_RANDOM_STARTS):
+        progress("Cutting the graph", done, _RANDOM_STARTS)
+        fits.append(kmeans(points, spread_centers(points, count, rng), _ROUNDS))
+    return min(fits, key=lambda fit: fit[2])[0]
