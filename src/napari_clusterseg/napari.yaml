@@ -13,6 +13,9 @@ contributions:
   - id: napari-clusterseg.nystrom
     title: "Quick regions in a picture of any size (Nystr\xF6m)"
     python_name: napari_clusterseg.widgets.method:nystrom
+  - id: napari-clusterseg.nomf_mvc
+    title: Regions in a photograph or tissue (NOMF-MVC)
+    python_name: napari_clusterseg.widgets.method:nomf_mvc
   - id: napari-clusterseg.k_lrmc
     title: Regions or classes from look-alike neighbours (k-LRMC)
     python_name: napari_clusterseg.widgets.method:k_lrmc
@@ -88,6 +91,10 @@ contributions:
     display_name: "Quick regions in a picture of any size (Nystr\xF6m)"
     default_dock_area: right
     tabify: true
+  - command: napari-clusterseg.nomf_mvc
+    display_name: Regions in a photograph or tissue (NOMF-MVC)
+    default_dock_area: right
+    tabify: true
   - command: napari-clusterseg.k_lrmc
     display_name: Regions or classes from look-alike neighbours (k-LRMC)
     default_dock_area: right
@@ -132,6 +139,7 @@ contributions:
     napari/layers/segment:
     - command: napari-clusterseg.c_kpcm_nls
     - command: napari-clusterseg.nystrom
+    - command: napari-clusterseg.nomf_mvc
     - command: napari-clusterseg.k_lrmc
     - command: napari-clusterseg.lkhr
     - command: napari-clusterseg.more_methods

@@ -1,12 +1,12 @@
 """Which superpixels touch, and along how much."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.arrays import Booleans, Floats, Integers
 from napari_clusterseg.compiled import kernel
 
 
@@ -39,14 +39,40 @@ class Borders:
         sides = flat[faces]
         low, high = np.minimum(*sides), np.maximum(*sides)
         if len(low) and low.min() < 0:
-            faces, low, high = faces[:, low >= 0], low[low >= 0], high[low >= 0]
+            faces, low, high = (part.compress(low >= 0, -1) for part in (faces, low, high))
         pairs, border_of_face = np.unique(low * np.int64(count) + high, return_inverse=True)
         lengths = np.bincount(border_of_face).astype(float)
         return cls(count, *np.divmod(pairs, count), lengths, faces, border_of_face)
 
-    def mean_along(self, values: Floats) -> Floats:
-        """Each border's mean of a value that is given for every face."""
-        return np.bincount(self.border_of_face, values) / self.lengths
+    @property
+    def touch(self) -> Booleans:
+        """False for the borders that `bridged` added."""
+        return np.bincount(self.border_of_face, minlength=len(self.lengths)) > 0
+
+    def bridged(self, lightness: Floats) -> Self:
+        """Link the islands of a mask, by short borders between superpixels of like lightness."""
+        islands = components(self.count, self.first, self.second)
+        order = np.argsort(lightness, kind="stable")
+        steps = np.flatnonzero(np.diff(islands[order]))
+        # One bridge to each island, where it first appears in the order, is enough.
+        steps = steps[np.unique(islands[order[steps + 1]], return_index=True)[1]]
+        ends = np.sort([order[steps], order[steps + 1]], axis=0)
+        return replace(
+            self,
+            first=np.concatenate([self.first, ends[0]]),
+            second=np.concatenate([self.second, ends[1]]),
+            lengths=np.concatenate([self.lengths, np.ones(len(steps))]),
+        )
+
+    def contrasts(self, colours: Floats, reach: int) -> Floats:
+        """(n_borders, 2): the mean step in the first channel, and in all the others together.
+
+        Steps are between the pixels of (C, Z, Y, X) `colours` that lie `reach` beyond each side.
+        """
+        sums = np.zeros((len(self.lengths), 2))
+        planes, (_, height, width) = colours.reshape(len(colours), -1), colours.shape[1:]
+        _add_steps(planes, width, width * height, self.faces, self.border_of_face, reach, sums)
+        return sums / self.lengths[:, None]
 
     def squared_steps(self, features: Floats) -> Floats:
         """The squared distance across each border, between rows of (count, D) features."""
@@ -60,6 +86,30 @@ class Borders:
         ends = np.concatenate([self.first, self.second]), np.concatenate([self.second, self.first])
         places = tuple(end.astype(np.int32) for end in ends)
         return sparse.csr_array((np.tile(weights, 2), places), shape=(self.count, self.count))
+
+
+@kernel
+def _add_steps(
+    planes: Floats,
+    width: int,
+    sheet: int,
+    faces: Integers,
+    borders: Integers,
+    reach: int,
+    sums: Floats,
+) -> None:
+    for face, border in enumerate(borders):
+        near, far = faces[0, face], faces[1, face]
+        stride = far - near
+        span = width if stride < width else sheet if stride < sheet else planes.shape[1]
+        place = near % span // stride
+        near -= stride * min(reach, place)
+        far += stride * min(reach, span // stride - place - 2)
+        others = 0.0
+        for c in range(1, len(planes)):
+            others += (planes[c, near] - planes[c, far]) ** 2
+        sums[border, 0] += abs(planes[0, near] - planes[0, far])
+        sums[border, 1] += np.sqrt(others)
 
 
 @kernel

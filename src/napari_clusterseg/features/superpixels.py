@@ -65,7 +65,7 @@ class Superpixels:
         alike = owners[first] == owners[second]
         pieces = components(len(owners), first[alike], second[alike]).astype(np.int32)
         sums = np.zeros((pieces.max() + 1, len(smooth) + 1))
-        _add_runs(starts, pieces, *cells.shape[1:], smooth, sums)
+        _add_runs(pieces, starts[:-1], starts[1:], smooth.reshape(len(smooth), -1), sums)
         across = ~alike if valid is None else ~alike & (owners[first] >= 0) & (owners[second] >= 0)
         smallest = _SMALLEST * math.prod(steps)
         groups = _absorb_small(sums, pieces[first[across]], pieces[second[across]], smallest)
@@ -95,15 +95,27 @@ class Superpixels:
     def means(self, planes: Floats) -> Floats:
         """(count, C) of float32 (C, Z, Y, X) planes, which may have half the height and width."""
         sums = np.zeros((self.count, len(planes) + 1))
-        _add_runs(*self._runs, *self.ids.shape[1:], planes, sums)
+        _add_runs(*self._spans(planes.shape[1:]), planes.reshape(len(planes), -1), sums)
         return (sums[:, 1:] / sums[:, :1]).astype(np.float32)
 
-    def histograms(self, planes: Floats, low: Floats, high: Floats, n_bins: int) -> Floats:
-        """(count, C, n_bins) shares between each channel's `low` and `high`, clipped."""
-        counts = np.zeros((self.count, len(planes), n_bins), np.float32)
-        low, factor = low.astype(np.float32), (n_bins / (high - low)).astype(np.float32)
-        _count_bins(self.ids.ravel(), planes.reshape(len(planes), -1), low, factor, counts)
-        return counts / self.sizes.astype(np.float32)[:, None, None]
+    def shares(self, words: Integers, n_words: int) -> Floats:
+        """(count, n_words) histograms of int32 (Z, Y, X) words, which may be halved likewise."""
+        counts = np.zeros((self.count, n_words), np.float32)
+        _count_runs(*self._spans(words.shape), words.ravel(), counts)
+        return counts / counts.sum(axis=1, keepdims=True)
+
+    def _spans(self, shape: tuple[int, ...]) -> tuple[Integers, Integers, Integers]:
+        """Each run's owner, start and end, on the full grid or the halved one."""
+        starts, owners = self._runs
+        return (owners, starts[:-1], starts[1:]) if shape == self.ids.shape else self._halved_spans
+
+    @cached_property
+    def _halved_spans(self) -> tuple[Integers, Integers, Integers]:
+        starts, owners = self._runs
+        _, height, width = self.ids.shape
+        z, y, x = np.unravel_index(starts[:-1], self.ids.shape)
+        rows = (z * ((height + 1) // 2) + (y >> 1)) * ((width + 1) // 2)
+        return owners, rows + (x >> 1), rows + ((x + np.diff(starts) + 1) >> 1)
 
 
 def _touching_runs(starts: Integers, shape: tuple[int, ...]) -> tuple[Integers, Integers]:
@@ -158,25 +170,21 @@ def _run_starts(ids: Integers) -> Integers:
 
 @kernel
 def _add_runs(
-    starts: Integers, owners: Integers, height: int, width: int, planes: Floats, sums: Floats
+    owners: Integers, starts: Integers, ends: Integers, planes: Floats, sums: Floats
 ) -> None:
-    shift_y, shift_x = int(planes.shape[2] < height), int(planes.shape[3] < width)
     for run, owner in enumerate(owners):
         if owner >= 0:
-            row, x = divmod(starts[run], width)
-            z, y = divmod(row, height)
-            first, last = x >> shift_x, (x + starts[run + 1] - starts[run] - 1) >> shift_x
-            sums[owner, 0] += last + 1 - first
-            for at in range(first, last + 1):
+            sums[owner, 0] += ends[run] - starts[run]
+            for at in range(np.uint64(starts[run]), np.uint64(ends[run])):
                 for c in range(len(planes)):
-                    sums[owner, c + 1] += planes[c, z, y >> shift_y, at]
+                    sums[np.uint32(owner), c + 1] += planes[c, at]
 
 
 @kernel
-def _count_bins(ids: Integers, planes: Floats, low: Floats, factor: Floats, counts: Floats) -> None:
-    last = np.float32(counts.shape[2] - 1)
-    for at, owner in enumerate(ids):
+def _count_runs(
+    owners: Integers, starts: Integers, ends: Integers, words: Integers, counts: Floats
+) -> None:
+    for run, owner in enumerate(owners):
         if owner >= 0:
-            for c in range(len(planes)):
-                place = min(max((planes[c, at] - low[c]) * factor[c], np.float32(0)), last)
-                counts[owner, c, np.uint32(place)] += 1
+            for at in range(starts[run], ends[run]):
+                counts[owner, words[at]] += 1

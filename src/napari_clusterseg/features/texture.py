@@ -10,6 +10,7 @@ f32 = np.float32
 N_SCALES = 2
 TEXTURE_REACH = 2 * 2**N_SCALES  # pixels
 _DIRECTIONS = np.array([(0, 1), (1, 1), (1, 0), (1, -1)])
+N_DIRECTIONS = len(_DIRECTIONS)
 _FLOOR = f32(0.5)  # of lightness; anything fainter counts as smooth
 
 

@@ -3,5 +3,6 @@
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview.lkhr import LKHR
 from napari_clusterseg.methods.multiview.lrmc import KLRMC
+from napari_clusterseg.methods.multiview.nomf import NOMFMVC
 
-METHODS: tuple[Method, ...] = (KLRMC(), LKHR())
+METHODS: tuple[Method, ...] = (NOMFMVC(), KLRMC(), LKHR())

@@ -2,27 +2,49 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, TypeAlias
 
+import numpy as np
+from pydantic import Field
+
+from napari_clusterseg import notices
+from napari_clusterseg.features.learned import DEFAULT_MODEL
 from napari_clusterseg.image import Image
-from napari_clusterseg.methods.base import ClusterCount, Fit, Method, Model
+from napari_clusterseg.methods.base import AimedMethod, Fit, Model
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.views import Partition, Scaling, View
 
+ViewName: TypeAlias = Literal["colour", "histogram", "texture", "position", "learned"]
 
-class MultiViewMethod(Method):
+
+class MultiViewMethod(AimedMethod):
     """A solver over views. The fields here say how an image becomes its samples."""
 
-    n_clusters: ClusterCount = "auto"
-    """How many clusters to find, or "auto" to let the data decide."""
-    aim: Literal["regions", "classes"] = "regions"
-    """Regions are the connected things in a scene; classes are one material wherever it is."""
+    as_printed: ClassVar[Mapping[str, Any]] = {"merge": False}
+
+    views: tuple[ViewName, ...] = Field(("colour", "histogram", "texture"), min_length=1)
+    """What superpixels are compared by."""
+    learned: bool = False
+    """Add the learned view: what a pretrained network sees. The first use downloads it."""
+    learned_model: str = DEFAULT_MODEL
+    """The network of the learned view: a name on the Hugging Face hub, or a folder."""
+    detail: float = Field(0.0, ge=-3, le=3)
+    """For an automatic count of regions: higher keeps more of them apart."""
+    n_superpixels: int | None = Field(None, ge=1, le=100_000)
+    """About how many a frame gets. Left unset: 400 for regions, and very small ones for classes."""
+    compactness: float = Field(10.0, ge=0.1, le=1000)
+    """Higher gives squarer superpixels, which heed noise and faint edges less."""
+    adjacency: bool = True
+    """For regions: link superpixels that touch. Off, link those that look alike anywhere."""
+    merge: bool = True
+    """For regions: cut too finely, then join the pieces that have no real border between them."""
     scaling: Scaling = "auto"
     """How a table's columns become comparable. Auto: z-scores, or unit rows from 100 columns."""
 
     @property
-    def finds_regions(self) -> bool:
-        return self.aim == "regions"
+    def view_names(self) -> tuple[ViewName, ...]:
+        added: tuple[ViewName, ...] = ("learned",) if self.learned else ()
+        return tuple(dict.fromkeys(self.views + added))
 
     @property
     @abstractmethod
@@ -46,8 +68,30 @@ class MultiViewMethod(Method):
             progress=progress,
         )
 
+    def solve_few(self, views: Sequence[View], progress: Progress) -> Partition:
+        """As `solve`, but where samples are too few to be grouped, each stays alone."""
+        n_samples = views[0].n_samples
+        if n_samples > max(2, 0 if self.n_clusters == "auto" else self.n_clusters):
+            return self.solve(views, progress)
+        return Partition(np.minimum(np.arange(n_samples), self.n_clusters != 1 and n_samples), None)
+
     def fit(self, image: Image, progress: Progress) -> Fit:
-        raise NotImplementedError
+        if self.finds_regions:
+            from napari_clusterseg.methods.multiview.regions import fit_regions
+
+            fit = fit_regions(self, image, progress)
+        else:
+            from napari_clusterseg.methods.multiview.classes import fit_classes
+
+            fit = fit_classes(self, image, progress)
+        if self.n_clusters != "auto" and fit.model.n_labels < self.n_clusters:
+            notices.warn(
+                f"Only {fit.model.n_labels} of {self.n_clusters} clusters were found: too few "
+                "superpixels differ. Lower n_clusters, or raise n_superpixels."
+            )
+        return fit
 
     def load_model(self, stored: Mapping[str, Any]) -> Model:
-        raise NotImplementedError
+        from napari_clusterseg.methods.multiview.classes import ClassModel
+
+        return ClassModel.checked(stored)

@@ -1,0 +1,154 @@
+"""The named views of superpixels: colour, histogram, texture, position, learned and extra."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from napari_clusterseg.arrays import Booleans, Floats
+from napari_clusterseg.block import Block, Spacing
+from napari_clusterseg.features import learned
+from napari_clusterseg.features.colour import to_lab
+from napari_clusterseg.features.intensity import IntensityScale
+from napari_clusterseg.features.reduction import box_sums
+from napari_clusterseg.features.superpixels import Superpixels
+from napari_clusterseg.features.texture import texture_energy
+from napari_clusterseg.features.words import learn_words, nearest_words, softened, word_samples
+from napari_clusterseg.progress import Progress, within
+
+N_COLOUR_WORDS = 48
+_N_TEXTONS = 32
+_WORD_WIDTH = 6.0  # in units of lightness
+_CHROMA_GAIN = 2  # objects differ in hue more surely than in lightness
+
+
+def fit_scales(blocks: Sequence[Block]) -> tuple[IntensityScale, ...]:
+    """The ranges of an image and of each of its extra views."""
+    scales = []
+    for index, layer in enumerate(zip(*map(_layers, blocks), strict=True)):
+        if not (usable := [block for block in layer if not block.is_empty]):
+            raise ValueError(f"Extra view {index} has no finite value where the image has one.")
+        scales.append(IntensityScale.fit(usable))
+    return tuple(scales)
+
+
+def scaled_layers(block: Block, scales: Sequence[IntensityScale]) -> list[Floats]:
+    """The image, then each extra view, as (C, Z, Y, X) in 0..1."""
+    return [scale.apply(layer) for scale, layer in zip(scales, _layers(block), strict=True)]
+
+
+def _layers(block: Block) -> list[Block]:
+    return [block, *(Block(view, block.valid) for view in block.extra_views)]
+
+
+def n_colours(n_channels: int, rgb: bool) -> int:
+    return n_channels if rgb or n_channels == 1 else n_channels + 1
+
+
+def _colours(scaled: Floats, rgb: bool) -> Floats:
+    """Lightness in 0..100, then whatever else tells colours apart, on the same scale."""
+    if rgb:
+        lab = to_lab(scaled)
+        lab[1:] *= _CHROMA_GAIN
+        return lab
+    values = scaled * np.float32(100)
+    if len(values) == 1:
+        return values
+    lightness = values.mean(axis=0, keepdims=True)
+    return np.concatenate([lightness, values - lightness])
+
+
+@dataclass(frozen=True, eq=False)
+class Canvas:
+    """A block in the units in which superpixels are drawn and measured."""
+
+    layers: list[Floats]
+    """What `scaled_layers` gives."""
+    rgb: bool
+    valid: Booleans | None
+    spacing: Spacing
+
+    @classmethod
+    def of(cls, block: Block, scales: Sequence[IntensityScale], rgb: bool) -> Self:
+        return cls(scaled_layers(block, scales), rgb, block.valid, block.spacing)
+
+    @cached_property
+    def colours(self) -> Floats:
+        """(C, Z, Y, X): lightness, the rest of the colour, then the channels of extra views."""
+        own, *extras = self.layers
+        parts = [_colours(own, self.rgb), *(extra * np.float32(100) for extra in extras)]
+        return np.concatenate(parts) if extras else parts[0]
+
+    @cached_property
+    def _coarse_colours(self) -> Floats:
+        return np.ascontiguousarray(self.colours[..., ::2, ::2])
+
+    @cached_property
+    def _coarse_valid(self) -> Booleans | None:
+        return None if self.valid is None else box_sums(self.valid[None], (1, 2, 2))[0] > 0
+
+    @cached_property
+    def _texture(self) -> Floats:
+        return texture_energy(self.colours[0])
+
+    def colour_samples(self) -> Floats:
+        return word_samples(self._coarse_colours, self._coarse_valid)
+
+    def textons(self, superpixels: Superpixels) -> Floats:
+        """Each superpixel's histogram of this canvas's own typical textures."""
+        words = learn_words(word_samples(self._texture, self._coarse_valid), _N_TEXTONS)
+        return superpixels.shares(nearest_words(self._texture, words), len(words))
+
+    def measure(
+        self,
+        superpixels: Superpixels,
+        names: Sequence[str],
+        words: Floats,
+        learned_model: str,
+        progress: Progress,
+    ) -> dict[str, Floats]:
+        """Each superpixel's mean in the named views and in every extra view."""
+        own, *extras = self.layers
+        widths = [n_colours(len(own), self.rgb), *map(len, extras)]
+        colour, *others = np.split(superpixels.means(self.colours), np.cumsum(widths)[:-1], axis=1)
+        means = {}
+        for done, name in enumerate(names):
+            progress("Measuring superpixels", done, len(names))
+            if name == "colour":
+                means[name] = colour
+            elif name == "histogram":
+                shares = superpixels.shares(nearest_words(self._coarse_colours, words), len(words))
+                means[name] = softened(shares, words, _WORD_WIDTH)
+            elif name == "texture":
+                means[name] = superpixels.means(self._texture)
+            elif name == "position":
+                means[name] = (superpixels.centroids * self.spacing).astype(np.float32)
+            elif name == "learned":
+                means[name] = _pooled_patches(own, superpixels, learned_model, progress)
+        return means | {f"image {number}": view for number, view in enumerate(others, start=2)}
+
+
+def as_features(name: str, means: Floats) -> Floats:
+    """Rows whose Euclidean distance compares superpixels: Hellinger's, for histograms."""
+    return np.sqrt(means) if name == "histogram" else means
+
+
+def _pooled_patches(
+    scaled: Floats, superpixels: Superpixels, model: str, progress: Progress
+) -> Floats:
+    from scipy import sparse
+
+    sums: Floats | float = 0.0
+    for z, ids in enumerate(superpixels.ids):
+        depth = len(superpixels.ids)
+        inner = progress if depth == 1 else within(progress, "Learned view", z, depth)
+        patches = learned.patch_features(scaled[:, z], model, inner)
+        n_rows, n_columns, _ = patches.shape
+        y, x = np.nonzero(ids >= 0)
+        patch = y * n_rows // ids.shape[0] * n_columns + x * n_columns // ids.shape[1]
+        shape = superpixels.count, n_rows * n_columns
+        overlap = sparse.csr_array((np.ones(len(patch), np.float32), (ids[y, x], patch)), shape)
+        sums = sums + overlap @ patches.reshape(shape[1], -1)
+    return (sums / superpixels.sizes[:, None]).astype(np.float32)

@@ -1,0 +1,254 @@
+"""The aim "classes": anchors stand for many small superpixels, and vote on those of any block."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from napari_clusterseg import cache, tiles
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.block import Block, Shape
+from napari_clusterseg.declared import Declared
+from napari_clusterseg.features import slic
+from napari_clusterseg.features.intensity import FILL_REACH, IntensityScale
+from napari_clusterseg.features.sampling import SAMPLE_PIXELS, sample_blocks
+from napari_clusterseg.features.superpixel_views import (
+    N_COLOUR_WORDS,
+    Canvas,
+    as_features,
+    fit_scales,
+    n_colours,
+)
+from napari_clusterseg.features.superpixels import Superpixels, blur_sigmas, smoothed
+from napari_clusterseg.features.texture import TEXTURE_REACH
+from napari_clusterseg.features.words import learn_words, nearest_words
+from napari_clusterseg.filters.linear import gaussian_reach
+from napari_clusterseg.image import Image
+from napari_clusterseg.limits import MAX_CLUSTERS, require_memory
+from napari_clusterseg.methods.base import Fit, Model, StoredArray
+from napari_clusterseg.methods.multiview.base import ViewName
+from napari_clusterseg.methods.multiview.scene import darkest_first, report_of
+from napari_clusterseg.progress import Progress, within
+from napari_clusterseg.solvers.anchors import vote
+from napari_clusterseg.solvers.preparation import ViewScale
+from napari_clusterseg.solvers.views import View
+
+if TYPE_CHECKING:
+    from napari_clusterseg.methods.multiview.base import MultiViewMethod
+
+_PLANE_PIXELS, _VOLUME_PIXELS = 25, 64  # of one superpixel
+_FEWEST_SUPERPIXELS = 1000
+_LONGEST_STEP = 1024  # pixels
+_N_ANCHORS = 400
+_ANCHOR_SAMPLES = 2**13
+
+
+class Survey(Declared):
+    """How a block becomes superpixels and their views."""
+
+    scales: tuple[IntensityScale, ...] = Field(min_length=1)
+    """Of the image, then of each extra view."""
+    rgb: bool
+    steps: Shape
+    compactness: float = Field(gt=0, le=1000)
+    views: tuple[ViewName, ...]
+    learned_model: str
+    words: StoredArray
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        own, *extras = (len(scale.low) for scale in self.scales)
+        width = n_colours(own, self.rgb) + sum(extras)
+        if any(len(s.low) != len(s.high) or not s.low for s in self.scales) or (
+            self.rgb and own != 3
+        ):
+            raise ValueError("the scales do not match the channels")
+        if self.words.shape[1:] != (width,) or not len(self.words):
+            raise ValueError(f"the words should be rows of {width} number(s)")
+        if not all(1 <= step <= _LONGEST_STEP for step in self.steps):
+            raise ValueError(f"the steps should be 1 to {_LONGEST_STEP}")
+        return self
+
+    def of(self, block: Block, progress: Progress) -> tuple[Integers, Floats, dict[str, Floats]]:
+        """The block's superpixels (as `Superpixels.ids`), their brightness, and their views."""
+        if len(block.extra_views) != len(self.scales) - 1 or any(
+            len(view) != len(scale.low)
+            for view, scale in zip(block.extra_views, self.scales[1:], strict=True)
+        ):
+            raise ValueError(
+                f"The model was fitted with {len(self.scales) - 1} extra view(s). "
+                "Give views of the same channels, or use the recipe without its model."
+            )
+        guides = tuple(map(cache.digest, (block.superpixels, *block.extra_views)))
+        key = "survey", self.model_dump_json(), guides
+        return block.remembered(key, lambda: self._measure(block, progress))
+
+    def _measure(
+        self, block: Block, progress: Progress
+    ) -> tuple[Integers, Floats, dict[str, Floats]]:
+        canvas = Canvas.of(block, self.scales, self.rgb)
+        cells = block.superpixels
+        if cells is None:
+            # Cells are left in pieces: joining those would let far pixels decide near ones.
+            smooth = smoothed(canvas.colours, self.steps)
+            cells = slic.slic_cells(
+                smooth, block.valid, self.steps, self.compactness, block.origin, progress
+            )
+        found = Superpixels.numbered(cells, block.valid)
+        words = np.array(self.words, np.float32)
+        means = canvas.measure(found, self.views, words, self.learned_model, progress)
+        if "position" in means:
+            means["position"] += np.multiply(block.origin, block.spacing)
+        views = {name: as_features(name, rows) for name, rows in means.items()}
+        return found.ids, found.means(canvas.layers[0]).mean(axis=1), views
+
+
+class ClassModel(Model):
+    """Anchors in the views' space, with their classes."""
+
+    survey: Survey
+    origins: StoredArray
+    gains: StoredArray
+    """With `origins`, what brings each column of the views into the anchors' units."""
+    anchors: StoredArray
+    classes: StoredArray
+    """Of the anchors, from 0."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        columns = self.anchors.shape[1:]
+        if not (self.anchors.ndim == 2 and self.origins.shape == self.gains.shape == columns):
+            raise ValueError("the anchors, origins and gains should have the same columns")
+        if self.classes.shape != self.anchors.shape[:1] or not self.anchors.size:
+            raise ValueError("there should be one class for each anchor")
+        if not np.isin(self.classes, np.arange(MAX_CLUSTERS)).all():
+            raise ValueError(f"the classes should be whole numbers below {MAX_CLUSTERS}")
+        if len(self.survey.scales[0].low) != self.n_channels:
+            raise ValueError("the scales do not match the channels")
+        return self
+
+    @property
+    def n_labels(self) -> int:
+        return int(self.classes.max()) + 1
+
+    def halo(self, image: Image) -> Shape:
+        if _needs_whole_frames(self.survey.views, image):
+            return image.frame_shape
+        steps = self.survey.steps
+        around = np.maximum(gaussian_reach(blur_sigmas(steps)), (0, TEXTURE_REACH, TEXTURE_REACH))
+        z, y, x = (around + slic.reach(steps) + FILL_REACH).tolist()
+        # Blocks must start on the grid of the coarsest texture.
+        return z, y + -y % TEXTURE_REACH, x + -x % TEXTURE_REACH
+
+    def predict(self, block: Block, progress: Progress) -> Integers:
+        ids, shares = self._shares(block, progress)
+        return (shares.argmax(axis=1) + 1).astype(np.uint8).take(ids)
+
+    def memberships(self, block: Block, progress: Progress) -> Floats:
+        ids, shares = self._shares(block, progress)
+        return shares.T.take(ids, axis=1)
+
+    def _shares(self, block: Block, progress: Progress) -> tuple[Integers, Floats]:
+        ids, _, views = self.survey.of(block, progress)
+        points = np.hstack(list(views.values()))
+        if points.shape[1] != len(self.gains):
+            raise ValueError("The recipe's model does not match its own views. Fit it again.")
+        points = (points - self.origins.astype(np.float32)) * self.gains.astype(np.float32)
+        anchors = self.anchors.astype(np.float32)
+        return ids, vote(points, anchors, self.classes.astype(int), self.n_labels, progress)
+
+
+def fit_classes(method: "MultiViewMethod", image: Image, progress: Progress) -> Fit:
+    blocks = _blocks(method, image, progress)
+    survey = _plan_survey(method, image, blocks)
+    found = [
+        survey.of(
+            b, progress if len(blocks) == 1 else within(progress, "Sampling", at, len(blocks))
+        )
+        for at, b in enumerate(blocks)
+    ]
+    brightness = np.concatenate([each for _, each, _ in found])
+    views = {name: np.concatenate([each[name] for *_, each in found]) for name in found[0][2]}
+    chosen = np.random.default_rng(method.seed).permutation(len(brightness))[:_ANCHOR_SAMPLES]
+    views = {name: rows[chosen] for name, rows in views.items()}
+    origins, gains = _units(views)
+    points = (np.hstack(list(views.values())) - origins) * gains
+    anchors, groups = _anchors(points, method.seed)
+    bounds = np.cumsum([rows.shape[1] for rows in views.values()])[:-1]
+    parts = zip(views, np.split(anchors, bounds, axis=1), strict=True)
+    partition = method.solve_few([View(*part, prepared=True) for part in parts], progress)
+    sizes = np.bincount(groups)
+    classes = darkest_first(
+        partition.labels, np.bincount(groups, brightness[chosen]) / sizes, sizes
+    )
+    model = ClassModel(
+        n_channels=image.n_channels,
+        survey=survey,
+        origins=origins,
+        gains=gains,
+        anchors=anchors,
+        classes=classes,
+    )
+    report = report_of(partition)
+    form = ", ".join(filter(None, [report.form, f"through {len(anchors)} anchors"]))
+    superpixels = None
+    if sum(ids.size for ids, *_ in found) == image.n_pixels:
+        if all(block.shape == image.frame_shape for block in blocks):
+            superpixels = image.to_user_axes(np.stack([ids for ids, *_ in found]) + 1)
+    return Fit(model, replace(report, form=form, superpixels=superpixels))
+
+
+def _needs_whole_frames(views: Sequence[str], image: Image) -> bool:
+    """The network sees a picture as a whole, and the user's superpixels may be of any size."""
+    return "learned" in views or "superpixels" in image.guides
+
+
+def _blocks(method: "MultiViewMethod", image: Image, progress: Progress) -> list[Block]:
+    if not _needs_whole_frames(method.view_names, image) or image.n_pixels <= SAMPLE_PIXELS:
+        return sample_blocks(image, progress)
+    n_pixels = math.prod(image.frame_shape)
+    require_memory(
+        n_pixels * (100 + 24 * image.n_channels + 200 * ("learned" in method.view_names)),
+        f"Classes from your own superpixels or the learned view, in frames of {image.frame_shape},",
+        "Leave those out, and the image is labelled block by block.",
+    )
+    count = min(image.n_frames, max(2, SAMPLE_PIXELS // n_pixels))
+    frames = np.linspace(0, image.n_frames - 1, count).round().astype(int).tolist()
+    blocks = tiles.read_blocks(image, [(frame, tiles.whole_frame(image)) for frame in frames])
+    return [block for block in blocks if not block.is_empty] or sample_blocks(image, progress)
+
+
+def _plan_survey(method: "MultiViewMethod", image: Image, blocks: Sequence[Block]) -> Survey:
+    n_pixels = math.prod(image.frame_shape)
+    usual = _VOLUME_PIXELS if image.frame_shape[0] > 1 else _PLANE_PIXELS
+    wanted = method.n_superpixels or max(n_pixels / usual, _FEWEST_SUPERPIXELS)
+    z, y, x = slic.grid_steps(image.frame_shape, image.spacing, n_pixels / wanted)
+    scales = fit_scales(blocks)
+    samples = [Canvas.of(block, scales, image.rgb).colour_samples() for block in blocks]
+    return Survey(
+        scales=scales,
+        rgb=image.rgb,
+        steps=(min(z, _LONGEST_STEP), min(y, _LONGEST_STEP), min(x, _LONGEST_STEP)),
+        compactness=method.compactness,
+        views=method.view_names,
+        learned_model=method.learned_model,
+        words=learn_words(np.hstack(samples)[:, :: len(samples)], N_COLOUR_WORDS),
+    )
+
+
+def _units(views: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+    """The origin and gain of each column, which give every view the same spread."""
+    scales = [ViewScale.measure(rows, "none") for rows in views.values()]
+    origins = np.concatenate([scale.offset for scale in scales])
+    gains = np.concatenate([scale.gain * scale.factor for scale in scales])
+    return origins.astype(np.float32), gains.astype(np.float32)
+
+
+def _anchors(points: Floats, seed: int) -> tuple[Floats, Integers]:
+    """Points that cover the samples, rare ones too, and each sample's nearest."""
+    anchors = learn_words(points.T.copy(), _N_ANCHORS)
+    used, groups = np.unique(nearest_words(points.T, anchors), return_inverse=True)
+    return anchors[used], groups

@@ -1,0 +1,116 @@
+"""What it costs to merge two touching regions: the log odds that people draw a border there.
+
+The weights are a logistic regression on the BSDS500 training photographs, in colour and in grey.
+`python -m tests.benchmarks.fit_cues` prints the table.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_clusterseg.arrays import Floats
+from napari_clusterseg.features.borders import Borders
+from napari_clusterseg.features.superpixel_views import Canvas
+from napari_clusterseg.features.superpixels import Superpixels
+from napari_clusterseg.features.texture import N_DIRECTIONS
+from napari_clusterseg.solvers.merging import Cost, Pieces
+
+_BROAD_REACH = 3  # pixels
+
+
+class Cue(NamedTuple):
+    """It adds ``weight * log((value + floor) / typical)``, so an unticked view shifts nothing."""
+
+    floor: float
+    typical: float
+    weights: tuple[float, float, float, float]
+    """For grey and for colour; then for each with the learned view."""
+
+
+BIASES = (0.0, 0.0, 0.0, 0.0)
+CUES = {
+    "smaller size": Cue(0, 0.02, (0.6, 0.6, 0.6, 0.6)),
+    "larger size": Cue(0, 0.1, (0.2, 0.2, 0.2, 0.2)),
+    "border length": Cue(0, 0.15, (-0.4, -0.4, -0.4, -0.4)),
+    "sharp lightness step": Cue(0.1, 5, (0.4, 0.4, 0.4, 0.4)),
+    "sharp colour step": Cue(0.2, 2, (0, -0.3, 0, -0.3)),
+    "broad lightness step": Cue(0.1, 15, (0.3, 0.3, 0.3, 0.3)),
+    "broad colour step": Cue(0.2, 10, (0, 0.6, 0, 0.6)),
+    "lightness": Cue(4, 150, (-0.16, -0.16, -0.16, -0.16)),
+    "histogram": Cue(0.02, 0.5, (0.9, 0.9, 0.9, 0.9)),
+    "textons": Cue(0.02, 0.4, (0.4, 0.4, 0.4, 0.4)),
+    "grain": Cue(0.01, 0.08, (0.1, 0.1, 0.1, 0.1)),
+    "learned step": Cue(0.01, 0.2, (0, 0, 0.5, 0.5)),
+    "learned": Cue(0.01, 0.4, (0, 0, 0.5, 0.5)),
+}
+_HISTOGRAMS = ("histogram", "textons")
+
+
+class Evidence(NamedTuple):
+    """The superpixels as pieces, and the cues that `solvers.merging` will read from them."""
+
+    pieces: Pieces
+    names: tuple[str, ...]
+    widths: Mapping[str, int]
+    """The number of columns of each cue that compares the pieces' means."""
+    has_colour: bool
+
+    @property
+    def cost(self) -> Cost:
+        variant = self.has_colour + 2 * ("learned" in self.names)
+        floors, typical, weights = (
+            np.array(part, float) for part in zip(*(CUES[name] for name in self.names), strict=True)
+        )
+        return Cost(
+            BIASES[variant] - weights[:, variant] @ np.log(typical),
+            weights[:, variant].copy(),
+            floors,
+            np.cumsum([1, *self.widths.values()]),
+            np.array([name in _HISTOGRAMS for name in self.widths], np.int64),
+        )
+
+
+def gather_evidence(
+    canvas: Canvas,
+    smooth: Floats,
+    superpixels: Superpixels,
+    borders: Borders,
+    means: Mapping[str, Floats],
+) -> Evidence:
+    """The cues of the views in `means`. Sizes and lengths are relative to the whole image's."""
+    contrasts, features = {}, {}
+    has_colour = len(smooth) > 1
+    if "colour" in means:
+        for width, planes, reach in (("sharp", canvas.colours, 0), ("broad", smooth, _BROAD_REACH)):
+            lightness, colour = borders.contrasts(planes, reach).T
+            contrasts[f"{width} lightness step"] = lightness
+            if has_colour:
+                contrasts[f"{width} colour step"] = colour
+        features["lightness"] = means["colour"][:, :1]
+    if "histogram" in means:
+        features["histogram"] = means["histogram"]
+    if "texture" in means:
+        features["textons"] = canvas.textons(superpixels)
+        by_scale = means["texture"].reshape(superpixels.count, -1, N_DIRECTIONS)
+        grain = by_scale - by_scale.mean(axis=2, keepdims=True)
+        features["grain"] = grain.reshape(superpixels.count, -1)
+    if "learned" in means:
+        contrasts["learned step"] = borders.squared_steps(means["learned"])
+        features["learned"] = means["learned"]
+    for name, values in contrasts.items():
+        values[~borders.touch] = CUES[name].typical
+
+    total = superpixels.sizes.sum()
+    lengths = borders.lengths / total ** (2 / 3 if len(superpixels.ids) > 1 else 1 / 2)
+    sums = np.column_stack([np.ones(superpixels.count), *features.values()])
+    along = np.column_stack([np.ones(len(lengths)), *contrasts.values()])
+    pieces = Pieces(
+        sums * (superpixels.sizes / total)[:, None],
+        borders.first,
+        borders.second,
+        along * lengths[:, None],
+    )
+    names = ("smaller size", "larger size", "border length", *contrasts, *features)
+    widths = {name: values.shape[1] for name, values in features.items()}
+    return Evidence(pieces, names, widths, has_colour)

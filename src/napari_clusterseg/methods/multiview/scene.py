@@ -1,0 +1,150 @@
+"""One frame as superpixels, cut into regions by any of the solvers."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from napari_clusterseg import cache
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.block import Block
+from napari_clusterseg.features.borders import Borders, components
+from napari_clusterseg.features.intensity import IntensityScale
+from napari_clusterseg.features.slic import grid_steps
+from napari_clusterseg.features.superpixel_views import (
+    N_COLOUR_WORDS,
+    Canvas,
+    as_features,
+    fit_scales,
+)
+from napari_clusterseg.features.superpixels import Superpixels, smoothed
+from napari_clusterseg.features.words import learn_words
+from napari_clusterseg.limits import MAX_CLUSTERS
+from napari_clusterseg.methods.base import Report
+from napari_clusterseg.methods.multiview.cues import Evidence, gather_evidence
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.solvers.merging import merge_order
+from napari_clusterseg.solvers.preparation import ViewScale
+from napari_clusterseg.solvers.views import Partition, View
+
+if TYPE_CHECKING:
+    from napari_clusterseg.methods.multiview.base import MultiViewMethod
+
+_PLANE_SUPERPIXELS, _VOLUME_SUPERPIXELS = 400, 800
+_OVERCUT = 24  # clusters that the solver makes for merging, at the least
+_FALLOFF = 8  # a link's weight is exp(-this) at the mean distance
+_SQUARED = ("histogram", "learned")  # views whose squared distance separates best
+_COUNTS_SHOWN = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """All that is measured on a frame. No count and no solver's setting has a part in it."""
+
+    scales: tuple[IntensityScale, ...]
+    ids: Integers
+    """The superpixels, as `Superpixels.ids`."""
+    sizes: Floats
+    values: Floats
+    """Each superpixel's mean in the scaled channels of the image and its extra views."""
+    views: list[View]
+    evidence: Evidence
+    touch: Integers
+    """(2, n): the pairs of superpixels that touch."""
+
+    @classmethod
+    def of(cls, method: "MultiViewMethod", block: Block, progress: Progress) -> Self:
+        return block.remembered(_key(method, block), lambda: cls._measure(method, block, progress))
+
+    @classmethod
+    def _measure(cls, method: "MultiViewMethod", block: Block, progress: Progress) -> Self:
+        scales = fit_scales([block])
+        canvas = Canvas.of(block, scales, block.rgb)
+        usual = _VOLUME_SUPERPIXELS if block.shape[0] > 1 else _PLANE_SUPERPIXELS
+        n_valid = canvas.colours[0].size if block.valid is None else block.valid.sum()
+        steps = grid_steps(block.shape, block.spacing, n_valid / (method.n_superpixels or usual))
+        smooth = smoothed(canvas.colours, steps)
+        if block.superpixels is None:
+            found = Superpixels.connected(smooth, block.valid, steps, method.compactness, progress)
+        else:
+            found = Superpixels.numbered(block.superpixels, block.valid)
+        words = learn_words(canvas.colour_samples(), N_COLOUR_WORDS)
+        means = canvas.measure(found, method.view_names, words, method.learned_model, progress)
+        values = np.hstack([found.means(layer) for layer in canvas.layers])
+        borders = Borders.between(found.ids, found.count)
+        touch = np.stack([borders.first, borders.second])
+        borders = borders.bridged(values.mean(axis=1))
+        views = [
+            _view(name, as_features(name, rows), borders if method.adjacency else None)
+            for name, rows in means.items()
+        ]
+        evidence = gather_evidence(canvas, smooth, found, borders, means)
+        return cls(scales, found.ids, found.sizes, values, views, evidence, touch)
+
+    def overcut(self, method: "MultiViewMethod", progress: Progress) -> Partition:
+        """More clusters than there will be regions, each split into its connected pieces."""
+        wanted = 0 if method.n_clusters == "auto" else method.n_clusters
+        count = min(int(max(_OVERCUT * 1.5 ** max(method.detail, 0), 1.5 * wanted)), MAX_CLUSTERS)
+        partition = method.changed(n_clusters=count).solve_few(self.views, progress)
+        links = self.evidence.pieces.first, self.evidence.pieces.second
+        return replace(partition, labels=_split(partition.labels, *links))
+
+    def regions(self, method: "MultiViewMethod", progress: Progress) -> Partition:
+        """Each superpixel's region, from 0, darkest first."""
+        if not np.ptp(self.values, axis=0).max() > 1e-6:
+            return Partition(np.zeros(len(self.sizes), int), None)
+        if method.merge:
+            partition = self._merged(method, self.overcut(method, progress))
+        else:
+            partition = method.solve_few(self.views, progress)
+        labels = _split(partition.labels, *self.touch) if method.splits_pieces else partition.labels
+        brightness = self.values[:, : len(self.scales[0].low)].mean(axis=1)
+        return replace(partition, labels=darkest_first(labels, brightness, self.sizes))
+
+    def _merged(self, method: "MultiViewMethod", overcut: Partition) -> Partition:
+        pieces = self.evidence.pieces.grouped(overcut.labels)
+        pairs, costs = merge_order(pieces, self.evidence.cost)
+        n_pieces = len(pieces.sums)
+        if method.n_clusters == "auto":
+            n_merges = int(np.argmax(np.append(costs[:-1] > -method.detail, True)))
+            # The cost of the merge that would leave one region fewer.
+            scores = dict(zip(range(2, _COUNTS_SHOWN), costs[::-1].tolist(), strict=False))
+            overcut = replace(overcut, count_scores=scores, count_criterion="Cost of a merge")
+        else:
+            n_merges = max(0, n_pieces - method.n_clusters)
+        regions = components(n_pieces, *pairs[:n_merges].T.copy())
+        return replace(overcut, labels=regions[overcut.labels])
+
+
+def _key(method: "MultiViewMethod", block: Block) -> tuple[object, ...]:
+    guides = tuple(map(cache.digest, (block.superpixels, *block.extra_views)))
+    settings = method.n_superpixels, method.compactness, method.adjacency, method.learned_model
+    return "scene", method.view_names, settings, guides
+
+
+def _view(name: str, features: Floats, borders: Borders | None) -> View:
+    """The features in comparable units, with a graph that links touching superpixels by them."""
+    graph = None
+    if borders is not None and len(borders.lengths):
+        distances = borders.squared_steps(features).astype(float) ** (
+            1 if name in _SQUARED else 0.5
+        )
+        likeness = np.exp(-_FALLOFF * distances / max(distances.mean(), 1e-6))
+        graph = borders.graph(borders.lengths * (likeness + 1e-8))
+    return View(name, ViewScale.measure(features, "none").apply(features), graph, prepared=True)
+
+
+def _split(labels: Integers, first: Integers, second: Integers) -> Integers:
+    alike = labels[first] == labels[second]
+    return components(len(labels), first[alike], second[alike])
+
+
+def darkest_first(labels: Integers, brightness: Floats, weights: Floats) -> Integers:
+    """Renumber the labels that occur from 0, by their weighted mean brightness."""
+    labels = np.unique(labels, return_inverse=True)[1]
+    means = np.bincount(labels, brightness * weights) / np.bincount(labels, weights)
+    return np.argsort(np.argsort(means, kind="stable"))[labels]
+
+
+def report_of(partition: Partition) -> Report:
+    return Report(**{name: value for name, value in vars(partition).items() if name != "labels"})
