@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from napari_clusterseg.samples import Sample
 
 _PLUGIN = "napari-clusterseg"
+_LAYOUT_MS = 100
 _GAP = 16  # pixels between the demo's pictures
 
 
@@ -80,18 +81,20 @@ def _open_window(layers: Sequence[Any]) -> Any:
     viewer = napari.Viewer(title="ClusterSeg")
     for layer in layers:
         viewer.add_layer(Layer.create(*layer))
-    viewer.reset_view()
     return viewer
 
 
 def _open_docks(viewer: Any) -> Any:
     """Open Scores and the default method's widget, and return the latter."""
+    from qtpy.QtCore import QTimer
+
     method = resolve(DEFAULT_METHOD)
     viewer.window.add_plugin_dock_widget(_PLUGIN, "Scores")
     dock, widget = viewer.window.add_plugin_dock_widget(
         _PLUGIN, f"{method.purpose} ({method.title})"
     )
     dock.raise_()
+    QTimer.singleShot(_LAYOUT_MS, viewer.reset_view)  # The docks narrow the canvas.
     return widget
 
 

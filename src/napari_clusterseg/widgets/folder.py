@@ -127,7 +127,7 @@ class ProcessFolder(Dock):
         self.summary, self._read_as, self._row = summary, {"axes": axes}, 0
         scores = {name: SCORES[name] for name in summary.table if name in SCORES}
         self.table.set_frame(
-            DataFrame(summary.table),
+            DataFrame(summary.table).drop(columns="labels"),
             tooltips={name: score.explanation for name, score in scores.items()},
         )
         self.table.show()
