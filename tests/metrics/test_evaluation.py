@@ -183,6 +183,12 @@ def test_many_ids_need_no_dense_table(reading):
     assert peak < 40 * truth.size
 
 
+def test_very_many_contested_labels_are_paired_greedily_with_a_warning():
+    chain = np.arange(2, 40_002)
+    with pytest.warns(ClusterSegWarning, match="paired greedily"):
+        assert evaluate(chain // 2, (chain + 1) // 2)["accuracy"] == pytest.approx(0.5, abs=0.01)
+
+
 def test_lazy_arrays_give_the_same_scores():
     truth = squares()
     labels = np.roll(truth, 1, axis=0)

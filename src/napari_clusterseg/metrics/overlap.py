@@ -6,10 +6,13 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from napari_clusterseg import notices
 from napari_clusterseg.arrays import AnyArray, Booleans, Floats, Integers, is_lazy
 from napari_clusterseg.threads import map_strips
 
 _STRIP = 2**18  # pixels; a strip's keys then stay in the processor's cache
+MAX_CONTESTED = 8192
+"""Labels with no clear partner that are paired exactly; the time grows with their square."""
 
 _Tally: TypeAlias = tuple[Integers, Integers, Integers]
 """Distinct pairs of values, and how often each occurs."""
@@ -152,8 +155,26 @@ def _assign(rows: Integers, columns: Integers, worth: Floats) -> Booleans:
 
     places = (np.unique(each, return_inverse=True)[1] for each in (rows, columns))
     few, many = sorted(places, key=np.max)
+    if few.max() >= MAX_CONTESTED:
+        notices.warn(
+            f"Over {MAX_CONTESTED:,} labels have no clear partner in the truth and were paired "
+            "greedily, so accuracy, Dice and IoU are approximate. The other scores are exact."
+        )
+        return _assign_greedily(few, many, worth)
     table = coo_array((worth + 1, (few, many)))
     # The solver must pair every row, so each gets a spare column that adds nothing.
     padded = hstack([table, eye_array(table.shape[0])], format="csr")
     _, partners = min_weight_full_bipartite_matching(padded, maximize=True)
     return partners[few] == many
+
+
+def _assign_greedily(rows: Integers, columns: Integers, worth: Floats) -> Booleans:
+    chosen = np.zeros(len(worth), bool)
+    taken_rows, taken_columns = set(), set()
+    order = np.argsort(-worth, kind="stable")
+    for entry, row, column in zip(order, rows[order], columns[order], strict=True):
+        if row not in taken_rows and column not in taken_columns:
+            chosen[entry] = True
+            taken_rows.add(row)
+            taken_columns.add(column)
+    return chosen

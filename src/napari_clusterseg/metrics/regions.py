@@ -25,7 +25,7 @@ def region_scores(overlap: Overlap) -> dict[str, float]:
         "iou": math.fsum(matched_iou) / n_classes,
         "covering": math.fsum(overlap.truth_sizes * best_iou) / overlap.total,
         "foreground_dice": _foreground_dice(overlap),
-        **_pair_scores(overlap),
+        **pair_scores(overlap),
         **_information_scores(overlap),
     }
 
@@ -39,7 +39,7 @@ def _foreground_dice(overlap: Overlap) -> float:
     return share(2 * counts @ (found & true), counts @ found + counts @ true, of_nothing=1.0)
 
 
-def _pair_scores(overlap: Overlap) -> dict[str, float]:
+def pair_scores(overlap: Overlap) -> dict[str, float]:
     """Scores over pairs of pixels, in Python's integers: their products overflow 64 bits."""
     both, found, true, every = (
         sum(math.comb(int(size), 2) for size in np.atleast_1d(sizes).tolist())

@@ -1,0 +1,5 @@
+"""The "Compare methods" dock."""
+
+from napari_clusterseg.widgets.compare.dock import CompareMethods
+
+__all__ = ["CompareMethods"]

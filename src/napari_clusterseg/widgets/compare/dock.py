@@ -1,0 +1,291 @@
+"""Start a comparison, and follow it in a table, a grid and plots."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels
+from napari.utils.colormaps import label_colormap
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QFileDialog, QMessageBox, QVBoxLayout, QWidget
+
+from napari_clusterseg.figures.export import check_destination, export_comparison
+from napari_clusterseg.figures.mosaic import Mosaic
+from napari_clusterseg.image import as_array
+from napari_clusterseg.noise import Noise
+from napari_clusterseg.pipeline.compare import Case, Comparison, read_cases
+from napari_clusterseg.pipeline.compare.cases import Subject
+from napari_clusterseg.pipeline.compare.runs import MEASURES, Group, Overlay, Scene
+from napari_clusterseg.progress import Progress
+from napari_clusterseg.widgets.compare.choices import Choices
+from napari_clusterseg.widgets.compare.plots import PLOTS, Focus, plots_for
+from napari_clusterseg.widgets.compare.stage import Stage
+from napari_clusterseg.widgets.dock import Dock, button, row
+from napari_clusterseg.widgets.form import drop_down, offer
+from napari_clusterseg.widgets.guides import finest
+from napari_clusterseg.widgets.inputs import Inputs
+from napari_clusterseg.widgets.layers import is_input, is_labels
+from napari_clusterseg.widgets.method import open_method
+from napari_clusterseg.widgets.placement import Placement
+from napari_clusterseg.widgets.plot import Plot
+from napari_clusterseg.widgets.source import Source
+from napari_clusterseg.widgets.table import Table
+from napari_clusterseg.widgets.truth import TruthPicker
+from napari_clusterseg.widgets.worker import Runner
+
+_TICK = 60  # ms between steps of catching up with the worker
+_MOST_LAYERS = 12  # Further results get their layer when their row is selected.
+
+
+def _subject(source: Source, truth: Any) -> Subject:
+    """Where one slice or frame was chosen, the truth is cut to it, or may be of it alone."""
+    parts = [
+        part if axis in "TZ" and part.stop - part.start == 1 else slice(None)
+        for axis, part in zip(source.axes, source.window, strict=True)
+        if axis != "C"
+    ]
+    if truth is not None:
+        truth = as_array(truth, "truth")
+        n_lacking = len(parts) - truth.ndim
+        truth = truth[(None,) * n_lacking if n_lacking > 0 else tuple(parts)]
+    return Subject(source.arguments(), truth)
+
+
+def _work(comparison: Comparison, list_cases: Callable[[], list[Case]], progress: Progress) -> None:
+    comparison.run(list_cases(), progress)
+    importlib.import_module("matplotlib.figure")  # Its first import would hold up the viewer.
+
+
+class CompareMethods(Dock):
+    """Runs several methods on one image or a folder."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.comparison: Comparison | None = None
+        self._source: Source | None = None
+        self._groups: list[Group] = []
+        self._selected: Group | None = None
+        self._chosen_noise: Noise | None = None
+        self._mosaics: dict[Scene, Mosaic] = {}
+        self._done: dict[str, Any] = {}
+        """The state that each part of the display last showed."""
+        self.inputs, self.truth, self.choices = Inputs(self), TruthPicker(self), Choices()
+        self.runner = Runner(self, self.run)
+        self.stage, self.table, self.plot = Stage(self), Table(self.runner), Plot(self, 190)
+        self.level, self.plot_name, self.measure = drop_down(()), drop_down(()), drop_down(())
+        self._lay_out()
+        guarded = self.runner.guarded
+        self._timer = QTimer(self)
+        self._timer.setInterval(_TICK)
+        self._timer.timeout.connect(guarded(self._catch_up))
+        self.closed.connect(self._timer.stop)
+        self.table.selected.connect(guarded(self._select))
+        self.level.changed.connect(guarded(lambda _: self.show_all()))
+        for control in (self.plot_name, self.measure):
+            control.changed.connect(guarded(lambda _: self._draw()))
+
+    def _lay_out(self) -> None:
+        choices, guarded = self.choices, self.runner.guarded
+        self.table.view.setMinimumHeight(172)
+        self.export_button = button(
+            "Export all…", guarded(self._ask_and_export), "Save tables, labels, plots and a report."
+        )
+        self.table.footer.layout().addWidget(self.export_button)
+        self.use_button = button(
+            "Use these settings", guarded(self.use_settings), "Open the selected row's method."
+        )
+        self._results = QWidget()
+        layout = QVBoxLayout(self._results)
+        layout.setContentsMargins(0, 0, 0, 0)
+        show_all = button("Grid", guarded(self.show_all), "Show all the results side by side.")
+        self.level.native.setMinimumContentsLength(4)
+        actions = row(show_all, self.level, self.use_button)
+        for widget in (actions, self.table, row(self.plot_name, self.measure), self.plot):
+            layout.addWidget(widget)
+        self._results.hide()
+        self.pin(*self.inputs.main, self.truth.layer, choices.n_clusters, self.runner)
+        self.add(self._results)
+        self.fold("Noise, repeats and sweep", *choices.variations)
+        self.fold("A folder of images", choices.folder, choices.truth_folder)
+        self.fold("More", self.truth.reading, self.truth.ignore, choices.aim, *self.inputs.more)
+        self.fold("Methods", choices.methods.native, expanded=True)
+        self.inputs.follow_image()
+        choices.offer_settings()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the work has ended, and all of it is on show."""
+        return not (self.runner.is_running or self._timer.isActive())
+
+    def run(self) -> None:
+        choices, truth = self.choices, self.truth.layer.value
+        options = {"ignore": self.truth.ignore.value, "reading": self.truth.reading.value}
+        if folder := choices.folder.value:
+            source, truth = None, None
+            list_cases: Any = partial(read_cases, folder, choices.truth_folder.value)
+        else:
+            source = self.inputs.source()
+            options["per_slice"] = self.inputs.per_slice
+            read = partial(_subject, source, None if truth is None else finest(truth))
+            list_cases = partial(list, [Case(source.name, read)])
+        comparison = Comparison(choices.plan(**options))
+
+        self.comparison, self._source, self._selected = comparison, source, None
+        self._colormap = truth.colormap if truth and is_labels(truth) else label_colormap()
+        self._mosaics, self._done, self._chosen_noise = {}, {}, None
+        self._results.hide()
+        self.runner.start(partial(_work, comparison, list_cases), self._sum_up)
+        self._timer.start()
+
+    def show_all(self) -> None:
+        """Show every result at the chosen noise level."""
+        self._selected, self._chosen_noise = None, self.level.value
+        self._done.pop("grid", None)
+        self.table.view.selectionModel().clear()
+        self.use_button.setEnabled(False)
+        self._timer.start()
+
+    def use_settings(self) -> None:
+        if self._selected is None:
+            return
+        identity = self._source and self._source.identity
+        layers = (each for each in self.viewer.layers if is_input(each))
+        self.stage.leave()
+        layer = next((each for each in layers if each.unique_id == identity), None)
+        open_method(self.viewer, self._selected.runs[0].method, layer)
+
+    def export(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        if self.comparison is None or self.runner.is_running:
+            raise ValueError("Export once the comparison has finished or been cancelled.")
+        work = partial(export_comparison, self.comparison, folder, overwrite)
+        self.runner.start(work, lambda _: self.runner.say(f"Saved in {folder}: see report.html."))
+
+    def _ask_and_export(self) -> None:
+        if not (folder := QFileDialog.getExistingDirectory(self, "Export the comparison to")):
+            return
+        try:
+            check_destination(folder)
+        except FileExistsError:
+            question = "This folder holds an earlier comparison. Replace its files?"
+            if QMessageBox.question(self, "Export", question) == QMessageBox.StandardButton.Yes:
+                self.export(folder, overwrite=True)
+        else:
+            self.export(folder)
+
+    def _sum_up(self, _: None) -> None:
+        assert self.comparison is not None
+        failures = (f"⚠ {failure}" for failure in self.comparison.failures)
+        self.runner.note(self.comparison.reading, *failures, *self.comparison.warnings)
+
+    def _catch_up(self) -> None:
+        """Do one short step towards showing all that has finished, so the viewer never stalls."""
+        self._timer.stop()  # It stays stopped if a step fails.
+        is_running = self.runner.is_running
+        due = [step for step in self._steps(is_running) if self._done.get(step[0]) != step[1]]
+        # The parts take turns: the one that has waited longest goes first.
+        turns = {part: turn for turn, part in enumerate(self._done)}
+        for part, state, show in sorted(due, key=lambda step: turns.get(step[0], -1))[:1]:
+            self._done.pop(part, None)
+            self._done[part] = state
+            show()
+        if due or is_running:
+            self._timer.start()
+
+    def _steps(self, is_running: bool) -> Iterator[tuple[str, Any, Callable[[], Any]]]:
+        """Each part of the display, the state that it should show, and how to show it."""
+        comparison, scene = self.comparison, self._scene
+        if comparison is None or not comparison.runs:
+            return
+        # Measures are added to a scene's runs as it ends, when their agreement becomes known.
+        state = len(comparison.runs), len(comparison.runs[-1].measures), is_running
+        yield "table", state, partial(self._fill_table, comparison)
+        if scene is None:
+            return
+        first = next(each for each in comparison.scenes if each.overlays)
+        yield "stage", True, partial(self._prepare_stage, comparison, first)
+        if self._selected is None:
+            shown = scene, len(scene.overlays), scene.disagreement is None
+            yield "grid", shown, partial(self._show_grid, comparison, scene)
+        for place, overlay in enumerate(first.overlays[:_MOST_LAYERS]):
+            yield f"layer {place}", True, partial(self.stage.add_result, first, overlay)
+        if not is_running:
+            yield "plot", scene, self._draw
+
+    def _fill_table(self, comparison: Comparison) -> None:
+        plan, main = comparison.plan, comparison.main_measure
+        if self._results.isHidden():
+            self._results.show()
+            self.use_button.setEnabled(False)
+            levels = [(noise.label, noise) for noise in plan.noises]
+            offer(self.level, levels if len(levels) > 1 else [], plan.noises[0])
+            offer(self.plot_name, [(name, name) for name in plots_for(plan)], plots_for(plan)[0])
+            offer(self.measure, [(MEASURES[n].heading, n) for n in comparison.measures], main)
+        self._groups = comparison.groups()
+        frame = comparison.summary(self._groups)
+        varies = {plan.swept: True, "noise": len(plan.noises) > 1, "error": frame["error"].any()}
+        first = ["method", *(name for name in varies if name and name != "error" and varies[name])]
+        first += [name for name in (main, f"{main}_sd", "seconds", "settings") if name in frame]
+        rest = [name for name in frame if name not in first and varies.get(name, True)]
+        headings = {name: name.removeprefix("n_").capitalize() for name in frame}
+        headings |= {f"{name}_sd": "±" for name in MEASURES}
+        self.table.set_frame(
+            frame[first + rest],
+            {name: measure.higher_is_better for name, measure in MEASURES.items()},
+            {name: measure.meaning for name, measure in MEASURES.items()},
+            headings | {name: measure.heading for name, measure in MEASURES.items()},
+        )
+
+    def _prepare_stage(self, comparison: Comparison, scene: Scene) -> None:
+        if self._source is None:
+            shape = (1,) * scene.overlays[0].result.labels.ndim
+            placement = Placement.of(Labels(np.zeros(shape, np.uint8)))
+        else:
+            placement = self._source.placement
+        titles = [variant.title for variant in comparison.plan.variants]
+        self.stage.prepare(scene, placement, self._colormap, titles)
+
+    def _show_grid(self, comparison: Comparison, scene: Scene) -> None:
+        if scene not in self._mosaics:
+            layout = comparison.main_measure, len(comparison.plan.variants)
+            self._mosaics[scene] = Mosaic(scene, *layout, self._colormap.map)
+        self.stage.show_grid(scene, np.asarray(self._mosaics[scene].picture(aspect=1)))
+        self._name_level(scene)
+
+    def _select(self, position: int) -> None:
+        assert self.comparison is not None
+        self._selected = group = self._groups[position]
+        self.use_button.setEnabled(True)
+        if group.error:
+            self.runner.note(f"⚠ {group.error}")
+        if (found := self.comparison.overlay_of(group)) and "stage" in self._done:
+            self._chosen_noise = group.noise
+            self._name_level(found[0])
+            self.stage.show_result(*found)
+            self._done.pop("plot", None)
+            self._timer.start()
+
+    def _name_level(self, scene: Scene) -> None:
+        if scene.noise in self.level.choices:
+            with self.level.changed.blocked():
+                self.level.value = scene.noise
+
+    @property
+    def _scene(self) -> Scene | None:
+        """That of the chosen noise level; until one is chosen, the latest."""
+        scenes = (
+            [each for each in self.comparison.scenes if each.overlays] if self.comparison else []
+        )
+        chosen = [each for each in scenes if each.noise == self._chosen_noise]
+        return (chosen or scenes or [None])[-1]
+
+    def _draw(self) -> None:
+        scene = self._scene
+        if self.comparison is None or scene is None:
+            return
+        found = self._selected and self.comparison.overlay_of(self._selected)
+        overlay: Overlay = found[1] if found else scene.overlays[0]
+        focus = Focus(self.comparison, self.measure.value, scene, overlay)
+        self.plot.show_figure(lambda figure: PLOTS[self.plot_name.value](figure, focus))

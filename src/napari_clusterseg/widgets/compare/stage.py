@@ -1,0 +1,167 @@
+"""The layers that show a comparison, and the way back to the view from before.
+
+napari's own grid needs two layers a cell and lays all of them out again for each one added, which
+holds the viewer for seconds. So the grid is one picture, and layers are filled again, not replaced.
+"""
+
+from collections.abc import Collection, Hashable
+from typing import Any
+
+import numpy as np
+from napari.layers import Image
+from napari.utils.colormaps import DirectLabelColormap
+
+from napari_clusterseg.pipeline.compare.runs import Overlay, Scene
+from napari_clusterseg.widgets.dock import Dock
+from napari_clusterseg.widgets.layers import (
+    is_unpainted,
+    layer_data,
+    make_layer,
+    result_of,
+    set_result,
+)
+from napari_clusterseg.widgets.placement import Placement
+
+_ROLE = "comparison"
+_RED = {"colors": [[1, 0, 0, 0], [1, 0, 0, 1]], "name": "clear to red"}
+_HELPERS = _GRID, _BACKDROP, _DOUBT = "the grid", "the backdrop", "the doubt"
+
+
+def _picture_of(scene: Scene, overlay: Overlay) -> np.ndarray:
+    image = overlay.result.image
+    channels = image.to_user_axes(np.moveaxis(image.data, 1, 0))
+    if scene.rgb:  # A run takes grey that is stored as RGB for grey.
+        return np.moveaxis(channels if image.rgb else channels.repeat(3, 0), 0, -1)
+    return channels[0] if len(channels) == 1 else channels.mean(0, dtype=np.float32)
+
+
+class Stage:
+    """Hides the user's layers while it shows its own, until a layer is added or removed."""
+
+    def __init__(self, dock: Dock) -> None:
+        self._viewer = dock.viewer
+        self._layers: dict[Hashable, Any] = {}
+        self._names: dict[Hashable, str] = {}
+        self._hidden: list[Any] = []
+        self._setting: Any = None
+        self._is_arranging = False
+        dock.listen(dock.viewer.layers.events.inserted, self._step_aside)
+        dock.listen(dock.viewer.layers.events.removed, self._step_aside)
+        dock.closed.connect(self.leave)
+
+    def prepare(
+        self, scene: Scene, placement: Placement, colormap: Any, titles: Collection[str]
+    ) -> None:
+        """Begin a comparison. The last one's layers are kept for it if the image is of a kind."""
+        shape = scene.overlays[0].result.labels.shape
+        setting = shape, scene.rgb, placement.to_world.tolist(), placement.units, scene.name
+        kept = {*titles, *_HELPERS} if setting == self._setting else set()
+        self._remove(self._layers.keys() - kept)
+        self._setting, self._placement, self._colormap = setting, placement, colormap
+
+    def show_grid(self, scene: Scene, picture: np.ndarray) -> None:
+        layer = self._reusable(_GRID)
+        is_new_view = layer is None or not layer.visible or layer.data.shape != picture.shape
+        if layer is None:
+            placement = self._placement
+            layer = Image(picture, rgb=True, interpolation2d="linear", units=placement.units[-2:])
+            layer.metadata.update(role=_ROLE, placement=Placement.of(layer))
+        else:
+            layer.data = picture
+        self._show_only(self._keep(_GRID, layer, f"{scene.name}: comparison"))
+        if is_new_view:
+            self._viewer.fit_to_view(layers=[layer])
+
+    def add_result(self, scene: Scene, overlay: Overlay) -> Any:
+        """Put a result into its variant's labels layer, in the colours of what it matches."""
+        title, result = overlay.run.variant.title, overlay.result
+        layer = self._layers.get(title)
+        if layer in self._viewer.layers and result_of(layer) is result:
+            return layer
+        options = {"opacity": 0.5, "visible": False}
+        layer = self._reusable(title) or make_layer(
+            "labels", result.labels, "", self._placement, _ROLE, **options
+        )
+        set_result(layer, result)
+        colors = self._colormap.map(np.array(list(overlay.numbers.values())))
+        matched = dict(zip(overlay.numbers, colors, strict=True))
+        layer.colormap = DirectLabelColormap(color_dict={**matched, 0: "transparent", None: "gray"})
+        noise = f" ({scene.noise.label})" if scene.noise.amounts else ""
+        return self._keep(title, layer, f"{scene.name}: {title}{noise}")
+
+    def show_result(self, scene: Scene, overlay: Overlay) -> None:
+        """One result on its image, with where it is wrong, or where the methods disagree."""
+        labels = self.add_result(scene, overlay)
+        is_new_view = not getattr(self._layers.get(_BACKDROP), "visible", False)
+        picture, name = _picture_of(scene, overlay), f"{scene.name}: as compared"
+        shown = [self._image(_BACKDROP, picture, name, rgb=scene.rgb), labels]
+        if overlay.matching is not None:
+            doubt, name = overlay.matching.wrong, f"{overlay.run.variant.title} wrong"
+        else:
+            doubt, name = scene.disagreement, "disagreement"
+        if doubt is not None:
+            options = {"colormap": _RED, "contrast_limits": (0, 0.5)}
+            doubt, name = doubt.astype(np.float32), f"{scene.name}: {name}"
+            shown.append(self._image(_DOUBT, doubt, name, **options))
+        self._show_only(*shown)
+        self._viewer.layers.selection.active = labels
+        if is_new_view:
+            self._viewer.fit_to_view(layers=[labels])
+
+    def leave(self) -> None:
+        """Hide the comparison, and show again what it hid."""
+        hidden, self._hidden = self._hidden, []
+        for layer in self._layers.values():
+            if layer.visible:
+                layer.visible = False
+        for layer in hidden:
+            layer.visible = True
+        if hidden := [layer for layer in hidden if layer in self._viewer.layers]:
+            self._viewer.fit_to_view(layers=hidden)
+
+    def _image(self, key: str, data: np.ndarray, name: str, **options: Any) -> Any:
+        if (layer := self._reusable(key)) is None:
+            layer = make_layer("image", data, name, self._placement, _ROLE, **options)
+        else:
+            layer.data = layer_data(data, self._placement)
+        return self._keep(key, layer, name)
+
+    def _reusable(self, key: Hashable) -> Any:
+        """Our layer under this key, unless the user has removed, renamed, painted or edited it."""
+        layer = self._layers.get(key)
+        if layer not in self._viewer.layers or layer.name != self._names[key]:
+            return None
+        result = result_of(layer)
+        return None if result and (result.recipe.edits or not is_unpainted(layer)) else layer
+
+    def _keep(self, key: Hashable, layer: Any, name: str) -> Any:
+        layer.name, layers = name, self._viewer.layers
+        if layer not in layers:
+            # The backdrop lies under all our layers, and the doubt over them.
+            above = self._layers.values() if key == _BACKDROP else [self._layers.get(_DOUBT)]
+            places = [layers.index(each) for each in above if each in layers]
+            self._is_arranging = True
+            try:
+                layers.insert(min(places, default=len(layers)), layer)
+            finally:
+                self._is_arranging = False
+        self._layers[key], self._names[key] = layer, layer.name
+        return layer
+
+    def _show_only(self, *shown: Any) -> None:
+        for layer in self._viewer.layers:
+            if layer.visible != (layer in shown):
+                self._hidden += [] if layer in self._layers.values() else [layer]
+                layer.visible = layer in shown
+
+    def _remove(self, keys: Collection[Hashable]) -> None:
+        disposable = [layer for key in keys if (layer := self._reusable(key)) is not None]
+        self._layers = {key: layer for key, layer in self._layers.items() if key not in keys}
+        if disposable:
+            with self._viewer.layers.batched_update():
+                for layer in disposable:
+                    self._viewer.layers.remove(layer)
+
+    def _step_aside(self) -> None:
+        if self._hidden and not self._is_arranging:
+            self.leave()

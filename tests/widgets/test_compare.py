@@ -1,0 +1,173 @@
+import threading
+
+import numpy as np
+import pandas as pd
+import PIL.Image
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from qtpy.QtWidgets import QFileDialog
+
+import napari_clusterseg as cs
+from napari_clusterseg.methods import resolve
+from napari_clusterseg.widgets.compare.choices import typed_values
+from napari_clusterseg.widgets.dock import open_dock
+from napari_clusterseg.widgets.layers import result_of
+from tests.widgets.conftest import TIMEOUT
+
+TRUTH = np.kron([[5, 2, 9], [9, 5, 2]], np.ones((24, 20), np.uint8)).astype(np.uint8)
+CLEAN = np.select([TRUTH == 5, TRUTH == 9], [40, 128], 215).astype(np.uint8)
+IMAGE = cs.add_noise(CLEAN, gaussian_variance=0.01)
+
+
+@pytest.fixture
+def dock(viewer):
+    viewer.add_image(IMAGE, name="cells", scale=(0.5, 0.25), translate=(3, 4))
+    viewer.add_labels(TRUTH, name="truth", scale=(0.5, 0.25), translate=(3, 4))
+    dock = open_dock(viewer, "Compare methods")
+    dock.choices.methods.value = ("fcm", "flicm")
+    return dock
+
+
+@pytest.fixture
+def settle(dock, qtbot):
+    return lambda: qtbot.waitUntil(lambda: dock.is_current, timeout=TIMEOUT)
+
+
+@pytest.fixture
+def compare(dock, settle):
+    def click_and_settle():
+        dock.runner.run_button.click()
+        settle()
+
+    return click_and_settle
+
+
+def visible(viewer):
+    return [layer.name for layer in viewer.layers if layer.visible]
+
+
+def test_from_run_to_export(viewer, dock, compare, settle, tmp_path, monkeypatch):
+    dock.choices.noise_levels.value = "0, 0.02"
+    dock.choices.repeats.value = 2
+    compare()
+    assert "3 classes" in dock.runner.message
+    assert {"method", "settings", "accuracy", "accuracy_sd", "seconds"} < set(dock.table.frame)
+    assert len(dock.table.frame) == 4
+    assert visible(viewer) == ["cells: comparison"]
+    noisy_grid = viewer.layers["cells: comparison"].data
+    dock.level.value = dock.level.choices[0]
+    settle()
+    assert (viewer.layers["cells: comparison"].data != noisy_grid).any()
+    layer = viewer.layers["cells: fcm"]
+    assert_array_equal(layer.data, cs.segment(IMAGE, "fcm", n_clusters=3).labels)
+    assert layer.data_to_world((10, 20)) == viewer.layers["cells"].data_to_world((10, 20))
+    for label, true_value in {1: 5, 2: 9, 3: 2}.items():
+        assert_allclose(layer.get_color(label), viewer.layers["truth"].get_color(true_value))
+
+    for name in dock.plot_name.choices:
+        dock.plot_name.value = name
+        dock.plot.canvas.draw()
+        assert dock.plot.figure.axes or dock.plot.figure.texts
+
+    dock.table.view.selectRow(2)
+    assert visible(viewer)[1:] == ["cells: fcm (Gaussian 0.02)", "cells: fcm wrong"]
+    accuracy = dock.comparison.table()["accuracy"][2]
+    assert 1 - viewer.layers["cells: fcm wrong"].data.mean() == pytest.approx(accuracy)
+
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path))
+    dock.export_button.click()
+    settle()
+    assert pd.read_csv(tmp_path / "scores.csv")["accuracy"][2] == pytest.approx(accuracy)
+    assert len(list(tmp_path.glob("labels/*.tif"))) == 8
+    assert (tmp_path / "report.html").exists()
+
+
+def test_use_these_settings_opens_the_method_and_restores_the_view(viewer, dock, compare):
+    dock.choices.swept.value, dock.choices.swept_values.value = "fuzziness", "1.5 3"
+    compare()
+    dock.table.view.selectRow(1)
+    dock.use_button.click()
+    widget = open_dock(viewer, "More c-means methods")
+    assert widget.settings.method() == resolve("fcm", n_clusters=3, fuzziness=3)
+    assert visible(viewer) == ["cells", "truth"]
+
+
+def test_with_no_truth_the_disagreement_is_shown(viewer, dock, compare):
+    viewer.layers.remove("truth")
+    dock.choices.n_clusters.value = "3"
+    compare()
+    dock.table.view.selectRow(0)
+    differ = viewer.layers["cells: fcm"].data != viewer.layers["cells: flicm"].data
+    assert_array_equal(viewer.layers["cells: disagreement"].data > 0, differ)
+    assert dock.table.frame[["agreement", "stability"]].notna().all(axis=None)
+
+
+def test_cancel_keeps_what_has_finished(viewer, dock, settle, qtbot, monkeypatch):
+    def stall(method, image, progress):
+        while True:
+            progress("Stalling", 0, 1)
+            threading.Event().wait(0.01)
+
+    monkeypatch.setattr(type(resolve("flicm")), "fit", stall)
+    dock.runner.run_button.click()
+    qtbot.waitUntil(lambda: "cells: fcm" in viewer.layers, timeout=TIMEOUT)
+    dock.runner.cancel_button.click()
+    settle()
+    assert dock.table.frame["method"].tolist() == ["fcm"]
+    assert visible(viewer) == ["cells: comparison"]
+
+
+def test_a_rerun_replaces_its_layers_but_not_painted_ones(viewer, dock, compare):
+    compare()
+    n_layers, painted = len(viewer.layers), viewer.layers["cells: fcm"]
+    painted.paint((5, 5), 7)
+    viewer.layers.remove("cells: flicm")
+    assert visible(viewer) == ["cells", "truth"]
+    compare()
+    assert painted in viewer.layers
+    assert len(viewer.layers) == n_layers + 1
+    assert painted.data[5, 5] == 7
+
+
+def test_closing_keeps_the_results_and_brings_back_the_view(viewer, dock, compare):
+    compare()
+    viewer.window.remove_dock_widget(dock)
+    assert visible(viewer) == ["cells", "truth"]
+    assert result_of(viewer.layers["cells: fcm"]).recipe.method.n_clusters == 3
+
+
+def test_a_truth_of_another_size_is_refused(viewer, dock, compare):
+    viewer.layers["truth"].data = TRUTH[:9]
+    compare()
+    assert "shape (9, 60)" in dock.runner.message
+    assert len(viewer.layers) == 2
+
+
+def test_the_current_slice_is_scored_against_its_own_truth(viewer, dock, compare):
+    viewer.layers.clear()
+    viewer.add_image(np.stack([IMAGE, CLEAN] * 3), name="stack")
+    viewer.add_labels(np.stack([TRUTH.T.reshape(TRUTH.shape), TRUTH] * 3), name="truth")
+    viewer.dims.set_current_step(0, 3)
+    dock.inputs.scope.value = "slice"
+    compare()
+    assert dock.table.frame["accuracy"][0] == 1
+
+
+def test_a_folder_is_averaged(viewer, dock, compare, tmp_path):
+    for name, image in (("a", IMAGE), ("b", CLEAN)):
+        PIL.Image.fromarray(np.dstack([image] * 3)).save(tmp_path / f"{name}.png")
+        PIL.Image.fromarray(TRUTH).save(tmp_path / f"{name}_mask.png")
+    dock.choices.folder.value = dock.choices.truth_folder.value = tmp_path
+    compare()
+    assert dock.table.frame["n_runs"].tolist() == [2, 2]
+    assert visible(viewer) == ["a: comparison"]
+
+
+@pytest.mark.parametrize("text", ["0, 0.01 0.05", "0,0.01,0.05", " 0; 0.01;0.05,"])
+def test_values_as_people_type_them(text):
+    assert typed_values(text) == ["0", "0.01", "0.05"]
+
+
+def test_a_decimal_comma_is_not_taken_for_two_values():
+    with pytest.raises(ValueError, match="0,01 could be"):
+        typed_values("0, 0,01")
