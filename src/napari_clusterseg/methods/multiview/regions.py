@@ -10,10 +10,10 @@ import numpy as np
 from napari_clusterseg import tiles
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
-from napari_clusterseg.features.enlarging import enlarge
-from napari_clusterseg.features.intensity import IntensityScale
+from napari_clusterseg.features.enlargement import cell_middles, owning_cells
+from napari_clusterseg.features.intensity import FILL_REACH, IntensityScale
 from napari_clusterseg.features.reduction import FULL_SIZE, reduced_frames, reduction_factors
-from napari_clusterseg.features.superpixel_views import scaled_layers
+from napari_clusterseg.features.superpixels.views import scaled_layers
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.methods.base import Fit, Model, Report
@@ -41,6 +41,7 @@ class RegionModel(Model):
     """The superpixels of each frame and their regions. It suits no other image."""
 
     frames: dict[int, Any]
+    frame_shape: Shape
     factors: Shape
     """How many pixels one of the frames' level stands for."""
     is_split: bool
@@ -58,7 +59,7 @@ class RegionModel(Model):
         return self.is_split
 
     def halo(self, image: Image) -> Shape:
-        z, y, x = (factor if factor > 1 else 0 for factor in self.factors)
+        z, y, x = (factor + FILL_REACH if factor > 1 else 0 for factor in self.factors)
         return z, y, x
 
     def predict(self, block: Block, progress: Progress) -> Integers:
@@ -74,7 +75,10 @@ class RegionModel(Model):
             return frame.superpixels[None, *window]
         first, *others = scaled_layers(block, frame.scales)
         planes = np.concatenate([first, *others]) if others else first
-        numbers = enlarge(frame.superpixels, frame.values, self.factors, planes, block.origin)
+        middles = list(map(cell_middles, self.frame_shape, self.factors))
+        means = frame.values.T.take(frame.superpixels.astype(int) - 1, axis=1)
+        owners = owning_cells(planes, block.origin, middles, frame.superpixels, means)
+        numbers = frame.superpixels.take(owners)
         return (numbers if block.valid is None else numbers * block.valid)[None]
 
 
@@ -101,7 +105,7 @@ def fit_regions(method: "MultiViewMethod", image: Image, progress: Progress) -> 
     # The user's superpixels may themselves be in pieces, which only the pixels can tell.
     is_split = method.splits_pieces and (image.is_lazy or "superpixels" not in image.guides)
     model = RegionModel(
-        n_channels=image.n_channels, frames=frames, factors=factors, is_split=is_split
+        n_channels=image.n_channels, frames=frames, frame_shape=image.frame_shape, factors=factors, is_split=is_split
     )
     return _with_superpixels(model, report, image, progress)
 
@@ -126,7 +130,7 @@ def _level(method: "MultiViewMethod", image: Image) -> Shape:
 
 
 def _with_superpixels(model: RegionModel, report: Report, image: Image, progress: Progress) -> Fit:
-    """Report the superpixels at full size. In memory, the model then need not enlarge them again."""
+    """Report the superpixels at full size. In memory, the model then keeps those."""
     (superpixels,) = tiles.map_tiles(
         image,
         model.superpixels,

@@ -8,20 +8,20 @@ import numpy as np
 from napari_clusterseg import cache
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block
-from napari_clusterseg.features.borders import Borders, components
+from napari_clusterseg.features.superpixels.borders import Borders, components
 from napari_clusterseg.features.intensity import IntensityScale
-from napari_clusterseg.features.slic import grid_steps
-from napari_clusterseg.features.superpixel_views import (
+from napari_clusterseg.features.superpixels.slic import grid_steps
+from napari_clusterseg.features.superpixels.views import (
     N_COLOUR_WORDS,
     Canvas,
     as_features,
     fit_scales,
 )
-from napari_clusterseg.features.superpixels import Superpixels, smoothed
-from napari_clusterseg.features.words import learn_words
+from napari_clusterseg.features.superpixels.segments import Superpixels, smoothed
+from napari_clusterseg.features.superpixels.words import learn_words
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.methods.base import Report
-from napari_clusterseg.methods.multiview.cues import Evidence, gather_evidence
+from napari_clusterseg.methods.multiview.merge_cost import Evidence, gather_evidence
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.merging import merge_order
 from napari_clusterseg.solvers.preparation import ViewScale

@@ -10,8 +10,8 @@ import numpy as np
 from napari_clusterseg.arrays import Booleans, Floats, Integers
 from napari_clusterseg.block import Shape
 from napari_clusterseg.compiled import kernel
-from napari_clusterseg.features.borders import components
-from napari_clusterseg.features.slic import slic_cells
+from napari_clusterseg.features.superpixels.borders import components
+from napari_clusterseg.features.superpixels.slic import slic_cells
 from napari_clusterseg.filters.linear import gaussian_blur
 from napari_clusterseg.progress import Progress, silent
 

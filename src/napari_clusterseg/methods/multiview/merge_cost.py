@@ -1,7 +1,7 @@
 """What it costs to merge two touching regions: the log odds that people draw a border there.
 
 The weights are a logistic regression on the BSDS500 training photographs, in colour and in grey.
-`python -m tests.benchmarks.fit_cues` prints the table.
+`python -m tests.benchmarks.fit_merge_cost` prints the table.
 """
 
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_clusterseg.arrays import Floats
-from napari_clusterseg.features.borders import Borders
-from napari_clusterseg.features.superpixel_views import Canvas
-from napari_clusterseg.features.superpixels import Superpixels
+from napari_clusterseg.features.superpixels.borders import Borders
+from napari_clusterseg.features.superpixels.views import Canvas
+from napari_clusterseg.features.superpixels.segments import Superpixels
 from napari_clusterseg.features.texture import N_DIRECTIONS
 from napari_clusterseg.solvers.merging import Cost, Pieces
 
