@@ -14,8 +14,13 @@ from napari_clusterseg.features.colour import to_lab
 from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.features.reduction import box_sums
 from napari_clusterseg.features.superpixels.segments import Superpixels
+from napari_clusterseg.features.superpixels.words import (
+    learn_words,
+    nearest_words,
+    softened,
+    word_samples,
+)
 from napari_clusterseg.features.texture import texture_energy
-from napari_clusterseg.features.superpixels.words import learn_words, nearest_words, softened, word_samples
 from napari_clusterseg.progress import Progress, within
 
 N_COLOUR_WORDS = 48

@@ -12,9 +12,10 @@ from napari_clusterseg import cache, tiles
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.declared import Declared
-from napari_clusterseg.features.superpixels import slic
 from napari_clusterseg.features.intensity import FILL_REACH, IntensityScale
 from napari_clusterseg.features.sampling import SAMPLE_PIXELS, sample_blocks
+from napari_clusterseg.features.superpixels import slic
+from napari_clusterseg.features.superpixels.segments import Superpixels, blur_sigmas, smoothed
 from napari_clusterseg.features.superpixels.views import (
     N_COLOUR_WORDS,
     Canvas,
@@ -22,9 +23,8 @@ from napari_clusterseg.features.superpixels.views import (
     fit_scales,
     n_colours,
 )
-from napari_clusterseg.features.superpixels.segments import Superpixels, blur_sigmas, smoothed
-from napari_clusterseg.features.texture import TEXTURE_REACH
 from napari_clusterseg.features.superpixels.words import learn_words, nearest_words
+from napari_clusterseg.features.texture import TEXTURE_REACH
 from napari_clusterseg.filters.linear import gaussian_reach
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import MAX_CLUSTERS, require_memory

@@ -11,8 +11,8 @@ import numpy as np
 
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.features.superpixels.borders import Borders
-from napari_clusterseg.features.superpixels.views import Canvas
 from napari_clusterseg.features.superpixels.segments import Superpixels
+from napari_clusterseg.features.superpixels.views import Canvas
 from napari_clusterseg.features.texture import N_DIRECTIONS
 from napari_clusterseg.solvers.merging import Cost, Pieces
 

@@ -105,7 +105,11 @@ def fit_regions(method: "MultiViewMethod", image: Image, progress: Progress) -> 
     # The user's superpixels may themselves be in pieces, which only the pixels can tell.
     is_split = method.splits_pieces and (image.is_lazy or "superpixels" not in image.guides)
     model = RegionModel(
-        n_channels=image.n_channels, frames=frames, frame_shape=image.frame_shape, factors=factors, is_split=is_split
+        n_channels=image.n_channels,
+        frames=frames,
+        frame_shape=image.frame_shape,
+        factors=factors,
+        is_split=is_split,
     )
     return _with_superpixels(model, report, image, progress)
 

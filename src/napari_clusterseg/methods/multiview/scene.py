@@ -8,8 +8,9 @@ import numpy as np
 from napari_clusterseg import cache
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block
-from napari_clusterseg.features.superpixels.borders import Borders, components
 from napari_clusterseg.features.intensity import IntensityScale
+from napari_clusterseg.features.superpixels.borders import Borders, components
+from napari_clusterseg.features.superpixels.segments import Superpixels, smoothed
 from napari_clusterseg.features.superpixels.slic import grid_steps
 from napari_clusterseg.features.superpixels.views import (
     N_COLOUR_WORDS,
@@ -17,7 +18,6 @@ from napari_clusterseg.features.superpixels.views import (
     as_features,
     fit_scales,
 )
-from napari_clusterseg.features.superpixels.segments import Superpixels, smoothed
 from napari_clusterseg.features.superpixels.words import learn_words
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.methods.base import Report

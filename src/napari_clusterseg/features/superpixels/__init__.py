@@ -1,0 +1,1 @@
+"""Superpixels: how they are drawn, which of them touch, and their views."""
