@@ -13,6 +13,7 @@ from pydantic import Field
 from napari_clusterseg import methods
 from napari_clusterseg.declared import Declared
 from napari_clusterseg.io.atomic import writing
+from napari_clusterseg.methods import hinted
 from napari_clusterseg.methods.base import Method, Model
 from napari_clusterseg.pipeline import snippets
 from napari_clusterseg.pipeline.edits import AnyEdit, Edit, SplitCluster, SplitObjects
@@ -184,6 +185,6 @@ def _checksum(method: Method, names: Iterable[str]) -> str:
 
 def _load_model(method: Method, stored: Mapping[str, Any]) -> Model:
     try:
-        return method.load_model(stored)
+        return (hinted if hinted.is_hinted(stored) else method).load_model(stored)
     except ValueError as error:
         raise ValueError(f"Its model is damaged. {error}") from None

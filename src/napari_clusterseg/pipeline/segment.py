@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_clusterseg import methods, notices
 from napari_clusterseg.image import Image, as_array
+from napari_clusterseg.methods import hinted
 from napari_clusterseg.methods.base import Fit, Method, Model, Report
 from napari_clusterseg.pipeline.edits import Draft, model_suits
 from napari_clusterseg.pipeline.pieces import split_pieces
@@ -105,13 +106,16 @@ def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Res
     """Segment a checked image. Warnings go into the result instead of being raised."""
     started = time.perf_counter()
     recipe = replace(recipe, source=Source.of(image))
-    method, model = recipe.method, recipe.model
+    has_hints = "hints" in image.guides  # Strokes overrule a model that was fitted without them.
+    method, model = recipe.method, None if has_hints else recipe.model
     for edit in recipe.edits:
         edit.check(image)
     if model is None or model.n_channels != image.n_channels:
         image = image.as_grey_if_grey()
     with notices.collecting() as messages:
-        if model is None:
+        if has_hints:
+            fit = hinted.fit(method, image, progress)
+        elif model is None:
             fit = method.fit(image, progress)
         else:
             model_suits(model, image)

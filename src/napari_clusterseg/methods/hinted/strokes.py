@@ -1,0 +1,84 @@
+"""Gather the painted pixels, and some unpainted ones from the same tiles, with their cues."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from napari_clusterseg.arrays import Booleans, Floats, Integers
+from napari_clusterseg.block import Block
+from napari_clusterseg.methods.hinted.description import Description
+from napari_clusterseg.progress import Progress
+
+_UNPAINTED = 2000  # pixels of a tile
+_PAINTED = 1000  # pixels of each number in a tile
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    """Every array has one column a pixel."""
+
+    numbers: Integers
+    """As painted; 0 for an unpainted pixel."""
+    places: Integers
+    """Frame, Z, Y and X."""
+    cues: Floats
+    clusters: Integers
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(arrays, axis=-1) for arrays in columns))
+
+    def where(self, chosen: np.ndarray) -> "Pixels":
+        return Pixels(*(array[..., chosen] for array in vars(self).values()))
+
+
+def gather(
+    description: Description,
+    clusters_of: Callable[[Block], Integers],
+    seed: int,
+    progress: Progress,
+    block: Block,
+) -> list[Pixels]:
+    """Nothing is computed for the slices in which nothing is painted."""
+    assert block.hints is not None
+    usable = np.zeros(block.shape, bool)
+    usable[block.core] = True if block.valid is None else block.valid[block.core]
+    painted = usable & (block.hints > 0)
+    wanted = painted.any(axis=(1, 2))
+    if not wanted.any():
+        return []
+    clusters, rng = clusters_of(block), np.random.default_rng(seed)
+    parts = []
+    for slab, cues in description.slabs(block, progress, wanted):
+        others = _some(usable[slab], _UNPAINTED, rng)
+        strokes = np.flatnonzero(painted[slab])
+        numbers = block.hints[slab].flat[strokes].astype(np.int64)
+        kept = _thinned(numbers)
+        chosen = np.append(strokes[kept], others)
+        z, y, x = np.unravel_index(chosen, cues.shape[1:])
+        places = np.transpose([z + slab.start, y, x]) + block.origin
+        parts.append(
+            Pixels(
+                np.append(numbers[kept], np.zeros_like(others)),
+                np.insert(places, 0, block.frame, axis=1).T,
+                cues[:, z, y, x],
+                clusters[slab][z, y, x].astype(np.intp),
+            )
+        )
+    return parts
+
+
+def _some(usable: Booleans, count: int, rng: np.random.Generator) -> Integers:
+    """Flat indices of usable pixels, painted or not, so that a stroke does not change them."""
+    if usable.all():
+        return rng.integers(usable.size, size=count)
+    return rng.choice(np.flatnonzero(usable), count)
+
+
+def _thinned(numbers: Integers) -> Booleans:
+    """A fixed random share of each number's pixels, if there are many."""
+    _, classes, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    return np.random.default_rng(0).random(len(numbers)) * counts[classes] < _PAINTED
