@@ -20,7 +20,7 @@ class Sample:
 
     def layers(self) -> list[tuple[np.ndarray, dict[str, Any], str]]:
         """As napari takes them. The truth starts hidden, so that it is not taken for a result."""
-        shared = {} if self.spacing is None else {"scale": self.spacing}
+        shared: dict[str, Any] = {} if self.spacing is None else {"scale": self.spacing}
         layers = [(self.image, {"name": self.name, **shared}, "image")]
         if self.truth is not None:
             options = {"name": f"{self.name} truth", "visible": False, **shared}

@@ -308,3 +308,84 @@ def test_the_slider_reruns_and_only_the_last_count_shows(viewer, qtbot, wait):
     qtbot.waitUntil(lambda: "6 clusters" in widget.runner.message)
     wait(widget.runner)
     assert [each.data.max() for each in viewer.layers if isinstance(each, Labels)] == [6]
+
+
+def test_views_superpixels_and_outlines_of_a_multi_view_method(viewer, run):
+    widget = widget_on(viewer, COLOURED, "nomf-mvc")
+    widget.inputs.image.value = viewer.layers[0]
+    tiles = np.arange(1, 257).reshape(16, 16).repeat(8, axis=0).repeat(8, axis=1)
+    widget.superpixels.value = viewer.add_labels(tiles)
+    widget.views.value = [viewer.add_image(THREE.T)]
+    widget.settings.form.controls["views"].value = ["colour", "texture"]
+    widget.extras.value = ["superpixels"]
+    run(widget)
+    expected = cs.segment(
+        COLOURED,
+        "nomf-mvc",
+        n_clusters=3,
+        views=("colour", "texture"),
+        superpixels=tiles,
+        extra_views=[THREE.T],
+    )
+    assert_array_equal(viewer.layers["cells: nomf-mvc"].data, expected.labels)
+    outlines = viewer.layers["cells: nomf-mvc superpixels"]
+    assert (outlines.contour, len(np.unique(outlines.data))) == (1, 256)
+    for view, weight in expected.report.view_weights.items():
+        assert f"{view} {weight:.2f}" in widget.runner.message
+
+
+def test_landmarks_lie_on_the_image_and_the_kernel_error_is_said(viewer, run):
+    widget = widget_on(viewer, COLOURED, "nystrom", scale=(2, 3))
+    widget.extras.value = ["landmarks"]
+    run(widget)
+    run(widget)
+    report = cs.segment(COLOURED, "nystrom", n_clusters=3, spacing=(2, 3)).report
+    points = viewer.layers["cells: nystrom landmarks"]
+    assert_allclose(points.data, report.landmarks)
+    assert_allclose(points.scale, (2, 3))
+    assert f"Kernel error: {report.kernel_error:.3g}" in widget.runner.message
+
+
+def test_an_automatic_count_is_explained_by_a_plot(viewer, run):
+    widget = widget_on(viewer, THREE, "c-kpcm-nls")
+    widget.settings.n_clusters.value = "auto"
+    run(widget)
+    widget.details.expand()
+    scores = layers.result_of(viewer.layers[-1]).report.count_scores
+    drawn = [line.get_xydata().tolist() for line in widget.plot.figure.axes[0].lines]
+    assert [[count, score] for count, score in sorted(scores.items())] in drawn
+    dark = widget.plot.figure.get_facecolor()
+    viewer.theme = "light"
+    assert widget.plot.figure.get_facecolor()[0] > dark[0] + 0.5
+
+
+def test_live_mode_follows_strokes_and_undo_and_leaves_the_brush_in_hand(viewer, qtbot, wait):
+    widget = widget_on(viewer, THREE, "c-kpcm-nls")
+    widget.live.start_painting()
+    hints = viewer.layers["cells hints"]
+
+    def shows(numbers):
+        def check():
+            assert np.unique(viewer.layers["cells: c-kpcm-nls"].data).tolist() == numbers
+
+        qtbot.waitUntil(lambda: "cells: c-kpcm-nls" in viewer.layers, timeout=120_000)
+        qtbot.waitUntil(check, timeout=120_000)
+        wait(widget.runner)
+
+    hints.brush_size = 5
+    hints.paint((64, 64), 5)
+    hints.paint((35, 18), 300)
+    shows([5, 300])
+    hints.paint((35, 35), 7)
+    shows([5, 7, 300])
+    assert_array_equal(
+        viewer.layers["cells: c-kpcm-nls"].data,
+        cs.segment(THREE, n_clusters=3, hints=hints.data).labels,
+    )
+    hints.undo()
+    shows([5, 300])
+    assert viewer.layers.selection.active is viewer.layers[-1] is hints
+    assert hints.mode == "paint"
+
+    viewer.add_image(THREE.T)
+    assert (widget.live.hints.value, widget.live.enabled.value) == (None, False)

@@ -86,6 +86,7 @@ class Dock(QWidget):
             for subscription in self._subscriptions.copy():
                 self.ignore(*subscription)
             self.closed.emit()
+            self.deleteLater()  # PySide would keep it, and the images that it refers to, for good.
         return super().event(event)
 
 
@@ -133,9 +134,11 @@ def _native(widgets: tuple[AnyWidget, ...]) -> list[QWidget]:
 
 
 def labelled_rows(*widgets: Widget) -> QWidget:
-    rows = Container()
+    rows: Any = Container()
     rows.extend(widgets)  # Unlike the constructor, this lines the labels up.
     rows.margins = (0, 0, 0, 0)
+    for label in rows.native.findChildren(QLabel):
+        label.setIndent(0)
     return rows.native
 
 

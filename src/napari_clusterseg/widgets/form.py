@@ -144,7 +144,11 @@ def _label(name: str) -> str:
 def _control(name: str, field: FieldInfo) -> Any:
     # Qt wraps a tooltip only if it is rich text.
     tooltip = f"<p>{html.escape(field.description or '')}</p>"
-    options = {"name": name, "label": field.title or _label(name), "tooltip": tooltip}
+    options: dict[str, Any] = {
+        "name": name,
+        "label": field.title or _label(name),
+        "tooltip": tooltip,
+    }
     members = dict(_members(field.annotation, field.metadata))
     optional = members.pop(type(None), None) is not None
     words = [word for kind in members if get_origin(kind) is Literal for word in get_args(kind)]

@@ -1,6 +1,7 @@
 """Output layers: aligned with their input, and carrying how they came about."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -66,10 +67,15 @@ def scorable(layer: Layer) -> Any:
     return replace(result, draft=replace(result.draft, labels=labels))
 
 
+def can_be_painted(shape: Sequence[int]) -> bool:
+    """Whether labels of this shape are shown as they are, and not as a pyramid."""
+    return max(shape[-2:]) <= _LARGEST_SIDE
+
+
 def layer_data(data: AnyArray, placement: Placement) -> AnyArray | list[AnyArray]:
     """A result as a layer takes it: in the layer's dimensions, and as a pyramid if it is huge."""
     levels = [placement.fit(data)]
-    if data.ndim > placement.ndim or max(levels[0].shape[-2:]) <= _LARGEST_SIDE:
+    if data.ndim > placement.ndim or can_be_painted(levels[0].shape):
         return levels[0]
     while max(levels[-1].shape[-2:]) > _COARSEST_SIDE:
         levels.append(levels[-1][..., ::2, ::2])
@@ -127,8 +133,7 @@ def set_result(layer: Labels, result: "Result") -> None:
 
 def _own_labels(result: "Result") -> AnyArray:
     """A copy to paint on, unless it is too large to be painted."""
-    is_paintable = max(result.labels.shape[-2:]) <= _LARGEST_SIDE
-    return result.labels.copy() if is_paintable else result.labels
+    return result.labels.copy() if can_be_painted(result.labels.shape) else result.labels
 
 
 def _describe(result: "Result") -> dict[str, Any]:

@@ -9,7 +9,7 @@ from qtpy.QtCore import QTimer
 
 from napari_clusterseg.widgets.dock import Dock, button
 from napari_clusterseg.widgets.inputs import Inputs
-from napari_clusterseg.widgets.layers import add_layer, is_labels, role_of
+from napari_clusterseg.widgets.layers import add_layer, can_be_painted, is_labels, role_of
 from napari_clusterseg.widgets.pickers import LayerPicker, PaintWatcher
 from napari_clusterseg.widgets.source import Source
 from napari_clusterseg.widgets.worker import Runner
@@ -65,6 +65,10 @@ class Live:
         if self.hints.value is None:
             source = Source.of(image, axes=self._inputs.axes.value, level=self._level)
             shape = [n for axis, n in zip(source.axes, source.shape, strict=True) if axis != "C"]
+            if not can_be_painted(shape):
+                raise ValueError(
+                    f"A layer of shape {shape} cannot be painted. Choose a coarser level."
+                )
             blank, name = np.zeros(shape, np.uint16), f"{image.name} hints"
             options: dict[str, Any] = {"opacity": 1, "metadata": {"source": source.identity}}
             self.hints.value = add_layer(
@@ -103,4 +107,4 @@ class Live:
         if isinstance(count, int):
             with self.slider.changed.blocked():
                 self.slider.max = max(_SLIDER_END, count)
-                self.slider.value = max(count, self.slider.min)
+                self.slider.value = max(count, 2)

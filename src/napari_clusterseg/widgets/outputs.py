@@ -90,7 +90,7 @@ def compute_extras(result: Result, roles: Collection[str], progress: Progress) -
     is_huge = math.prod(result.image.frame_shape[1:]) > _LARGEST_LAZY_PLANE
     for role in roles:
         progress(role.capitalize(), 0, 1)
-        if result.image.is_lazy and is_huge and EXTRAS[role].kind == "image":
+        if result.image.is_lazy and is_huge and EXTRAS[role].kind != "points":
             notices.warn(f"There is no {role} layer at this size. A coarser level gives one.")
         elif (data := EXTRAS[role].compute(result, progress)) is None:
             notices.warn(f"This run has no {role} to show.")
@@ -108,7 +108,9 @@ def _is_disposable(layer: Any, name: str) -> bool:
 
 def _earlier(viewer: Any, source: Source, name: str) -> Any:
     """The topmost layer that a run of this name on this source may take over."""
-    ours = (each for each in viewer.layers[::-1] if each.metadata.get("source") == source.identity)
+    ours = (
+        each for each in reversed(viewer.layers) if each.metadata.get("source") == source.identity
+    )
     return next((each for each in ours if _is_disposable(each, name)), None)
 
 
@@ -181,6 +183,7 @@ def show_extra(viewer: Any, labels: Any, role: str, data: AnyArray) -> None:
     layer = layers.make_layer(extra.kind, data, name, placement, role, metadata=metadata, **options)
     if role == "superpixels":
         layer.contour = 1
+    layer.editable = False  # The next run overwrites it.
     active = viewer.layers.selection.active
     viewer.layers.insert(viewer.layers.index(labels) + (role != "noise"), layer)
     viewer.layers.selection.active = active

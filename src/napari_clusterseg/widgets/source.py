@@ -50,8 +50,8 @@ def _spacing_of(layer: Any, grid: Placement, axes: str) -> tuple[float, ...]:
 
 def axes_of(layer: Any) -> str:
     """Name a layer's dimensions, from its metadata or axis labels, else as a volume."""
-    n_leading = layer.ndim - 2
-    letters = "TZ" if layer.rgb else "TCZ"
+    n_leading, rgb = layer.ndim - 2, getattr(layer, "rgb", False)
+    letters = "TZ" if rgb else "TCZ"
     if n_leading > len(letters):
         raise ValueError(
             f'"{layer.name}" has {layer.ndim} dimensions, more than time, channels, Z, Y and X. '
@@ -64,7 +64,7 @@ def axes_of(layer: Any) -> str:
     for leading in (stated.upper().removesuffix("YX") if isinstance(stated, str) else "?", named):
         if len(leading) == len(set(leading) & set(letters)) == n_leading:
             return leading + "YX"
-    if n_leading == 1 and not layer.rgb and layer.level_shapes[0][-1] == 2:
+    if n_leading == 1 and not rgb and layer.level_shapes[0][-1] == 2:
         return "YXC"
     return ("", "Z", "TZ", "TCZ")[n_leading] + "YX"
 
