@@ -18,25 +18,29 @@ _GRAIN = 4  # pixels; anything smaller is averaged away before a patch is called
 
 
 def sample_blocks(
-    image: Image, progress: Progress = silent, n_pixels: int = SAMPLE_PIXELS
+    image: Image, progress: Progress = silent, n_pixels: int = SAMPLE_PIXELS, *, wide: bool = False
 ) -> list[Block]:
     """Whole frames if they hold at most `n_pixels`, else patches. None is without valid pixels.
 
     Most patches are evenly spread. The rest are those least like them, so a rare class is kept.
+    `wide` patches are fewer, but show whole objects.
     """
     if image.n_pixels <= n_pixels:
         places = [(frame, tiles.whole_frame(image)) for frame in range(image.n_frames)]
         blocks = [block for block in tiles.read_blocks(image, places) if not block.is_empty]
     else:
-        blocks = tiles.read_blocks(image, _choose_patches(image, n_pixels, progress))
+        blocks = tiles.read_blocks(image, _choose_patches(image, n_pixels, wide, progress))
         blocks = [replace(block, reusable=False) for block in blocks]
     if not blocks:
         raise ValueError("The image has no usable pixel: all are masked out, NaN or infinite.")
     return blocks
 
 
-def _choose_patches(image: Image, n_pixels: int, progress: Progress) -> list[tuple[int, Window]]:
-    patch = (1, 128, 128) if image.frame_shape[0] == 1 else (16, 64, 64)
+def _choose_patches(
+    image: Image, n_pixels: int, wide: bool, progress: Progress
+) -> list[tuple[int, Window]]:
+    plane, volume = ((1, 256, 256), (8, 128, 128)) if wide else ((1, 128, 128), (16, 64, 64))
+    patch = plane if image.frame_shape[0] == 1 else volume
     found = tiles.scan_tiles(image, partial(_describe, patch), progress=progress, stage="Sampling")
     corners, traits = (np.concatenate(parts) for parts in zip(*found, strict=True))
     count = max(2, n_pixels // math.prod(map(min, patch, image.frame_shape)))
