@@ -46,8 +46,13 @@ class Job:
 class PixelMethod(Method):
     """A method that gives each pixel to one of a few centres."""
 
+    @property
+    def sees_objects(self) -> bool:
+        """Whether the fit measures things that span many pixels."""
+        return False
+
     def fit(self, image: Image, progress: Progress) -> Fit:
-        blocks = sample_blocks(image, progress)
+        blocks = sample_blocks(image, progress, wide=self.sees_objects)
         progress("Preparing", 0, 1)
         scale = IntensityScale.fit(blocks)
         if self.n_clusters == "auto":
@@ -60,7 +65,11 @@ class PixelMethod(Method):
         return Fit(
             model,
             replace(
-                report, converged=solution.converged, n_iterations=len(rounds), objective=rounds
+                report,
+                converged=solution.converged,
+                n_iterations=len(rounds),
+                objective=rounds,
+                form=model.form,
             ),
         )
 

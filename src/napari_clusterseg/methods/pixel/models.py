@@ -62,6 +62,11 @@ class PixelModel(Model):
     def centers(self) -> Floats:
         return self.scale.restore(self.levels)
 
+    @property
+    def form(self) -> str:
+        """Which of the method's forms the image called for, if it has several."""
+        return ""
+
     @abstractmethod
     def costs(self, block: Block, progress: Progress) -> Costs: ...
 

@@ -26,6 +26,7 @@ class CKPCMNLS(FuzzyMethod):
         "spatial_strength": 1.0,
         "safeguards": False,
         "tidy": False,
+        "outline_objects": False,
     }
 
     name: Literal["c-kpcm-nls"] = "c-kpcm-nls"
@@ -45,6 +46,20 @@ class CKPCMNLS(FuzzyMethod):
     """Keep the centres of fuzzy c-means instead of seeking modes. This suits photographs."""
     tidy: bool = True
     """Finish by learning each class's own noise, and smoothing boundaries with it."""
+    outline_objects: bool = True
+    """With two classes that are objects on a background, follow each object's own brightness."""
+    correct_shading: bool = True
+    """Around objects, follow a background that varies smoothly, as under uneven light."""
+    read_stains: bool = True
+    """In tissue stained with haematoxylin and eosin, take the nuclei as the objects."""
+    generosity: float = Field(0.22, ge=0, le=0.9)
+    """How far down their flanks bright objects are outlined. 0 is where they are steepest."""
+    adaptation: float = Field(0.3, ge=0, le=1)
+    """How much higher the outline lies around brighter objects, which keeps their glow out."""
+
+    @property
+    def sees_objects(self) -> bool:
+        return self.outline_objects and self.n_clusters in (2, "auto")
 
     def fit_model(self, job: Job) -> tuple["PixelModel", "Solution"]:
         from napari_clusterseg.methods.pixel.nls_fit import fit_nls

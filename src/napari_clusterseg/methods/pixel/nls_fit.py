@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_clusterseg.features.denoising import Denoiser, Versions
 from napari_clusterseg.features.pixel_samples import Mosaic
+from napari_clusterseg.features.survey import Survey
 from napari_clusterseg.methods.pixel.base import Job
 from napari_clusterseg.methods.pixel.nls import CKPCMNLS
 from napari_clusterseg.methods.pixel.nls_model import N_PASSES, NlsModel
@@ -24,6 +25,18 @@ def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
     raw, cleaned, denoised = (planes[:, mosaic.counted] for planes in versions)
     first = Samples.of(denoised if method.safeguards else cleaned).condensed()
     solution = start = method.start(first, job)
+    objects = None
+    if method.outline_objects and len(start.centers) == job.n_clusters == 2:
+        survey = Survey(
+            method.correct_shading,
+            method.read_stains,
+            method.generosity,
+            method.adaptation,
+            job.progress,
+        )
+        objects = survey.find([each.denoised for each in filtered], job.blocks, denoiser.noise)
+    if objects:  # Where they are sparse, FCM splits the background instead.
+        solution = start = replace(start, centers=objects.centers)
     strength = method.spatial_strength
     if strength is None:
         removed = np.sqrt(np.square(raw - denoised).sum(axis=0).mean())
@@ -45,7 +58,9 @@ def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
     model = NlsModel.of(
         method, job, solution, denoiser=denoiser, kernel_width=width, strength=strength
     )
-    if method.tidy:
+    if objects and not objects.are_even:
+        model = model.model_copy(update={"outline": objects.outline})
+    elif method.tidy:
         labels = model.cluster_labels(versions, lattice).reshape(mosaic.shape)[mosaic.counted]
         evidence = potts.learn_evidence(raw, job.scale.limits, labels, model.n_labels)
         model = model.model_copy(update={"evidence": evidence})

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.features.denoising import Denoiser, Versions
+from napari_clusterseg.features.outline import Outline
 from napari_clusterseg.image import Image
 from napari_clusterseg.methods.base import StoredArray
 from napari_clusterseg.methods.pixel.base import Radius
@@ -24,6 +25,7 @@ from napari_clusterseg.solvers.cmeans.spatial import CutKernel, Lattice, nls_cos
 
 N_PASSES = 4
 _N_TIDY_PASSES = 10
+_CERTAINTY = 5  # log odds of 5 at half the contrast from the outline
 _FAR = 1.2  # squared kernel widths: K < 0.3
 
 
@@ -36,24 +38,38 @@ class NlsModel(PixelModel):
     safeguards: bool
     evidence: StoredArray | None = None
     """(n_channels, n_labels, n_bins): what each raw value costs in each class."""
+    outline: Outline | None = None
+    """If the image holds objects on a background, this labels it in place of the votes."""
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
         expected = (self.n_channels, self.n_labels, potts.N_BINS)
         if self.evidence is not None and self.evidence.shape != expected:
             raise ValueError(f"evidence should have shape {expected}")
+        if self.outline and (self.n_labels, len(self.outline.signal.mix)) != (2, self.n_channels):
+            raise ValueError("an outline needs two centres, and a weight for each channel")
         if self.denoiser.scale != self.scale:
             raise ValueError("the denoiser should have the model's scale")
         return self
 
+    @property
+    def form(self) -> str:
+        return self.outline.description if self.outline else "classes of even brightness"
+
     def halo(self, image: Image) -> Shape:
-        n_passes = N_PASSES + (0 if self.evidence is None else _N_TIDY_PASSES)
         filters = self.denoiser.reach(image.spacing, image.frame_shape[0])
+        if self.outline:
+            return total_reach(image, filters, self.outline.reach(image.spacing))
+        n_passes = N_PASSES + (0 if self.evidence is None else _N_TIDY_PASSES)
         return total_reach(image, filters, voting_reach(image, self.radius, n_passes))
 
     def costs(self, block: Block, progress: Progress) -> Costs:
         self.require_planes(block, 4)
         versions = self.denoiser.apply(block, progress)
+        if self.outline:
+            margins = self.outline.margins(versions.denoised, block).reshape(-1, 1, block.shape[2])
+            gains = np.array([[1], [-1]], np.float32) * (-1 if self.outline.signal.dark else 1)
+            return lambda rows: margins[rows] * (_CERTAINTY * gains)
         lattice = Lattice.of(block.shape, block.spacing, self.radius, progress)
         lattice = lattice.scaled(self.strength)
         if self.evidence is None:
@@ -82,4 +98,5 @@ class NlsModel(PixelModel):
         return np.concatenate(lattice.each_strip(self.n_labels, lambda r: steps.cheapest(costs(r))))
 
     def to_shares(self, costs: Floats) -> Floats:
-        return super().to_shares(costs) if self.evidence is None else steps.to_probabilities(costs)
+        closed = self.outline or self.evidence is not None
+        return steps.to_probabilities(costs) if closed else super().to_shares(costs)
