@@ -3,9 +3,12 @@ import shlex
 
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 
 import napari_clusterseg as cs
+from napari_clusterseg import cli
+from napari_clusterseg.methods import resolve
 from napari_clusterseg.pipeline import edits
 
 RNG = np.random.default_rng(0)
@@ -130,3 +133,34 @@ def test_a_setting_changed_beside_a_model_is_not_silently_ignored(result):
     lines = result.fitted_recipe.to_json().replace('"n_clusters": 3', '"n_clusters": 4')
     kept = [line for line in lines.splitlines() if not line.startswith('  "model"')]
     assert cs.segment(CHANNELS, cs.Recipe.from_json("\n".join(kept))).labels.max() == 4
+
+
+def test_a_hinted_result_keeps_its_model_and_its_numbers():
+    hints = np.zeros(PLANE.shape, np.uint16)
+    hints[8:12, 2:5], hints[8:12, 19:22] = 700, 3
+    result = cs.segment(PLANE, hints=hints)
+    assert_array_equal(
+        run_python(result.recipe.to_python(), image=PLANE, hints=hints).labels, result.labels
+    )
+    edited = result.edited(edits.MakeBackground(labels=(700,)))
+    elsewhere = cs.segment(PLANE[:, ::-1], cs.Recipe.from_json(edited.recipe.to_json()))
+    assert elsewhere.labels[10, [2, 21]].tolist() == [3, 0]
+    assert elsewhere.recipe.needs_file
+
+
+@pytest.mark.parametrize(
+    ("name", "with_edits"),
+    [("c-kpcm-nls", False), ("nystrom", False), ("nomf-mvc", False), ("fcm", True)],
+)
+def test_the_command_gives_the_same_labels(name, with_edits, tmp_path, monkeypatch):
+    method = resolve(name)
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("image.tif", CHANNELS)
+    tifffile.imwrite("mask.tif", mask := (PLANE > 5).astype(np.uint8))
+    settings = {**method.as_printed, "n_clusters": 3, "connected": False, "seed": 4}
+    result = cs.segment(CHANNELS, method, axes="CYX", spacing=(0.5, 0.25), mask=mask, **settings)
+    if with_edits:
+        result = result.edited(edits.Merge(labels=(1, 2)))
+        result.recipe.save("recipe.json")
+    assert cli.main(shlex.split(result.recipe.to_command())[1:]) == 0
+    assert_array_equal(tifffile.imread("labels.tif"), result.labels)

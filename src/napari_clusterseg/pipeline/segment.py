@@ -121,7 +121,9 @@ def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Res
             model_suits(model, image)
             fit = Fit(model, Report())
         draft = _label(method, fit.model, image, progress)
-        result = Result(replace(recipe, edits=()), 0, (), fit.report, fit.model, draft)
+        # Settings alone cannot bring back what strokes have taught.
+        kept = model if fit.model.numbers is None else fit.model
+        result = Result(replace(recipe, model=kept, edits=()), 0, (), fit.report, fit.model, draft)
         result = result.edited(*recipe.edits, progress=progress)
     return replace(result, seconds=time.perf_counter() - started, warnings=tuple(messages))
 
