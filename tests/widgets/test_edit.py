@@ -67,7 +67,7 @@ def test_paint_merge_undo_split_into_objects_and_save(viewer, start, press, tmp_
     assert_array_equal(layer.data, painted)
     assert not dock.buttons["Undo"].isEnabled()
 
-    press(dock, "Split into objects", 2, 3)
+    press(dock, "Split into objects")
     objects = viewer.layers["cells: fcm objects"]
     assert sorted(objects.data[[25, 25, 55, 60], [25, 46, 90, 25]]) == [1, 2, 3, 4]
     bright = objects.features.set_index("index").loc[objects.data[55, 90]]

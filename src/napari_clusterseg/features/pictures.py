@@ -62,14 +62,10 @@ def on_one_scale(pictures: Sequence[np.ndarray], kinds: Sequence[object]) -> lis
 
 
 def with_same_channels(pictures: Sequence[Floats]) -> list[Floats]:
-    """Grey is repeated in every channel, and other pictures get black for those they lack."""
+    """Among colour pictures, grey becomes RGB. Any other channel that one lacks is black."""
     most = max(map(len, pictures))
-    return [
-        np.pad(each, [(0, most - len(each)), (0, 0), (0, 0)])
-        if 1 < len(each) < most
-        else np.broadcast_to(each, (most, *each.shape[1:]))
-        for each in pictures
-    ]
+    widened = (each.repeat(min(most, 3), axis=0) if len(each) == 1 else each for each in pictures)
+    return [np.pad(each, [(0, most - len(each)), (0, 0), (0, 0)]) for each in widened]
 
 
 def _intensity(square: Floats) -> Floats:

@@ -24,6 +24,7 @@ from napari_clusterseg.progress import Progress, silent
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+DEFAULT_METHOD = "lkhr"  # It copes best with kinds that differ in one view, or in number.
 LEARNED = "learned"
 NOT_FEATURES = ("index", "label", "frame", "cluster")
 
@@ -80,7 +81,7 @@ def _chosen_views(
 def cluster_objects(
     objects: Any,
     image: Any = None,
-    method: str | Method = "k-lrmc",
+    method: str | Method = DEFAULT_METHOD,
     *,
     views: Sequence[str] | None = None,
     features: Any = None,
@@ -99,7 +100,7 @@ def cluster_objects(
     image : array, optional
         The image under the objects. Without it, only their shape is known.
     method : str or Method
-        ``"k-lrmc"``, ``"lkhr"`` or ``"nomf-mvc"``.
+        ``"lkhr"``, ``"k-lrmc"`` or ``"nomf-mvc"``.
     views : sequence of str, optional
         Some of ``"intensity"``, ``"shape"``, ``"texture"`` and ``"learned"``. Left out, all but
         the last.
@@ -192,7 +193,7 @@ def _matching_rows(features: Any, identities: Columns) -> tuple[np.ndarray, "Dat
 
 def cluster_images(
     images: Any,
-    method: str | Method = "k-lrmc",
+    method: str | Method = DEFAULT_METHOD,
     *,
     views: Sequence[str] | None = None,
     progress: Progress | None = None,
@@ -207,7 +208,7 @@ def cluster_images(
         dict by name, of arrays or files. Volumes and time-lapses count as their maximum
         projections. A file that cannot be read is left out, with a warning.
     method : str or Method
-        ``"k-lrmc"``, ``"lkhr"`` or ``"nomf-mvc"``.
+        ``"lkhr"``, ``"k-lrmc"`` or ``"nomf-mvc"``.
     views : sequence of str, optional
         Some of ``"intensity"``, ``"layout"``, ``"shape"``, ``"texture"`` and ``"learned"``. Left
         out, all but the last.

@@ -15,7 +15,7 @@ _MOST_CHANNELS = 4  # in one cell
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 class _Model(QAbstractTableModel):

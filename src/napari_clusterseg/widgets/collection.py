@@ -13,7 +13,11 @@ from napari_clusterseg.arrays import Floats
 from napari_clusterseg.figures.affinity import draw_affinity, draw_map, embedding
 from napari_clusterseg.methods import multiview
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
-from napari_clusterseg.pipeline.collections import ImageClustering, ObjectClustering
+from napari_clusterseg.pipeline.collections import (
+    DEFAULT_METHOD,
+    ImageClustering,
+    ObjectClustering,
+)
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.collection_inputs import CollectionInputs
 from napari_clusterseg.widgets.dock import Dock
@@ -27,7 +31,6 @@ from napari_clusterseg.widgets.table import Table
 from napari_clusterseg.widgets.worker import Runner
 
 _FOR_TABLES = {"n_clusters", "seed", "scaling", "learned_model"}
-_FIRST = "k-lrmc"
 _MOST_MAPPED = 5000  # samples; t-SNE cannot be cancelled, and more would take minutes
 _NEIGHBOURHOOD = 6  # spacings between samples, across the canvas after a click
 
@@ -39,8 +42,7 @@ class ClusterObjects(Dock):
         super().__init__(napari_viewer)
         self.inputs = CollectionInputs(self)
         self.settings = Settings(
-            sorted(multiview.METHODS, key=lambda method: method.name != _FIRST),
-            exclude=MultiViewMethod.model_fields.keys() - _FOR_TABLES,
+            multiview.METHODS, MultiViewMethod.model_fields.keys() - _FOR_TABLES
         )
         self.runner = Runner(self, self.run)
         self.plot = Plot(self, height=170)
@@ -60,6 +62,7 @@ class ClusterObjects(Dock):
         self.fold("Settings", self.settings)
         self.plot.hide()
         self.inputs.follow_kind()
+        self.settings.choice.value = DEFAULT_METHOD
         self.table.selected.connect(self.runner.guarded(self.go_to))
 
     def run(self) -> None:

@@ -86,7 +86,7 @@ class CollectionInputs:
         self._follow_objects()
 
     def follow_kind(self) -> None:
-        """Call it once the controls are in a dock."""
+        """Show the controls of the chosen kind. They must be in a dock by now."""
         kind = self.kind.value
         used = {
             "objects": (self.objects, self.image, self.views, self.channels),
@@ -97,7 +97,7 @@ class CollectionInputs:
         for control in (*self.main[1:], *self.more):
             control.visible = any(control is each for each in used)
         known = list(object_views.VIEWS if kind == "objects" else pictures.VIEWS)
-        learned = ("learned (downloads a model once)", collections.LEARNED)
+        learned = ("learned (a download)", collections.LEARNED)
         self.views.offer([*zip(known, known, strict=True), learned], known)
 
     def work(self) -> tuple[str, Work]:
@@ -128,10 +128,11 @@ class CollectionInputs:
     def _on_objects(self, by_features: bool) -> Work:
         layer, under = self.objects.required(), self.image.value
         labels, result = _on_one_channel(finest(layer).copy(), layer), result_of(layer)
-        axes, steps = axes_of(layer), np.abs(layer.scale).tolist()
+        steps = np.abs(layer.scale).tolist()
         source = (
             None if by_features or under is None else Source.of(under, channels=self.channels.value)
         )
+        axes = None if source or result else axes_of(layer)
         views, features = self.views.value, None
         if by_features:
             table = features_of(layer)

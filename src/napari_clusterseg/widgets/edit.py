@@ -53,6 +53,13 @@ def _snapshot(layer: Any) -> Integers:
     return np.take_along_axis(shown, painted, axis).squeeze(axis)
 
 
+def _surrounding(labels: Integers) -> int:
+    """The label that most of the image's edge has."""
+    edge = np.concatenate([labels.take([0, -1], axis).ravel() for axis in (-1, -2)])
+    values, counts = np.unique(edge, return_counts=True)
+    return int(values[counts.argmax()])
+
+
 def _measure(result: Result, shown: Integers, progress: Progress) -> tuple[pd.DataFrame, Any]:
     """The rows of the list and, for objects, their features."""
     objects = Objects.on(result.image, shown)
@@ -112,7 +119,7 @@ class EditClusters(Dock):
             "Fill holes": (self.fill_holes, "Give the chosen labels what they enclose."),
             "Split into objects": (
                 self.split_objects,
-                "Add a layer in which each object of the chosen labels is numbered and measured.",
+                "Number and measure the objects of the chosen labels, or of all but the surround.",
             ),
             "Undo": (self.undo, "Take back the last step. What you painted stays."),
             "Automatic count": (partial(self.recount, "auto"), "Let the data choose the count."),
@@ -167,8 +174,11 @@ class EditClusters(Dock):
 
     def split_objects(self) -> None:
         layer = self.layer.required()
-        edit = edits.SplitObjects(labels=self._chosen("the class of the objects"))
         history, shown = _history_of(layer), _snapshot(layer)
+        labels = self.list.chosen or tuple(sorted(set(self.list.labels) - {_surrounding(shown)}))
+        if not labels:
+            raise ValueError("There is only background. Choose a label in the list.")
+        edit = edits.SplitObjects(labels=labels)
         placement, name = layer.metadata["placement"], f"{layer.name} objects"
 
         def work(progress: Progress) -> tuple[Result, pd.DataFrame]:
@@ -186,7 +196,7 @@ class EditClusters(Dock):
             for picker in (self.layer, self.recipes.layer):
                 picker.refresh()
             self.layer.value = objects
-            self.runner.say(f"{len(features):,} objects, measured in the new layer's features.")
+            self.runner.say(f"{edit}: {len(features):,} found and measured.")
 
         self._start(work, show)
 
