@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtWidgets import QFileDialog
 
 import napari_clusterseg as cs
+from napari_clusterseg.io.images import read_image
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets.compare.choices import typed_values
 from napari_clusterseg.widgets.dock import open_dock
@@ -78,7 +79,8 @@ def test_from_run_to_export(viewer, dock, compare, settle, tmp_path, monkeypatch
     dock.export_button.click()
     settle()
     assert pd.read_csv(tmp_path / "scores.csv")["accuracy"][2] == pytest.approx(accuracy)
-    assert len(list(tmp_path.glob("labels/*.tif"))) == 8
+    saved = [read_image(path) for path in tmp_path.glob("labels/*.tif")]
+    assert [each.spacing for each in saved] == [(0.5, 0.25)] * 8
     assert (tmp_path / "report.html").exists()
 
 

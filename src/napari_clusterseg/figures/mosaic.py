@@ -1,5 +1,6 @@
 """Results side by side in one titled picture, for the viewer and for the report."""
 
+import colorsys
 import math
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -9,15 +10,12 @@ from PIL import Image as Pillow
 from PIL import ImageDraw, ImageFont
 
 from napari_clusterseg.arrays import Floats, Integers
-from napari_clusterseg.metrics.boundaries import boundary_of
 from napari_clusterseg.metrics.matching import look_up
 from napari_clusterseg.pipeline.compare.runs import Overlay, Scene
 
 _SIDE, _TITLE, _GAP = 448, 46, 10  # pixels
 _FONT_SIZES = (32, 26, 21, 16)
-_TINT = 0.5
-_OUTLINE = (1, 1, 0.6, 1)
-_MOST_OUTLINE = 0.08  # share of pixels; the outlines of speckled labels would hide all else
+_TINT = 0.6
 _MOST_RESULTS = 34
 
 Palette = Callable[[Integers], Floats]
@@ -25,18 +23,15 @@ Palette = Callable[[Integers], Floats]
 
 
 def plain_palette(values: Integers) -> Floats:
-    from matplotlib import colormaps
-
-    colors = colormaps["tab10"](values % 11 % 10)
-    return colors * (values != 0)[:, None]
+    """Hues a golden angle apart, so that near values differ. 0 is clear."""
+    colors = [colorsys.hsv_to_rgb(value * 0.618 % 1, 0.75, 1) for value in values.tolist()]
+    return np.column_stack([colors, values != 0])
 
 
 def tinted(picture: Floats, labels: Integers, palette: Palette = plain_palette) -> Floats:
     """An RGB picture on 0..1 with labels over it."""
     values, places = np.unique(labels, return_inverse=True)
     colors = (palette(values) * (1, 1, 1, _TINT)).astype(np.float32)[places]
-    if (outline := boundary_of(labels)).mean() < _MOST_OUTLINE:
-        colors[outline] = _OUTLINE
     return _blended(picture, colors[..., :3], colors[..., 3:])
 
 

@@ -71,10 +71,11 @@ def pictures_of(comparison: Comparison) -> dict[str, list[Picture]]:
     if plan.swept:
         by_setting = partial(scores.draw_by_setting, **arguments, noise=first.noise)
         plots.append(Picture("by-setting", f"{heading} against {plan.swept}.", by_setting))
+    is_stack = first.overlays[0].result.labels.ndim > 2
     grids = [
         Picture(
             f"results-{number}",
-            f"{scene.name}, {scene.noise.label}. Of a stack, the middle plane is shown.",
+            f"{scene.name}, {scene.noise.label}." + " Its middle plane is shown." * is_stack,
             partial(_draw_mosaic, mosaic=Mosaic(scene, measure, len(scene.overlays))),
             _FULL,
         )
@@ -131,7 +132,8 @@ def report_html(comparison: Comparison, sections: Mapping[str, Sequence[Picture]
     from jinja2 import Environment, StrictUndefined
 
     groups = comparison.groups()
-    measures = [MEASURES[name] for name in comparison.measures]
+    names = dict.fromkeys([*comparison.measures[:3], "seconds", *comparison.measures])
+    measures = [MEASURES[n] for n in names if not all(math.isnan(g.mean(n)) for g in groups)]
     levels = [[g for g in groups if g.noise == noise] for noise in comparison.plan.noises]
     images = list(dict.fromkeys(run.image for run in comparison.runs))
     template = resources.files(__package__).joinpath("report.html.j2").read_text("utf-8")

@@ -87,8 +87,8 @@ def _draw_lines(
         marker = _MARKERS[index % len(_MARKERS)]
         axes.errorbar(places, means, spreads, label=name, marker=marker, markersize=4, capsize=2)
     axes.set(xlabel=xlabel, ylabel=MEASURES[measure].title)
-    if all(isinstance(place, int) for points in lines.values() for place, _ in points):
-        axes.locator_params(axis="x", integer=True)
+    if not isinstance(places[0], str):
+        axes.locator_params(axis="x", nbins=5, integer=isinstance(places[0], int))
     if len(lines) <= _LONGEST_LEGEND:
         n_columns = max(1, int(figure.get_figwidth() * 14 / (4 + max(map(len, lines)))))
         style = {"frameon": False, "columnspacing": 0.8, "handlelength": 1.2, "labelspacing": 0.2}

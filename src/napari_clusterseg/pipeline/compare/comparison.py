@@ -8,7 +8,13 @@ from napari_clusterseg.metrics import shown_first
 from napari_clusterseg.metrics.truth import describe
 from napari_clusterseg.noise import Noise
 from napari_clusterseg.pipeline.compare.cases import Case
-from napari_clusterseg.pipeline.compare.plan import Plan, Variant, as_words, settings_of
+from napari_clusterseg.pipeline.compare.plan import (
+    Plan,
+    Variant,
+    as_words,
+    names_classes,
+    settings_of,
+)
 from napari_clusterseg.pipeline.compare.runs import Group, Overlay, Run, Scene
 from napari_clusterseg.pipeline.compare.trial import Trial, explain
 from napari_clusterseg.progress import Progress, silent
@@ -80,15 +86,14 @@ class Comparison:
     def measures(self) -> list[str]:
         """The names of the figures that runs have, the most telling first."""
         truths = self.scenes[0].truths if self.scenes else ()
-        present = {name for run in self.runs for name in run.measures}
         if not truths:
             return ["agreement", "stability", "n_labels", "seconds"]
-        names = dict.fromkeys([*shown_first(truths[0].reading), *shown_first("objects")])
-        usual = shown_first("classes")
-        return [name for name in names if name in present or name in usual] + [
-            "n_labels",
-            "seconds",
-        ]
+        names = [] if names_classes(truths) else ["covering", "pri", "voi"]
+        names += shown_first(truths[0].reading)
+        names += (
+            name for run in self.runs for name in run.measures
+        )  # Other images' truths differ.
+        return list(dict.fromkeys([*names, "n_labels", "seconds"]))
 
     @property
     def main_measure(self) -> str:

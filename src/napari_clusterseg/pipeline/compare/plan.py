@@ -16,7 +16,7 @@ DEFAULT_METHODS = (DEFAULT_METHOD, "flicm", "fcm", "otsu", "nystrom", "nomf-mvc"
 MAX_VARIANTS = 200
 MAX_RUNS = 5000
 """For each image."""
-_MOST_CLASSES = 12  # A truth with more labels is taken to outline regions.
+_MOST_CLASSES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Variant:
 
     def for_truths(self, truths: Sequence[Truth]) -> Method:
         """A truth of a few classes says to look for classes, and for how many."""
-        if len(truths) != 1 or truths[0].n_classes > _MOST_CLASSES:
+        if not names_classes(truths):
             return self.method
         implied = {"n_clusters": max(2, truths[0].n_classes), "aim": "classes"}
         return self.method.changed(**{k: v for k, v in implied.items() if k in self.open_settings})
@@ -94,6 +94,11 @@ class Plan:
     def n_runs(self) -> int:
         """For each image."""
         return len(self.variants) * len(self.noises) * self.repeats
+
+
+def names_classes(truths: Sequence[Truth]) -> bool:
+    """Many labels, or several people's, are taken to outline regions instead."""
+    return len(truths) == 1 and truths[0].n_classes <= _MOST_CLASSES
 
 
 def settings_of(method: Method) -> dict[str, str]:

@@ -15,6 +15,7 @@ from qtpy.QtWidgets import QFileDialog, QMessageBox, QVBoxLayout, QWidget
 from napari_clusterseg.figures.export import check_destination, export_comparison
 from napari_clusterseg.figures.mosaic import Mosaic
 from napari_clusterseg.image import as_array
+from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.noise import Noise
 from napari_clusterseg.pipeline.compare import Case, Comparison, read_cases
 from napari_clusterseg.pipeline.compare.cases import Subject
@@ -51,7 +52,13 @@ def _subject(source: Source, truth: Any) -> Subject:
         truth = as_array(truth, "truth")
         n_lacking = len(parts) - truth.ndim
         truth = truth[(None,) * n_lacking if n_lacking > 0 else tuple(parts)]
-    return Subject(source.arguments(), truth)
+    grid = source.grid
+    steps = zip(np.abs(grid.scale).tolist(), map(str, grid.units), strict=True)
+    calibration = Calibration.of(
+        dict(zip(source.axes, steps, strict=True)),
+        dict(zip(source.axes, grid.translate.tolist(), strict=True)),
+    )
+    return Subject(source.arguments(), truth, calibration)
 
 
 def _work(comparison: Comparison, list_cases: Callable[[], list[Case]], progress: Progress) -> None:
@@ -102,6 +109,7 @@ class CompareMethods(Dock):
         layout.setContentsMargins(0, 0, 0, 0)
         show_all = button("Grid", guarded(self.show_all), "Show all the results side by side.")
         self.level.native.setMinimumContentsLength(4)
+        show_all.setMaximumWidth(48)
         actions = row(show_all, self.level, self.use_button)
         for widget in (actions, self.table, row(self.plot_name, self.measure), self.plot):
             layout.addWidget(widget)
@@ -219,7 +227,7 @@ class CompareMethods(Dock):
         if self._results.isHidden():
             self._results.show()
             self.use_button.setEnabled(False)
-            levels = [(noise.label, noise) for noise in plan.noises]
+            levels = [(f"noise {sum(each.amounts.values()):g}", each) for each in plan.noises]
             offer(self.level, levels if len(levels) > 1 else [], plan.noises[0])
             offer(self.plot_name, [(name, name) for name in plots_for(plan)], plots_for(plan)[0])
             offer(self.measure, [(MEASURES[n].heading, n) for n in comparison.measures], main)
@@ -235,7 +243,8 @@ class CompareMethods(Dock):
             frame[first + rest],
             {name: measure.higher_is_better for name, measure in MEASURES.items()},
             {name: measure.meaning for name, measure in MEASURES.items()},
-            headings | {name: measure.heading for name, measure in MEASURES.items()},
+            headings
+            | {name: measure.heading.replace(" ", "\n") for name, measure in MEASURES.items()},
         )
 
     def _prepare_stage(self, comparison: Comparison, scene: Scene) -> None:

@@ -1,0 +1,1 @@
+"""Our figures beside the papers': `python -m tests.benchmarks.papers` writes docs/papers.md."""

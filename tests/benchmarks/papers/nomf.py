@@ -1,0 +1,194 @@
+"""NOMF-MVC: its table, BSDS500 val, noise, three ablations and two kinds of picture."""
+
+from functools import partial
+
+import numpy as np
+import skimage.data
+
+import napari_clusterseg as cs
+from napari_clusterseg.figures.affinity import draw_affinity, draw_map, embedding
+from napari_clusterseg.io.images import read_truth
+from napari_clusterseg.metrics import stability_psnr
+from napari_clusterseg.metrics.boundaries import boundary_of, boundary_scores
+from napari_clusterseg.threads import map_threads
+from tests.benchmarks import datasets
+from tests.benchmarks.harness import markdown
+from tests.benchmarks.papers import page
+from tests.benchmarks.papers.measuring import (
+    REGION_COLUMNS,
+    bsds_means,
+    draw_regions,
+    forms,
+    region_scores,
+    validation_images,
+)
+
+COLUMNS = "BR", "F1", "SA", "Boundary IoU", "BDE"
+PAPER = {
+    ("3063", "reference/3063.jpg", "reference/truth"): (0.413, 0.428, 0.924, 0.122, 6.92),
+    ("23025", "images/train/23025.jpg", "truth/train"): (0.398, 0.432, 0.912, 0.129, 7.62),
+    ("227092", "images/val/227092.jpg", "truth/val"): (0.342, 0.435, 0.883, 0.108, 5.52),
+}
+NOISE_MEANS = 0.1, 0.2, 0.3, 0.4, 0.5
+N_NOISY_IMAGES = 10
+
+
+def papers_scores(labels, truths):
+    """The definitions that best fit the sizes of the paper's figures."""
+    anyones = np.any([boundary_of(truth) for truth in truths], axis=0)
+    edges = boundary_scores([(boundary_of(labels), anyones)], tolerance=1, steps=(1, 1))
+    majority = cs.evaluate(labels, truths, boundaries=False)["majority_accuracy"]
+    names = "boundary_recall", "boundary_f1", "boundary_iou", "bde"
+    recall, f1, iou, bde = (edges[name] for name in names)
+    return recall, f1, majority, iou, bde
+
+
+def three_images(bench):
+    rows, folder = [], bench.data / "bsds"
+    for (stem, image_path, truth_folder), figures in PAPER.items():
+        image = datasets.read(folder / image_path)
+        truths = read_truth(folder / truth_folder / f"{stem}.mat")
+        rows.append(page.quoted(f"{stem}, paper", figures))
+        for form, method in forms("nomf-mvc").items():
+            scores = papers_scores(cs.segment(image, method).labels, truths)
+            rows.append([f"{stem}, {form}", *page.cells(scores[:4], 3), *page.cells(scores[4:])])
+    return markdown(["Image", *COLUMNS], rows)
+
+
+def variants():
+    for form, method in forms("nomf-mvc").items():
+        yield (form, "whole"), method
+        yield (form, "equal weights"), method.changed(adaptive_weights=False)
+        yield (form, "no spectral blocks"), method.changed(spectral_blocks=False)
+        for view in method.views:
+            yield (form, f"{view} alone"), method.changed(views=(view,))
+
+
+def on_one_image(methods, example):
+    """For each variant PRI, VoI and covering; for the whole methods, the paper's scores too."""
+    _, image, truths = example
+    found = {}
+    for (form, name), method in methods.items():
+        labels = cs.segment(image, method).labels
+        found[form, name] = region_scores(labels, truths)
+        if name == "whole":
+            found[form, name] += papers_scores(labels, truths)
+    return found
+
+
+def under_noise(method, example):
+    """(n_means, 3): the paper's PSNR, the PSNR of the labels alone, and covering."""
+    _, image, truths = example
+    clean, rows = cs.segment(image, method), []
+    for mean in NOISE_MEANS:
+        noisy_image = cs.add_noise(image, gaussian_variance=0.01, gaussian_mean=mean)
+        noisy = cs.segment(noisy_image, method)
+        psnrs = (stability_psnr(image, clean, each, noisy) for each in (noisy_image, image))
+        rows.append([*psnrs, region_scores(noisy.labels, truths)[2]])
+    return rows
+
+
+def draw_noise(bench, examples):
+    curves = {
+        form: np.mean(map_threads(partial(under_noise, method), examples), axis=0)
+        for form, method in forms("nomf-mvc").items()
+    }
+    titles = "PSNR as in the paper (dB)", "PSNR of the labels alone (dB)", "Covering"
+    with bench.figure("nomf-noise", 10, 2.8) as figure:
+        for column, axes in enumerate(figure.subplots(1, 3)):
+            for form, curve in curves.items():
+                axes.plot(NOISE_MEANS, curve[:, column], marker="o", label=form)
+            axes.set(xlabel="Mean of the noise", title=titles[column])
+        axes.legend(frameon=False)
+
+
+def draw_similarity(bench):
+    image = skimage.data.coffee()
+    with bench.figure("nomf-similarity", 10, 5.4) as figure:
+        rows = figure.subplots(2, 3, width_ratios=[1.5, 1, 1])
+        for (form, method), row in zip(forms("nomf-mvc").items(), rows, strict=True):
+            result = cs.segment(image, method)
+            affinity = result.report.affinity
+            votes = np.zeros((affinity.shape[0] + 1, result.labels.max() + 1))
+            np.add.at(votes, (result.report.superpixels, result.labels), 1)
+            labels = votes[1:].argmax(axis=1)
+            draw_regions(row[0], image, result.labels, f"{form}: {labels.max()} regions")
+            draw_affinity(row[1], affinity, labels)
+            draw_map(row[2], embedding(affinity), labels)
+            row[1].set_title("fused similarity")
+            row[2].set_title("t-SNE")
+
+
+def section(bench):
+    examples = validation_images(bench)
+    methods = dict(variants())
+    by_image = map_threads(partial(on_one_image, methods), examples)
+    found = {key: np.array([each[key] for each in by_image]) for key in methods}
+    means = {key: bsds_means(values, examples) for key, values in found.items()}
+    noisy_examples = examples[: 2 if bench.quick else N_NOISY_IMAGES]
+    draw_noise(bench, noisy_examples)
+    draw_similarity(bench)
+
+    def whole_beats(form, name):
+        return page.beats(found[form, "whole"][:, 2], found[form, name][:, 2])
+
+    def best_view(form):
+        alone = [name for own, name in methods if own == form and name.endswith("alone")]
+        return max(alone, key=lambda name: means[form, name][2])
+
+    claims = [
+        page.not_comparable("The scores of its table", "it does not define them"),
+        (
+            "Several views beat the best single one (covering)",
+            *(whole_beats(form, best_view(form)) for form in page.FORMS),
+        ),
+        (
+            "Spectral blocks beat averaged embeddings (covering)",
+            *(whole_beats(form, "no spectral blocks") for form in page.FORMS),
+        ),
+        (
+            "Learned view weights beat equal ones (covering)",
+            *(whole_beats(form, "equal weights") for form in page.FORMS),
+        ),
+        page.not_comparable("Its curve of PSNR under noise", "we have no figures from it"),
+        page.not_comparable("Its results on COCO", "we lack the images"),
+    ]
+    names = dict.fromkeys(name for _, name in methods)
+    return page.Section(
+        "NOMF-MVC (Zhang et al., 2023)",
+        claims,
+        [
+            "### Its table",
+            page.prose("""
+                The paper gives no formulas. The reading that fits the sizes of its figures is used
+                here: the union of all people's boundaries, a tolerance of one pixel, and majority
+                accuracy for SA. That reading is inferred, so neither a win nor a loss is claimed.
+                Lower is better for BDE alone. The default was tuned on the training images, which
+                include 23025."""),
+            three_images(bench),
+            f"### Means over {len(examples)} BSDS500 val images",
+            markdown(
+                ["Form", *REGION_COLUMNS, *COLUMNS],
+                [[form, *page.cells(means[form, "whole"], 3)] for form in page.FORMS],
+            ),
+            "### Ablations",
+            page.prose("PRI / VoI / covering on the same images. The paper shows only bar charts."),
+            markdown(
+                ["Variant", *map(str.capitalize, page.FORMS)],
+                [
+                    [name, *(" / ".join(page.cells(means[f, name][:3], 3)) for f in page.FORMS)]
+                    for name in names
+                ],
+            ),
+            "### Noise",
+            page.prose(f"""
+                Gaussian noise of variance 0.01 on the first {len(noisy_examples)} val images. The
+                paper's PSNR paints the noisy result with the noisy image's colours, so it mostly
+                measures the shift in brightness. Painting both results from the clean image shows
+                the change in the labels."""),
+            page.picture("nomf-noise", "Stability and covering against the mean of the noise"),
+            "### Similarity matrix and t-SNE",
+            page.prose("Each row or dot is a superpixel, sorted or coloured by its final region."),
+            page.picture("nomf-similarity", "Regions, fused similarity and t-SNE map"),
+        ],
+    )
