@@ -16,6 +16,7 @@ from napari_clusterseg.block import Block, Shape, Spacing, Window
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.progress import Progress, silent, within
+from napari_clusterseg.threads import n_threads
 
 T = TypeVar("T")
 Index: TypeAlias = tuple[int, ...]
@@ -24,6 +25,7 @@ Index: TypeAlias = tuple[int, ...]
 PLANE_TILE_PIXELS = 2**21
 VOLUME_TILE_VALUES = 2**24  # larger, because a halo on six faces costs much more
 NO_HALO: Shape = (0, 0, 0)
+_MOST_TILES_AT_ONCE = 4  # bounds the memory; each tile spreads over the cores by itself
 
 
 @dataclass(frozen=True)
@@ -246,4 +248,6 @@ def compute(tasks: Sequence[Any], progress: Progress, stage: str) -> list[Any]:
         progress(stage, done, done + sum(len(state[k]) for k in ("ready", "waiting", "running")))
 
     # Passed to this call alone: a registered dask Callback would see other threads' work too.
-    return list(dask.compute(*tasks, callbacks=[(None, None, None, after_task, None)]))
+    callbacks = [(None, None, None, after_task, None)]
+    n_workers = min(n_threads(), _MOST_TILES_AT_ONCE)
+    return list(dask.compute(*tasks, callbacks=callbacks, num_workers=n_workers))
