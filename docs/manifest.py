@@ -1,6 +1,5 @@
 """Write the napari manifest from the methods and samples: `python docs/manifest.py`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 import yaml
@@ -23,7 +22,6 @@ WIDGETS = [
     ("Process a folder", "folder:ProcessFolder", SEGMENT),
     ("Open with calibration", "reader:OpenCalibrated", "napari/file/io_utilities"),
 ]
-WIDGETS = [w for w in WIDGETS if find_spec("napari_clusterseg.widgets." + w[1].split(":")[0])]
 LABEL_FILES = [".labels.tif", ".labels.ome.zarr", ".labels.png"]
 
 
@@ -47,9 +45,6 @@ def contributions():
         {"command": command(title, f"samples:open_{key}"), "key": key, "display_name": title}
         for key, title in samples.TITLES.items()
     ]
-    found = {"commands": commands, "widgets": widgets, "menus": menus, "sample_data": sample_data}
-    if not find_spec("napari_clusterseg.widgets.writer"):
-        return found
     # Only our own suffixes: a reader for *.png would make napari ask which reader to use.
     reader = {
         "command": command("Open labels", "widgets.reader:get_reader"),
@@ -61,7 +56,14 @@ def contributions():
         "filename_extensions": LABEL_FILES,
         "display_name": "Labels with calibration and recipe",
     }
-    return {**found, "readers": [reader], "writers": [writer]}
+    return {
+        "commands": commands,
+        "widgets": widgets,
+        "menus": menus,
+        "sample_data": sample_data,
+        "readers": [reader],
+        "writers": [writer],
+    }
 
 
 def text():

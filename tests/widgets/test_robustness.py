@@ -25,6 +25,7 @@ WIDGETS = [w.display_name for w in PluginManifest.from_distribution(PLUGIN).cont
 
 def test_every_dock_fits_a_small_screen_when_unfolded(viewer, qtbot):
     viewer.add_image(np.zeros((3, 8, 8)), name="a very long name " * 12)
+    viewer.add_labels(np.zeros((3, 8, 8), int))
     viewer.theme = "light"
     for name in WIDGETS:
         dock = open_dock(viewer, name)

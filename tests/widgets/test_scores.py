@@ -4,7 +4,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QComboBox
 
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets.dock import open_dock
@@ -31,6 +31,12 @@ def scores(viewer, qtbot):
 
     dock.column = column
     return dock
+
+
+def test_a_dock_that_opens_later_shows_its_choice(viewer):
+    viewer.add_labels(TRUTH, name="truth")
+    picker = open_dock(viewer, "Scores").truth.layer
+    assert picker.native.findChild(QComboBox).currentText() == "truth"
 
 
 def test_rows_follow_layers_that_come_change_and_go(viewer, scores):

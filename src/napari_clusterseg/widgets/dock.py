@@ -95,7 +95,7 @@ class Fold(QWidget):
 
     def __init__(self, title: str, *widgets: AnyWidget) -> None:
         super().__init__()
-        self._title = title
+        self.title = title
         self._content = QWidget()
         inner = QVBoxLayout(self._content)
         inner.setContentsMargins(4, 0, 0, 4)
@@ -114,12 +114,12 @@ class Fold(QWidget):
         return not self._content.isHidden()
 
     def set_title(self, title: str) -> None:
-        self._title = title
+        self.title = title
         self.expand(self.is_expanded)
 
     def expand(self, expanded: bool = True) -> None:
         self._content.setVisible(expanded)
-        self._header.setText(f"{'▼' if expanded else '►'}  {self._title}")
+        self._header.setText(f"{'▼' if expanded else '►'}  {self.title}")
 
 
 def _native(widgets: tuple[AnyWidget, ...]) -> list[QWidget]:

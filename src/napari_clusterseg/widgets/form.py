@@ -96,11 +96,16 @@ class _Typed(Control):
         self._line.value = "" if value is None else str(value)
 
 
+class _DropDown(ComboBox):
+    def reset_choices(self, *_: Any) -> None:
+        """Keep them: magicgui calls this whenever the box or its container gets another parent."""
+        if not self.native.count():
+            super().reset_choices()
+
+
 def drop_down(choices: Sequence[Any], **options: Any) -> Any:
     """A combo box that long choices do not widen."""
-    box = ComboBox(choices=choices, **options)
-    # magicgui would go back to the first choices whenever the box gets another parent.
-    box.native_parent_changed.disconnect(box.reset_choices)
+    box = _DropDown(choices=choices, **options)
     box.native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     box.native.setMinimumContentsLength(8)
     return box

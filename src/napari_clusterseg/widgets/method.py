@@ -4,9 +4,6 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-from napari.layers import Labels
-
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.pipeline.recipe import Recipe
@@ -17,6 +14,7 @@ from napari_clusterseg.widgets import outputs, summary
 from napari_clusterseg.widgets.dock import Dock, button, open_dock
 from napari_clusterseg.widgets.form import Checklist, drop_down
 from napari_clusterseg.widgets.inputs import Inputs
+from napari_clusterseg.widgets.layers import is_labels
 from napari_clusterseg.widgets.live import Live
 from napari_clusterseg.widgets.menu import METHOD_WIDGETS, menu_name
 from napari_clusterseg.widgets.pickers import LayerChecklist, LayerPicker
@@ -31,8 +29,6 @@ from napari_clusterseg.widgets.worker import Runner
 def _segment(recipe: Recipe, source: Source, progress: Progress) -> Result:
     progress("Reading", 0, 1)
     image = source.image(recipe.method.per_slice)
-    if "hints" in image.guides and not np.any(image.guides["hints"]):  # Nothing is painted yet.
-        image = replace(image, guides={k: v for k, v in image.guides.items() if k != "hints"})
     return outputs.in_memory(run_recipe(recipe, image, progress), progress)
 
 
@@ -55,7 +51,7 @@ class MethodWidget(Dock):
         self.recipes = RecipeControls(self, self.runner, self.recipe, self._open_recipe)
         self.superpixels = LayerPicker(
             self,
-            lambda layer: isinstance(layer, Labels),
+            is_labels,
             optional=True,
             none_text="computed",
             label="Superpixels",

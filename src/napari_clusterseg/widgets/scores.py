@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import pandas as pd
-from qtpy.QtCore import QSize, Qt, QTimer
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QMainWindow, QSizePolicy
 
 from napari_clusterseg.metrics import SCORES, Truth, evaluate
@@ -18,6 +18,7 @@ from napari_clusterseg.widgets.truth import TruthPicker
 from napari_clusterseg.widgets.worker import Runner
 
 _NOT_SCORED = ("preview", "hints", "superpixels", "truth")
+_HEIGHT = 185  # pixels; three rows
 _PAUSE = 120  # ms without a change before scoring starts
 
 
@@ -28,6 +29,8 @@ class ScoresDock(Dock):
         super().__init__(napari_viewer)
         self._rows: dict[Any, dict[str, Any]] = {}
         self._stale: set[Any] = set()
+        self._shown: list[Any] = []
+        self._is_placed = False
         self.truth = TruthPicker(self)
         self.runner = Runner(self)
         self.table = Table(self.runner)
@@ -52,20 +55,19 @@ class ScoresDock(Dock):
         """Whether every row shows its layer as it is now."""
         return not (self._stale or self._timer.isActive() or self.runner.is_running)
 
-    def sizeHint(self) -> QSize:
-        return QSize(super().sizeHint().width(), 190)
-
     def showEvent(self, event: Any) -> None:
         super().showEvent(event)
         # Beneath the layer list, this dock would leave room for two layers on a small screen.
-        if isinstance(window := self.window(), QMainWindow):
+        if isinstance(window := self.window(), QMainWindow) and not self._is_placed:
+            self._is_placed = True
+            window.resizeDocks([self.parent()], [_HEIGHT], Qt.Orientation.Vertical)
             window.setCorner(Qt.Corner.BottomLeftCorner, Qt.DockWidgetArea.LeftDockWidgetArea)
 
     def _follow_layers(self) -> None:
         truth = self.truth.layer.value
         scored = [
             layer
-            for layer in self.viewer.layers
+            for layer in reversed(self.viewer.layers)
             if is_labels(layer)
             and layer is not truth
             and role_of(layer) not in _NOT_SCORED

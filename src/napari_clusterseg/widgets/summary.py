@@ -4,14 +4,19 @@ from typing import Any
 
 from napari_clusterseg.pipeline.result import Result
 
+_GUIDES = {"mask": "Within the region only.", "superpixels": "From your superpixels."}
+
 
 def in_words(result: Result) -> list[str]:
     report, method, count = result.report, result.recipe.method, result.model.n_labels
     kind = "region" if method.finds_regions and result.model.numbers is None else "cluster"
+    if method.splits_pieces and result.model.numbers is None:
+        kind, count = "region", result.draft.highest
     lines = [f"{count} {kind}{'s' * (count != 1)} in {result.seconds:.2g} s."]
-    if result.image.guides:  # Their controls are folded away, and easily forgotten.
-        used = ("the region" if name == "mask" else f"your {name}" for name in result.image.guides)
-        lines.append(f"Used {' and '.join(used)}.")
+    # Their controls are folded away, and easily forgotten.
+    lines += [text for name, text in _GUIDES.items() if name in result.image.guides]
+    if result.model.numbers is not None:
+        lines.append("Numbered as in the hints.")
     if report.form:
         lines.append(f"Form: {report.form}.")
     if report.view_weights:

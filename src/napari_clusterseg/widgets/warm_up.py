@@ -25,6 +25,9 @@ def _rehearse(method: Method, progress: Progress) -> None:
     for data in (picture[..., 0], picture):
         result = run_recipe(Recipe(method), Image.from_array(data), progress)
     result.noise  # noqa: B018
+    hints = np.zeros((_SIDE, _SIDE), np.uint16)
+    hints[:4, :4], hints[:4, -4:] = 1, 2
+    run_recipe(Recipe(method), Image.from_array(picture, hints=hints), progress)
     for module in _SLOW_IMPORTS:
         progress("Loading", 0, 1)
         import_module(module)

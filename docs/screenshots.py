@@ -1,0 +1,144 @@
+"""Make docs/images/*.png by working through the walk-throughs in a real viewer.
+
+xvfb-run -a -s "-screen 0 1366x768x24" python docs/screenshots.py [SCENE ...]
+"""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+import napari
+import PIL.Image
+import tifffile
+from qtpy.QtTest import QTest
+
+import napari_clusterseg as cs
+from napari_clusterseg import samples
+from napari_clusterseg.methods import DEFAULT_METHOD, resolve
+from napari_clusterseg.widgets.dock import PLUGIN, Fold, open_dock
+from napari_clusterseg.widgets.method import open_method
+from napari_clusterseg.widgets.worker import Runner
+
+IMAGES = Path(__file__).resolve().parent / "images"
+
+
+def settle(viewer):
+    QTest.qWait(400)
+    for dock in viewer.window.dock_widgets.values():
+        while not getattr(dock, "is_current", True) or any(
+            runner.is_running for runner in dock.findChildren(Runner)
+        ):
+            QTest.qWait(100)
+        assert not dock.runner.has_failed, dock.runner.message
+
+
+def run(viewer, dock):
+    settle(viewer)
+    dock.runner.run_button.click()
+    settle(viewer)
+
+
+def unfold(dock, title):
+    for fold in dock.findChildren(Fold):
+        fold.expand(fold.title.startswith(title))
+
+
+def capture(viewer, name):
+    settle(viewer)
+    viewer.reset_view()
+    QTest.qWait(400)
+    picture = PIL.Image.fromarray(viewer.window.screenshot(flash=False)).convert("RGB")
+    picture.save(IMAGES / f"{name}.png", optimize=True)
+
+
+@contextlib.contextmanager
+def side_by_side(viewer, layers):
+    before = [(layer.visible, layer.opacity) for layer in layers]
+    for layer in layers:
+        layer.visible, layer.opacity, layer.name_overlay.visible = True, 1, True
+    viewer.canvas.grid.enabled = True
+    yield
+    viewer.canvas.grid.enabled = False
+    for layer, looks in zip(layers, before, strict=True):
+        (layer.visible, layer.opacity), layer.name_overlay.visible = looks, False
+
+
+def nuclei(viewer):
+    viewer.open_sample(PLUGIN, "nuclei")
+    baseline = open_method(viewer, resolve("otsu"))
+    baseline.extras.value = []
+    run(viewer, baseline)
+    viewer.window.remove_dock_widget(baseline)
+    run(viewer, open_method(viewer, resolve(DEFAULT_METHOD)))
+    open_dock(viewer, "Scores")
+    with side_by_side(viewer, [each for each in viewer.layers if "truth" not in each.name]):
+        capture(viewer, "main")
+    edit = open_dock(viewer, "Edit clusters")
+    settle(viewer)
+    edit.list.choose(2)
+    edit.buttons["Split into objects"].click()
+    capture(viewer, "nuclei-objects")
+
+
+def photograph(viewer):
+    viewer.open_sample(PLUGIN, "coffee")
+    dock = open_method(viewer, resolve("nomf-mvc"))
+    run(viewer, dock)
+    capture(viewer, "photograph-regions")
+    unfold(dock, "Hints")
+    dock.live.start_painting()
+    strokes = {
+        1: [((30, 40), (330, 30)), ((40, 560), (370, 560)), ((385, 100), (385, 160))],
+        2: [((200, 110), (320, 180)), ((345, 220), (350, 310)), ((150, 440), (260, 455))],
+        3: [((45, 240), (45, 340)), ((190, 230), (190, 340)), ((140, 250), (140, 330))],
+    }
+    hints = dock.live.hints.value
+    for label, lines in strokes.items():
+        hints.selected_label = label
+        for start, end in lines:
+            for step in range(41):
+                hints.paint(
+                    [a + (b - a) * step / 40 for a, b in zip(start, end, strict=True)], label
+                )
+    capture(viewer, "photograph-hints")
+
+
+def choosing(viewer):
+    viewer.open_sample(PLUGIN, "three_classes")
+    run(viewer, open_dock(viewer, "Compare methods"))
+    capture(viewer, "choosing-compare")
+    clear(viewer)
+    truth = samples.three_classes().truth
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for folder in ("plate", "truths"):
+            Path(folder).mkdir()
+        for seed in range(4):
+            image = cs.add_noise(50 + 75 * truth, gaussian_variance=0.01 * (seed + 1), seed=seed)
+            tifffile.imwrite(f"plate/well{seed + 1}.tif", image)
+            tifffile.imwrite(f"truths/well{seed + 1}.tif", truth)
+        folder = open_dock(viewer, "Process a folder")
+        folder.images.line_edit.value = "plate"
+        folder.options["truth"].line_edit.value = "truths"
+        folder.settings.n_clusters.value = 3
+        run(viewer, folder)
+        folder.table.view.selectRow(3)
+        folder.show_selected()
+        capture(viewer, "choosing-folder")
+
+
+def clear(viewer):
+    for dock in list(viewer.window.dock_widgets.values()):
+        viewer.window.remove_dock_widget(dock)
+    viewer.layers.clear()
+
+
+if __name__ == "__main__":
+    viewer = napari.Viewer()
+    viewer.theme = "dark"
+    viewer.window.resize(1366, 768)
+    for scene in (nuclei, photograph, choosing):
+        if scene.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            scene(viewer)
+            clear(viewer)
+    viewer.close()
