@@ -163,6 +163,24 @@ def test_object_ids_score_the_foreground_and_the_objects():
     assert set(scores) == set(metrics.SCORES)
 
 
+def test_a_foreground_of_two_classes_is_not_counted_twice():
+    truth = squares()
+    found = (truth > 0) * (1 + np.arange(24) % 2)
+    assert evaluate(found, truth)["object_f1"] == 1
+
+
+def test_a_few_touching_objects_keep_their_ids():
+    truth = np.array([[0, 1, 1, 2, 2, 0]] * 3)
+    assert evaluate(truth, truth, reading="objects")["object_f1"] == 1
+
+
+def test_objects_are_counted_in_each_frame():
+    tracked = np.stack([squares()] * 3)
+    renumbered = np.where(tracked, tracked + np.reshape([0, 9, 18], (3, 1, 1)), 0)
+    for found in (renumbered, tracked > 0):
+        assert evaluate(found, tracked, axes="TYX")["object_f1"] == 1
+
+
 def test_an_object_cut_in_half_matches_once():
     truth = squares()
     found = truth.copy()

@@ -62,7 +62,7 @@ def pictures_of(comparison: Comparison) -> dict[str, list[Picture]]:
     if not scenes:
         return {}
     first, heading = scenes[0], MEASURES[measure].heading
-    arguments = {"comparison": comparison, "measure": measure}
+    arguments: dict[str, Any] = {"comparison": comparison, "measure": measure}
     ranking = partial(scores.draw_ranking, **arguments, noise=first.noise)
     plots = [Picture("ranking", f"{heading} of each method.", ranking)]
     if len(plan.noises) > 1:

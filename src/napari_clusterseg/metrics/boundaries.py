@@ -42,10 +42,10 @@ def boundary_scores(
     to_found = np.concatenate([_distances(true, found, steps) for found, true in frames])
     neither = float(len(to_true) + len(to_found) == 0)
     precision, recall = (
-        share(np.count_nonzero(distances <= tolerance), len(distances), of_nothing=neither)
+        share((distances <= tolerance).sum(), len(distances), of_nothing=neither)
         for distances in (to_true, to_found)
     )
-    n_shared = np.count_nonzero(to_true == 0)
+    n_shared = int((to_true == 0).sum())
     # A frame in which only one side has a boundary has no distances to give.
     to_true_known, to_found_known = to_true[np.isfinite(to_true)], to_found[np.isfinite(to_found)]
     if len(to_true_known):

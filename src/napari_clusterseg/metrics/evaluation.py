@@ -1,7 +1,7 @@
 """Score labels against one truth or several."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +12,14 @@ from napari_clusterseg.arrays import AnyArray
 from napari_clusterseg.image import as_array
 from napari_clusterseg.metrics.boundaries import boundary_of, boundary_scores
 from napari_clusterseg.metrics.catalog import shown_first
+from napari_clusterseg.metrics.objects import object_scores
 from napari_clusterseg.metrics.overlap import Overlap
-from napari_clusterseg.metrics.regions import object_scores, region_scores
+from napari_clusterseg.metrics.regions import region_scores
 from napari_clusterseg.metrics.truth import (
     Ignored,
     Reading,
-    Truth,
     both,
     describe,
-    looks_like_objects,
     read_truths,
     whole_numbers,
 )
@@ -56,9 +55,12 @@ class _Geometry:
             raise ValueError(f"spacing={spacing!r} needs {n_spatial} positive numbers.")
         return cls(time_axis, tuple(steps / steps.min()))
 
-    def frames(self, array: AnyArray) -> np.ndarray:
-        array = np.asarray(array)
-        return array[None] if self.time_axis is None else np.moveaxis(array, self.time_axis, 0)
+    def frames(self, *arrays: AnyArray) -> Iterator[Any]:
+        """The arrays' parts at each point in time, in memory. None stays None."""
+        axis = self.time_axis
+        for index in [None] if axis is None else range(np.shape(arrays[0])[axis]):
+            where = () if axis is None else (*[slice(None)] * axis, index)
+            yield [None if array is None else np.asarray(array[where]) for array in arrays]
 
 
 def evaluate(
@@ -91,7 +93,7 @@ def evaluate(
     tolerance : float
         How many pixels apart two boundaries may lie and still match.
     axes : str, optional
-        Boundaries do not cross a ``T`` axis.
+        Neither boundaries nor objects reach across a ``T`` axis.
     spacing : sequence of float, optional
         The pixel size along each spatial axis. Distances are in units of the smallest.
     scored : bool array, optional
@@ -133,8 +135,8 @@ def evaluate(
             f"Boundary and object scores are left out above {MAX_SHAPE_PIXELS:,} pixels. "
             "Score a part of the image to get them."
         )
-    elif boundaries:
-        labels = np.asarray(labels)  # Lazy labels are then computed once.
+    elif boundaries:  # Lazy labels are then computed once.
+        labels, counted = np.asarray(labels), None if counted is None else np.asarray(counted)
 
     rows = []
     for one in truths:
@@ -145,10 +147,14 @@ def evaluate(
         of_objects = one.reading == "objects"
         row = region_scores(overlap.as_foreground() if of_objects else overlap)
         if of_objects and in_memory:
-            row |= _score_objects(labels, one, where, overlap)
+            row |= object_scores(geometry.frames(labels, one.values, where), overlap)
         if boundaries and in_memory:
             found = labels != overlap.background if of_objects else labels
-            row |= _score_boundaries(found, one.classes, where, geometry, tolerance)
+            edges = [
+                (boundary_of(first, mask), boundary_of(second, mask))
+                for first, second, mask in geometry.frames(found, one.classes, where)
+            ]
+            row |= boundary_scores(edges, tolerance=tolerance, steps=geometry.steps)
         rows.append(row | {"n_scored": int(overlap.total)})
 
     names = [name for name in shown_first(truths[0].reading) if name in rows[0]]
@@ -165,29 +171,3 @@ def _mean(values: list[float]) -> float:
     if isinstance(defined[0], int) and len(set(defined)) == 1:
         return defined[0]
     return math.fsum(defined) / len(defined)
-
-
-def _score_objects(
-    labels: AnyArray, truth: Truth, where: AnyArray | None, overlap: Overlap
-) -> dict[str, float]:
-    """Object ids are taken as they are; of classes, each connected piece is an object."""
-    background = overlap.background
-    if labels.ndim == 1 or looks_like_objects(labels, overlap.label_values, overlap.label_sizes):
-        return object_scores(overlap, background)
-    from skimage.measure import label
-
-    outside = overlap.label_values[0] - 1 if background is None else background
-    pieces = label(np.asarray(labels), background=outside, connectivity=1)
-    return object_scores(Overlap.count(pieces, truth.values, where), 0)
-
-
-def _score_boundaries(
-    found: AnyArray, true: AnyArray, where: AnyArray | None, geometry: _Geometry, tolerance: float
-) -> dict[str, float]:
-    found, true = geometry.frames(found), geometry.frames(true)
-    masks = [None] * len(found) if where is None else list(geometry.frames(where))
-    frames = [
-        (boundary_of(first, mask), boundary_of(second, mask))
-        for first, second, mask in zip(found, true, masks, strict=True)
-    ]
-    return boundary_scores(frames, tolerance=tolerance, steps=geometry.steps)

@@ -83,7 +83,7 @@ class Overlap:
         truth_values, columns = np.unique(truth, return_inverse=True)
         keys, entries = np.unique(rows * len(truth_values) + columns, return_inverse=True)
         rows, columns = np.divmod(keys, max(len(truth_values), 1))
-        return cls(label_values, truth_values, rows, columns, np.bincount(entries, counts))
+        return cls(label_values, truth_values, rows, columns, _sums(entries, counts))
 
     @cached_property
     def total(self) -> float:
@@ -91,11 +91,11 @@ class Overlap:
 
     @cached_property
     def label_sizes(self) -> Floats:
-        return np.bincount(self.rows, self.counts)
+        return _sums(self.rows, self.counts)
 
     @cached_property
     def truth_sizes(self) -> Floats:
-        return np.bincount(self.columns, self.counts)
+        return _sums(self.columns, self.counts)
 
     @cached_property
     def iou(self) -> Floats:
@@ -129,6 +129,10 @@ class Overlap:
         rest = np.flatnonzero(~taken)
         chosen = rest[_assign(self.rows[rest], self.columns[rest], worth[rest])]
         return np.concatenate([np.flatnonzero(sure), chosen])
+
+
+def _sums(groups: Integers, values: np.ndarray) -> Floats:
+    return np.bincount(groups, values).astype(np.float64)
 
 
 def largest_in_group(groups: Integers, values: Floats) -> Floats:

@@ -7,8 +7,6 @@ import numpy as np
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.metrics.overlap import Overlap, largest_in_group
 
-_MATCHING_IOU = 0.5
-
 
 def share(part: float, whole: float, *, of_nothing: float) -> float:
     return float(part / whole) if whole else of_nothing
@@ -63,18 +61,3 @@ def _information_scores(overlap: Overlap) -> dict[str, float]:
     apart = _entropy(overlap.label_sizes) + _entropy(overlap.truth_sizes)
     mutual = max(0.0, apart - _entropy(overlap.counts))
     return {"voi": max(0.0, apart - 2 * mutual), "nmi": share(2 * mutual, apart, of_nothing=1.0)}
-
-
-def object_scores(overlap: Overlap, background: int | None) -> dict[str, float]:
-    """Count objects on both sides, and those that match. The truth's background is 0."""
-    found, true = overlap.label_values != background, overlap.truth_values != 0
-    close = (overlap.iou >= _MATCHING_IOU) & found[overlap.rows] & true[overlap.columns]
-    # An object cut exactly in half reaches the threshold twice, and is one match.
-    n_involved = len(np.unique(overlap.rows[close])) + len(np.unique(overlap.columns[close]))
-    n_matches, n_found, n_true = n_involved - close.sum(), int(found.sum()), int(true.sum())
-    return {
-        "object_precision": share(n_matches, n_found, of_nothing=float(n_true == 0)),
-        "object_recall": share(n_matches, n_true, of_nothing=float(n_found == 0)),
-        "object_f1": share(2 * n_matches, n_found + n_true, of_nothing=1.0),
-        "count_error": abs(n_found - n_true),
-    }

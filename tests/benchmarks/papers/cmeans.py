@@ -119,9 +119,9 @@ def section(bench):
             "### Table 1: a two-level image",
             page.prose("""
                 Accuracy in percent. The paper's image is not published. Ours holds four shapes, at
-                grey levels that give the paper's PFCM figures under Gaussian noise. Nearly all
-                errors lie on borders, so an image with less border would score higher. Only some
-                of the paper's baseline figures are quoted."""),
+                grey levels that give the paper's PFCM figures under Gaussian noise. Scores depend
+                on how much border an image has, so a shortfall here is weak evidence. Only
+                some of the paper's baseline figures are quoted."""),
             markdown(header(PHANTOM_LEVELS), rows),
             "### Table 2: BSDS500 image 42049, in grey",
             page.prose(f"""

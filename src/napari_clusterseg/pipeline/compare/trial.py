@@ -71,7 +71,7 @@ class Trial:
             "This comparison",
             "Compare on a crop of the image, or with fewer methods and noise levels.",
         )
-        self._arguments = subject.arguments | {"image": np.asarray(array)}
+        self._arguments: dict[str, Any] = subject.arguments | {"image": np.asarray(array)}
         self._rgb = image.rgb
         self.truths: list[Truth] = []
         if subject.truth is not None:

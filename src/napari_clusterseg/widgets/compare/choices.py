@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import FileEdit, LineEdit, SpinBox
 
 from napari_clusterseg.methods import METHODS
@@ -37,6 +38,10 @@ def _line(label: str, placeholder: str, tooltip: str) -> Any:
     return line
 
 
+def _folder(label: str, tooltip: str) -> Any:
+    return FileEdit(FileDialogMode.EXISTING_DIRECTORY, nullable=True, label=label, tooltip=tooltip)
+
+
 class Choices:
     def __init__(self) -> None:
         ordered = sorted(METHODS, key=lambda method: method.name not in DEFAULT_METHODS)
@@ -69,12 +74,8 @@ class Choices:
         )
         self.swept = drop_down((), label="Sweep", tooltip="A setting to try at several values.")
         self.swept_values = _line("Values", "such as 2, 3, 4", "The values of the swept setting.")
-        self.folder = FileEdit(
-            mode="d", nullable=True, label="Images", tooltip="Used in place of the image layer."
-        )
-        self.truth_folder = FileEdit(
-            mode="d", nullable=True, label="Truths", tooltip="Files named like their images."
-        )
+        self.folder = _folder("Images", "Used in place of the image layer.")
+        self.truth_folder = _folder("Truths", "Files named like their images.")
         self.variations = (
             self.noise_kind,
             self.noise_levels,

@@ -284,11 +284,10 @@ class CompareMethods(Dock):
     @property
     def _scene(self) -> Scene | None:
         """That of the chosen noise level; until one is chosen, the latest."""
-        scenes = (
-            [each for each in self.comparison.scenes if each.overlays] if self.comparison else []
-        )
+        assert self.comparison is not None
+        scenes = [each for each in reversed(self.comparison.scenes) if each.overlays]
         chosen = [each for each in scenes if each.noise == self._chosen_noise]
-        return (chosen or scenes or [None])[-1]
+        return next(iter(chosen + scenes), None)
 
     def _draw(self) -> None:
         scene = self._scene

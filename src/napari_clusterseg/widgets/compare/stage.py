@@ -84,7 +84,7 @@ class Stage:
         )
         set_result(layer, result)
         colors = self._colormap.map(np.array(list(overlay.numbers.values())))
-        matched = dict(zip(overlay.numbers, colors, strict=True))
+        matched: dict[Any, Any] = dict(zip(overlay.numbers, colors, strict=True))
         layer.colormap = DirectLabelColormap(color_dict={**matched, 0: "transparent", None: "gray"})
         noise = f" ({scene.noise.label})" if scene.noise.amounts else ""
         return self._keep(title, layer, f"{scene.name}: {title}{noise}")
@@ -95,6 +95,7 @@ class Stage:
         is_new_view = not getattr(self._layers.get(_BACKDROP), "visible", False)
         picture, name = _picture_of(scene, overlay), f"{scene.name}: as compared"
         shown = [self._image(_BACKDROP, picture, name, rgb=scene.rgb), labels]
+        doubt: Any
         if overlay.matching is not None:
             doubt, name = overlay.matching.wrong, f"{overlay.run.variant.title} wrong"
         else:
@@ -128,7 +129,7 @@ class Stage:
 
     def _reusable(self, key: Hashable) -> Any:
         """Our layer under this key, unless the user has removed, renamed, painted or edited it."""
-        layer = self._layers.get(key)
+        layer: Any = self._layers.get(key)
         if layer not in self._viewer.layers or layer.name != self._names[key]:
             return None
         result = result_of(layer)

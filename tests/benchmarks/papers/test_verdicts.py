@@ -1,0 +1,13 @@
+from tests.benchmarks.papers.page import FAILS, HOLDS, UNCLEAR, beats, beats_once, reaches
+
+
+def test_every_figure_must_be_reached():
+    assert reaches([90, 79.5], [85, 80], margin=1) == HOLDS
+    assert reaches([90, 77], [85, 80], margin=1) == f"{FAILS} (1 of 2 reached; up to 3.00 below)"
+
+
+def test_a_lead_must_stand_out_from_the_scatter():
+    assert beats([2, 3, 2.5], [1, 2, 1]).startswith(HOLDS)
+    assert beats([1, 2, 1], [2, 3, 2.5]).startswith(FAILS)
+    assert beats([9, 1, 2], [1, 6, 2]).startswith(UNCLEAR)
+    assert [beats_once(x, 80).split(" (")[0] for x in (82, 80.5, 78)] == [HOLDS, UNCLEAR, FAILS]
