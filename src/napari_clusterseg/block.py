@@ -31,6 +31,8 @@ class Block:
     frame: int = 0
     origin: Shape = (0, 0, 0)
     """Where the block starts within its frame."""
+    frame_shape: Shape | None = None
+    """Of the whole frame. None if the block is all of it."""
     core: Window = (slice(None), slice(None), slice(None))
     """The part of the block that is not halo."""
     hints: Integers | None = None

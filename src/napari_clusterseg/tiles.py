@@ -34,11 +34,12 @@ class _BlockMaker:
 
     spacing: Spacing
     rgb: bool
+    frame_shape: Shape
     guide_names: tuple[str, ...]
 
     @classmethod
     def of(cls, image: Image) -> Self:
-        return cls(image.spacing, image.rgb, tuple(image.guides))
+        return cls(image.spacing, image.rgb, image.frame_shape, tuple(image.guides))
 
     def __call__(self, arrays: Sequence[np.ndarray], frame: int, window: Window) -> Block:
         pixels, *others = arrays
@@ -50,6 +51,7 @@ class _BlockMaker:
             pixels,
             spacing=self.spacing,
             rgb=self.rgb,
+            frame_shape=self.frame_shape,
             frame=frame,
             origin=(z, y, x),
             extra_views=tuple(others[len(guides) :]),
