@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from napari_clusterseg.solvers.cmeans.pointwise import Samples
 
 Fuzziness: TypeAlias = Annotated[float, Field(gt=1, le=10)]
+Tolerance: TypeAlias = Annotated[float, Field(gt=0, le=1)]
 Radius: TypeAlias = Annotated[int, Field(ge=1, le=3)]
 Passes: TypeAlias = Annotated[int, Field(ge=1, le=50)]
 
@@ -85,7 +86,17 @@ class PixelMethod(Method):
     def _choose_count(
         self, blocks: Sequence[Block], scale: IntensityScale, progress: Progress
     ) -> tuple[int, Report]:
-        return 2, Report()
+        """Every method counts on the denoised image: noise would blur the classes together."""
+        from napari_clusterseg.features.pixels.denoising import Denoiser
+        from napari_clusterseg.features.pixels.samples import sample_flat_parts
+        from napari_clusterseg.solvers.cmeans.count import silhouettes
+        from napari_clusterseg.solvers.cmeans.pointwise import Samples
+
+        _, filtered = Denoiser.fit(blocks, scale, "impulses", SEARCH_RADIUS, progress)
+        flat = sample_flat_parts([each.denoised for each in filtered], [b.valid for b in blocks])
+        scores = silhouettes(Samples.of(flat).condensed(2048), self.seed, progress)
+        count = max(scores, key=scores.__getitem__, default=2)
+        return count, Report(count_scores=scores, count_criterion="Silhouette (higher is better)")
 
 
 def _warn_if_doubtful(model: "PixelModel", solution: "Solution", count: int) -> None:
@@ -110,7 +121,7 @@ class FuzzyMethod(PixelMethod):
 
     fuzziness: Fuzziness = 2.0
     """How softly pixels are shared among clusters. Just above 1 is nearly all or nothing (m)."""
-    tolerance: float = Field(1e-4, gt=0, le=1)
+    tolerance: Tolerance = 1e-4
     """Stop once no centre moves this share of the image's range."""
     max_iterations: int = Field(300, ge=1, le=10_000)
     """Stop after this many rounds, with a warning, if the centres are still moving."""

@@ -25,14 +25,14 @@ class FLICM(FuzzyMethod):
     """How often the neighbours vote on the final labels."""
 
     def fit_model(self, job: Job) -> tuple["PixelModel", "Solution"]:
-        from napari_clusterseg.features.pixel_samples import Mosaic
+        from napari_clusterseg.features.pixels.samples import Mosaic
         from napari_clusterseg.methods.pixel.models import FlicmModel
         from napari_clusterseg.solvers.cmeans.pointwise import Samples
         from napari_clusterseg.solvers.cmeans.spatial import Lattice, flicm
 
         mosaic = Mosaic.of([[job.scale.apply(block)] for block in job.blocks], job.valid)
         (planes,) = mosaic.layers
-        start = self.start(Samples.of(planes[:, mosaic.counted]).condensed(), job).centers
+        start = self.start(Samples.of(mosaic.values(planes)).condensed(), job).centers
         lattice = Lattice.of(mosaic.shape, job.blocks[0].spacing, self.radius)
         solution = flicm(
             planes, mosaic.weights, lattice, start, self.fuzziness, self.stopping(job)
@@ -52,7 +52,7 @@ class SmoothedKernelMethod(FuzzyMethod):
     """How much the smoothed image counts beside the raw one (alpha)."""
 
     def fit_model(self, job: Job) -> tuple["PixelModel", "Solution"]:
-        from napari_clusterseg.features.pixel_samples import sample_pixels
+        from napari_clusterseg.features.pixels.samples import sample_pixels
         from napari_clusterseg.methods.pixel.models import CenterModel, smoothed
         from napari_clusterseg.solvers.cmeans.pointwise import Samples, kernel_fuzzy_c_means
 

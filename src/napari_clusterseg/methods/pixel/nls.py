@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import Field
 
 from napari_clusterseg.methods.base import Model
-from napari_clusterseg.methods.pixel.base import SEARCH_RADIUS, FuzzyMethod, Job, Radius
+from napari_clusterseg.methods.pixel.base import SEARCH_RADIUS, FuzzyMethod, Job, Radius, Tolerance
 
 if TYPE_CHECKING:
     from napari_clusterseg.methods.pixel.models import PixelModel
@@ -27,9 +27,12 @@ class CKPCMNLS(FuzzyMethod):
         "safeguards": False,
         "tidy": False,
         "outline_objects": False,
+        "correct_shading": False,
     }
 
     name: Literal["c-kpcm-nls"] = "c-kpcm-nls"
+    tolerance: Tolerance = 5e-4
+    """Stop once no centre moves this share of the image's range."""
     median: Literal["impulses", "everywhere", "off"] = "impulses"
     """Where the adaptive median removes salt and pepper: at the range's ends, or at any pixel."""
     search_radius: int = Field(SEARCH_RADIUS, ge=0, le=15)
@@ -49,10 +52,10 @@ class CKPCMNLS(FuzzyMethod):
     outline_objects: bool = True
     """With two classes that are objects on a background, follow each object's own brightness."""
     correct_shading: bool = True
-    """Around objects, follow a background that varies smoothly, as under uneven light."""
+    """Allow for uneven light or a hazy background, where the image clearly has it."""
     read_stains: bool = True
     """In tissue stained with haematoxylin and eosin, take the nuclei as the objects."""
-    generosity: float = Field(0.22, ge=0, le=0.9)
+    generosity: float = Field(0.15, ge=0, le=0.9)
     """How far down their flanks bright objects are outlined. 0 is where they are steepest."""
     adaptation: float = Field(0.3, ge=0, le=1)
     """How much higher the outline lies around brighter objects, which keeps their glow out."""

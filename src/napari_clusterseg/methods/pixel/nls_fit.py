@@ -1,67 +1,104 @@
 """The course of fitting C-KPCM-NLS."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from napari_clusterseg.features.denoising import Denoiser, Versions
-from napari_clusterseg.features.pixel_samples import Mosaic
-from napari_clusterseg.features.survey import Survey
+from napari_clusterseg.features.pixels.denoising import Denoiser, Versions
+from napari_clusterseg.features.pixels.samples import Mosaic, sample_places
+from napari_clusterseg.features.pixels.survey import Objects, Survey
 from napari_clusterseg.methods.pixel.base import Job
 from napari_clusterseg.methods.pixel.nls import CKPCMNLS
-from napari_clusterseg.methods.pixel.nls_model import N_PASSES, NlsModel
+from napari_clusterseg.methods.pixel.nls_model import N_PASSES, NlsModel, evenly_lit
 from napari_clusterseg.solvers.cmeans import potts
 from napari_clusterseg.solvers.cmeans.iteration import Solution, gap, separations
 from napari_clusterseg.solvers.cmeans.pointwise import Samples
+from napari_clusterseg.solvers.cmeans.shading import fit_shading
 from napari_clusterseg.solvers.cmeans.spatial import CutKernel, Lattice, nls
+
+_FULL_NOISE = 0.4  # gaps; from this much noise on, the neighbours' votes have their full weight
+_COLLAPSED = 0.2  # of the least distance between the first centres
 
 
 def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
     denoiser, filtered = Denoiser.fit(
         job.blocks, job.scale, method.median, method.search_radius, job.progress
     )
-    mosaic = Mosaic.of(filtered, job.valid)
-    versions = Versions(*mosaic.layers)
-    raw, cleaned, denoised = (planes[:, mosaic.counted] for planes in versions)
-    first = Samples.of(denoised if method.safeguards else cleaned).condensed()
-    solution = start = method.start(first, job)
+    mosaic, start = _start(method, job, filtered)
+    light = None
+    if method.correct_shading and len(start.centers) > 1:
+        values, places = sample_places([each.denoised for each in filtered], job.blocks)
+        light = fit_shading(values, places, start.centers)
+    if light is not None:
+        parts = zip(filtered, job.blocks, strict=True)
+        filtered = [evenly_lit(versions, block, job.scale, light) for versions, block in parts]
+        mosaic, start = _start(method, job, filtered)
     objects = None
     if method.outline_objects and len(start.centers) == job.n_clusters == 2:
-        survey = Survey(
-            method.correct_shading,
-            method.read_stains,
-            method.generosity,
-            method.adaptation,
-            job.progress,
-        )
-        objects = survey.find([each.denoised for each in filtered], job.blocks, denoiser.noise)
+        objects = _find_objects(method, job, filtered, denoiser.noise)
     if objects:  # Where they are sparse, FCM splits the background instead.
-        solution = start = replace(start, centers=objects.centers)
-    strength = method.spatial_strength
-    if strength is None:
-        removed = np.sqrt(np.square(raw - denoised).sum(axis=0).mean())
-        strength = min(1, float(removed) / (0.4 * gap(start.centers)))
-    width = gap(start.centers) / 2
-    if not method.safeguards:
-        spread = np.linalg.norm(cleaned - cleaned.mean(axis=1, keepdims=True), axis=0).std()
-        width = max(float(spread), 1e-6)
+        start = replace(start, centers=objects.centers)
+
+    strength = _strength(method, mosaic, start)
     lattice = Lattice.of(mosaic.shape, job.blocks[0].spacing, method.radius).scaled(strength)
-    if not method.freeze_centers:
-        stopping = method.stopping(job)._replace(min_iterations=N_PASSES)
-        stopping = stopping._replace(tolerance=20 * stopping.tolerance * gap(start.centers))
-        constants = CutKernel(width, method.cut, method.fuzziness)
-        solution = nls(*versions[1:], mosaic.weights, lattice, start.centers, constants, stopping)
-        closest, at_first = (separations(each.centers).min() for each in (solution, start))
-        if method.safeguards and closest < 0.2 * at_first:
-            solution = replace(solution, centers=start.centers)
-    solution = solution.darkest_first()
-    model = NlsModel.of(
-        method, job, solution, denoiser=denoiser, kernel_width=width, strength=strength
-    )
+    solution = _seek_modes(method, job, mosaic, lattice, start).darkest_first()
+    model = NlsModel.of(method, job, solution, denoiser=denoiser, light=light, strength=strength)
+
     if objects and not objects.are_even:
         model = model.model_copy(update={"outline": objects.outline})
     elif method.tidy:
+        versions = Versions(*mosaic.layers)
         labels = model.cluster_labels(versions, lattice).reshape(mosaic.shape)[mosaic.counted]
+        raw = mosaic.values(versions.raw)
         evidence = potts.learn_evidence(raw, job.scale.limits, labels, model.n_labels)
         model = model.model_copy(update={"evidence": evidence})
     return model, solution
+
+
+def _start(method: CKPCMNLS, job: Job, filtered: Sequence[Versions]) -> tuple[Mosaic, Solution]:
+    mosaic = Mosaic.of(filtered, job.valid)
+    versions = Versions(*mosaic.layers)
+    values = mosaic.values(versions.denoised if method.safeguards else versions.cleaned)
+    return mosaic, method.start(Samples.of(values).condensed(), job)
+
+
+def _find_objects(
+    method: CKPCMNLS, job: Job, filtered: Sequence[Versions], noise: float
+) -> Objects | None:
+    survey = Survey(
+        shading=method.correct_shading,
+        stains=method.read_stains and job.blocks[0].rgb,
+        generosity=method.generosity,
+        adaptation=method.adaptation,
+        progress=job.progress,
+    )
+    return survey.find([each.denoised for each in filtered], job.blocks, noise)
+
+
+def _strength(method: CKPCMNLS, mosaic: Mosaic, start: Solution) -> float:
+    """Votes weigh as much as the filters removed, so that a clean image keeps its thin lines."""
+    if method.spatial_strength is not None:
+        return method.spatial_strength
+    raw, _, denoised = mosaic.layers
+    removed = np.sqrt(np.square(mosaic.values(raw - denoised)).sum(axis=0).mean())
+    return min(1, float(removed) / (_FULL_NOISE * gap(start.centers)))
+
+
+def _seek_modes(
+    method: CKPCMNLS, job: Job, mosaic: Mosaic, lattice: Lattice, start: Solution
+) -> Solution:
+    _, cleaned, denoised = mosaic.layers
+    width = gap(start.centers) / 2
+    if not method.safeguards:
+        values = mosaic.values(cleaned)
+        width = max(float(np.linalg.norm(values.T - values.mean(axis=1), axis=1).std()), 1e-6)
+    if method.freeze_centers:
+        return replace(start, kernel_width=width)
+    stopping = method.stopping(job)._replace(min_iterations=N_PASSES)
+    constants = CutKernel(width, method.cut, method.fuzziness)
+    solution = nls(cleaned, denoised, mosaic.weights, lattice, start.centers, constants, stopping)
+    closest, at_first = (separations(each.centers).min() for each in (solution, start))
+    if method.safeguards and closest < _COLLAPSED * at_first:
+        return replace(solution, centers=start.centers)
+    return solution

@@ -7,8 +7,10 @@ from pydantic import Field, model_validator
 
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
-from napari_clusterseg.features.denoising import Denoiser, Versions
-from napari_clusterseg.features.outline import Outline
+from napari_clusterseg.features.pixels.denoising import Denoiser, Versions, extremes
+from napari_clusterseg.features.intensity import IntensityScale
+from napari_clusterseg.features.pixels.samples import coordinates
+from napari_clusterseg.features.pixels.outline import Outline
 from napari_clusterseg.image import Image
 from napari_clusterseg.methods.base import StoredArray
 from napari_clusterseg.methods.pixel.base import Radius
@@ -20,13 +22,25 @@ from napari_clusterseg.methods.pixel.models import (
     voting_reach,
 )
 from napari_clusterseg.progress import Progress
-from napari_clusterseg.solvers.cmeans import potts, steps
+from napari_clusterseg.solvers.cmeans import potts, shading, steps
 from napari_clusterseg.solvers.cmeans.spatial import CutKernel, Lattice, nls_costs
 
 N_PASSES = 4
 _N_TIDY_PASSES = 10
 _CERTAINTY = 5  # log odds of 5 at half the contrast from the outline
 _FAR = 1.2  # squared kernel widths: K < 0.3
+
+
+def evenly_lit(
+    versions: Versions, block: Block, scale: IntensityScale, light: Floats | None
+) -> Versions:
+    if light is None:
+        return versions
+    gain, offset = (shading.field(each, *coordinates(block)) for each in light)
+    raw, cleaned, denoised = (shading.unshaded(each, gain, offset) for each in versions)
+    # Impulses stay at the ends of the range, where the closing step knows them.
+    raw = np.clip(raw, *(end.reshape(-1, 1, 1, 1) for end in scale.limits))
+    return Versions(np.where(extremes(versions.raw, scale), versions.raw, raw), cleaned, denoised)
 
 
 class NlsModel(PixelModel):
@@ -36,6 +50,8 @@ class NlsModel(PixelModel):
     radius: Radius
     strength: float = Field(ge=0, le=10)
     safeguards: bool
+    light: StoredArray | None = None
+    """(2, n_terms): the gain and offset of uneven light, as quadratics over the frame."""
     evidence: StoredArray | None = None
     """(n_channels, n_labels, n_bins): what each raw value costs in each class."""
     outline: Outline | None = None
@@ -46,6 +62,8 @@ class NlsModel(PixelModel):
         expected = (self.n_channels, self.n_labels, potts.N_BINS)
         if self.evidence is not None and self.evidence.shape != expected:
             raise ValueError(f"evidence should have shape {expected}")
+        if self.light is not None and self.light.shape != (2, len(shading.POWERS)):
+            raise ValueError(f"light should have shape {(2, len(shading.POWERS))}")
         if self.outline and (self.n_labels, len(self.outline.signal.mix)) != (2, self.n_channels):
             raise ValueError("an outline needs two centres, and a weight for each channel")
         if self.denoiser.scale != self.scale:
@@ -54,7 +72,8 @@ class NlsModel(PixelModel):
 
     @property
     def form(self) -> str:
-        return self.outline.description if self.outline else "classes of even brightness"
+        found = self.outline.description if self.outline else "classes of even brightness"
+        return found if self.light is None else f"{found}, under uneven light"
 
     def halo(self, image: Image) -> Shape:
         filters = self.denoiser.reach(image.spacing, image.frame_shape[0])
@@ -65,7 +84,7 @@ class NlsModel(PixelModel):
 
     def costs(self, block: Block, progress: Progress) -> Costs:
         self.require_planes(block, 4)
-        versions = self.denoiser.apply(block, progress)
+        versions = evenly_lit(self.denoiser.apply(block, progress), block, self.scale, self.light)
         if self.outline:
             margins = self.outline.margins(versions.denoised, block).reshape(-1, 1, block.shape[2])
             gains = np.array([[1], [-1]], np.float32) * (-1 if self.outline.signal.dark else 1)

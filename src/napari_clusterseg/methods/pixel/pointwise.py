@@ -18,7 +18,7 @@ _LUMINANCE = (0.2125, 0.7154, 0.0721)  # as scikit-image's rgb2gray
 
 
 def _pixel_values(job: Job) -> Floats:
-    from napari_clusterseg.features.pixel_samples import sample_pixels
+    from napari_clusterseg.features.pixels.samples import sample_pixels
 
     return sample_pixels([job.scale.apply(block) for block in job.blocks], job.valid)
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.block import Block
-from napari_clusterseg.features.contours import Contours, convexity
-from napari_clusterseg.features.outline import (
+from napari_clusterseg.features.pixels.contours import Contours, convexity
+from napari_clusterseg.features.pixels.outline import (
     MAX_RADIUS,
     Outline,
     Signal,
@@ -22,7 +22,7 @@ from napari_clusterseg.features.outline import (
     opened,
     to_cells,
 )
-from napari_clusterseg.features.pixel_samples import sample_pixels
+from napari_clusterseg.features.pixels.samples import sample_pixels
 from napari_clusterseg.progress import Progress
 
 _LEAST_SIDE = 32  # pixels
@@ -34,6 +34,7 @@ _LEAST_RADIUS = 4
 _N_ROUNDS = 3
 _CELLS_A_RADIUS = 6
 _MOST_CELLS = 2**19
+_SOFT = 1.2  # the width of an edge, in radii
 _UNEVEN = 0.2  # the background's range, in units of contrast
 _TISSUE = 0.28  # likewise
 _CROWDED = 0.75  # of the area; nuclei do not cover so much
@@ -91,11 +92,11 @@ class Survey:
         colours = sample_pixels(images, [block.valid for block in blocks])
         plain = Signal(_main_axis(colours), dark=False)
         bulge = _bulge([(plain.of(planes), block) for planes, block in parts])
-        stained = self.stains and blocks[0].rgb and bulge < _CONVEX and _is_stained(colours)
+        stained = self.stains and bulge < _CONVEX and _is_stained(colours)
         if abs(bulge) < _CONVEX and not stained:
             return None
         signal = plain._replace(dark=stained or bulge < 0)
-        if signal.dark and self.stains and blocks[0].rgb:
+        if signal.dark and self.stains:
             signal = signal._replace(mix=tuple(np.add(signal.mix, _TILT).tolist()))
         widest = max(min(block.shape[1:]) for _, block in parts)
         look = self._settle(
@@ -121,6 +122,12 @@ class Survey:
             radius = float(
                 np.clip(look.side * look.contours.radius(look.level), _LEAST_RADIUS, MAX_RADIUS)
             )
+            if (
+                shaded
+                and look.contrast / look.contours.slope(look.level) * look.side
+                > _SOFT * look.radius
+            ):
+                radius = max(look.radius / 3, _LEAST_RADIUS)  # Those were hills in the background.
             if 0.85 < radius / look.radius < 1.2:
                 break
         return look

@@ -10,7 +10,7 @@ from napari_clusterseg.arrays import Floats
 
 _N_LEVELS = 41
 _MOST_SQUARES = 2**16
-_AREA_WEIGHT = 0.72
+_AREA_WEIGHT = 0.85
 _REST_WEIGHT = 0.2
 _NOISE_MARGIN = 1.1
 

@@ -85,7 +85,7 @@ class Denoiser(NamedTuple):
     def _clean(self, raw: Floats, progress: Progress) -> Floats:
         if self.median == "off":
             return raw
-        suspects = _extremes(raw, self.scale) if self.median == "impulses" else None
+        suspects = extremes(raw, self.scale) if self.median == "impulses" else None
         return adaptive_median(raw, suspects, progress)
 
     def _search(self, spacing: Spacing, depth: int) -> Shape:
@@ -95,7 +95,8 @@ class Denoiser(NamedTuple):
         return across, y, x
 
 
-def _extremes(raw: Floats, scale: IntensityScale) -> Booleans:
+def extremes(raw: Floats, scale: IntensityScale) -> Booleans:
+    """Where values lie at an end of their channel's range, as impulses do."""
     low, high = (end.reshape(-1, 1, 1, 1) for end in scale.limits)
     return (raw == low) | (raw == high)
 
@@ -104,7 +105,7 @@ def _has_impulse(raw: Floats, scale: IntensityScale) -> bool:
     """Whether some pixel at an end of the range differs from all its eight neighbours."""
     height, width = raw.shape[2:]
     middle = raw[..., 1:-1, 1:-1]
-    lone = _extremes(middle, scale)
+    lone = extremes(middle, scale)
     for dy, dx in np.ndindex(3, 3):
         if (dy, dx) != (1, 1) and lone.size:
             lone &= middle != raw[..., dy : height - 2 + dy, dx : width - 2 + dx]

@@ -7,9 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from napari_clusterseg.arrays import Booleans, Floats, Integers
-from napari_clusterseg.block import Shape
+from napari_clusterseg.block import Block, Shape
+from napari_clusterseg.filters.linear import local_mean
 
 _SAMPLE_SIZE = 2**16
+_N_PLACES = 2**11
+_FLAT_REACH = (0, 2, 2)
+_ROUGH = 2  # times the usual local variance
 _PATCH = (4, 16, 16)
 
 
@@ -29,6 +33,38 @@ def sample_pixels(images: Sequence[Floats], valid: Sequence[Booleans | None]) ->
     ]
     values = usable[0] if len(usable) == 1 else np.concatenate(usable, axis=1)
     return values.take(_evenly(values.shape[1], _SAMPLE_SIZE), axis=1)
+
+
+def sample_flat_parts(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> Floats:
+    """(n_channels, n): local means away from edges, whose mixed values would pass for classes."""
+    described = []
+    for planes in images:
+        means = local_mean(planes, _FLAT_REACH)
+        spread = local_mean(np.square(planes - means).sum(axis=0, keepdims=True), _FLAT_REACH)
+        described.append(np.concatenate([means, spread]))
+    sample = sample_pixels(described, valid)
+    return sample[:-1, sample[-1] <= _ROUGH * np.median(sample[-1]) + 1e-9]
+
+
+def coordinates(block: Block) -> list[Floats]:
+    """The block's positions along Z, Y and X, where its frame spans -1 to 1."""
+    axes = zip(block.origin, block.shape, block.frame_shape or block.shape, strict=True)
+    return [(2 * (at + np.arange(size)) + 1) / whole - 1 for at, size, whole in axes]
+
+
+def sample_places(images: Sequence[Floats], blocks: Sequence[Block]) -> tuple[Floats, Floats]:
+    """A few valid pixels: their (n_channels, n) values and (3, n) coordinates."""
+    values, places = [], []
+    for planes, block in zip(images, blocks, strict=True):
+        count = max(1, _N_PLACES // len(blocks))
+        if block.valid is None:
+            chosen = _evenly(planes[0].size, count)
+        else:
+            chosen = np.flatnonzero(block.valid)[_evenly(np.count_nonzero(block.valid), count)]
+        index = np.unravel_index(chosen, block.shape)
+        values.append(planes[:, *index])
+        places.append([along[at] for along, at in zip(coordinates(block), index, strict=True)])
+    return np.concatenate(values, axis=1), np.concatenate(places, axis=1)
 
 
 class Mosaic(NamedTuple):
@@ -65,6 +101,10 @@ class Mosaic(NamedTuple):
         depth, height, width = self.counted.shape
         return depth, height, width
 
+    def values(self, layer: Floats) -> Floats:
+        """(n_channels, n): a layer's counted pixels."""
+        return layer.reshape(len(layer), -1).compress(self.counted.ravel(), axis=1)
+
     @property
     def weights(self) -> Floats:
         """`counted` as the solvers take it."""
@@ -72,7 +112,7 @@ class Mosaic(NamedTuple):
 
 
 def _patches(planes: Floats, valid: Booleans, patch: Shape) -> tuple[Integers, Floats]:
-    """The (n, 3) corners of the patches that hold a valid pixel, and a glance at their brightness."""
+    """The (n, 3) corners of the patches with a valid pixel, and a glance at their brightness."""
     glance = planes[:, :, ::4, ::4].sum(axis=0)
     for axis, side in enumerate(patch):
         valid = np.logical_or.reduceat(valid, np.arange(0, valid.shape[axis], side), axis)

@@ -1,0 +1,1 @@
+"""What the pixel methods measure: denoised versions, small samples, and objects."""

@@ -1,0 +1,226 @@
+"""The accuracy of the default pixel method, beside the usual recipes."""
+
+import itertools
+import warnings
+
+import numpy as np
+from scipy import ndimage
+from skimage import filters
+from skimage.color import rgb2gray
+from sklearn.cluster import KMeans
+
+import napari_clusterseg as cs
+from tests.benchmarks import datasets
+from tests.benchmarks.harness import markdown, parser
+from tests.methods.pixel.pictures import discs, patchwork
+
+# (salt and pepper, Gaussian variance): the paper's accuracy
+PHANTOM_LEVELS = {
+    (0.1, 0): 99.87,
+    (0.2, 0): 99.78,
+    (0.3, 0): 99.72,
+    (0, 0.1): 99.93,
+    (0, 0.15): 99.91,
+    (0, 0.2): 99.78,
+    (0.05, 0.05): 99.99,
+    (0.1, 0.06): 99.96,
+    (0.1, 0.1): 99.91,
+}
+BIRD_LEVELS = {(0.1, 0): 95.89, (0, 0.04): 96.70, (0.1, 0.1): 96.35}
+# Whether the nuclei are the darker class.
+NUCLEI = {
+    "dsb2018_fluorescence": False,
+    "dsb2018_histology": True,
+    "nih3t3_nuclei": False,
+    "ctc_sim_timelapse": False,
+    "stardist_2d": False,
+    "stardist_3d": False,
+    "monuseg": True,
+    "deepliif_ihc": True,
+    "deepliif_multichannel_if": False,
+}
+THRESHOLDS = {
+    "Otsu": filters.threshold_otsu,
+    "Li": lambda values: filters.threshold_li(values[::7]),
+    "triangle": filters.threshold_triangle,
+}
+SETTINGS = [
+    {"generosity": generosity, "adaptation": adaptation}
+    for generosity, adaptation in itertools.product((0, 0.15, 0.3), (0, 0.3, 0.6))
+]
+
+
+def accuracy(labels, truth):
+    return 100 * cs.evaluate(labels, truth, reading="classes", boundaries=False)["accuracy"]
+
+
+def dice(found, truth):
+    return 200 * np.count_nonzero(found & truth) / (found.sum() + truth.sum())
+
+
+def blur_and_otsu(grey):
+    blurred = ndimage.gaussian_filter(grey.astype(float), 2)
+    return blurred > filters.threshold_otsu(blurred)
+
+
+def with_noise(image, seed, impulses=0.0):
+    """Unclipped noise whose deviation is a fifth of the 0.1 to 99.9 percentile range."""
+    rng = np.random.default_rng(seed)
+    low, high = np.percentile(image, [0.1, 99.9])
+    noisy = (image + rng.normal(0, 0.2 * (high - low), image.shape)).astype(np.float32)
+    return cs.add_noise(noisy, salt_pepper=impulses, seed=seed) if impulses else noisy
+
+
+def pictures(folder, name):
+    """Yield (image, truth): planes or volumes, with any channels last."""
+    for _, image, truth in datasets.microscopy(folder, name):
+        if name == "ctc_sim_timelapse":
+            yield from zip(image, truth, strict=True)
+        elif name == "deepliif_multichannel_if":
+            yield np.moveaxis(image, 0, -1), truth
+        elif name == "dsb2018_fluorescence":
+            yield image[..., 0], truth
+        else:
+            yield (image[..., :3] if image.shape[-1] == 4 else image), truth
+
+
+def as_grey(image):
+    return rgb2gray(image.astype(np.float32)) if image.shape[-1] == 3 else image.astype(np.float32)
+
+
+def noise_table(clean, truth, levels):
+    printed = cs.METHODS[0].as_printed
+    rows = []
+    for (impulses, variance), paper in levels.items():
+        scores = []
+        for seed in range(3):
+            noisy = cs.add_noise(clean, gaussian_variance=variance, salt_pepper=impulses, seed=seed)
+            found = blur_and_otsu(noisy), cs.segment(noisy, **printed), cs.segment(noisy)
+            scores.append([accuracy(labels, truth) for labels in found])
+        rows.append([f"{impulses}, {variance}", paper, *np.mean(scores, axis=0).round(2)])
+    print(markdown(["impulses, variance", "paper", "blur + Otsu", "as printed", "default"], rows))
+    recipe, _, default = 100 - np.mean([row[2:] for row in rows], axis=0)
+    print(f"\nThe default makes {default / recipe:.2f} of the errors of blur + Otsu.")
+
+
+def phantom(folder):
+    clean, truth = (datasets.read(folder / f"phantom/{name}.png") for name in ("image", "truth"))
+    noise_table(clean, truth, PHANTOM_LEVELS)
+    noisy = cs.add_noise(clean, salt_pepper=0.1)
+    flagged, impulses = cs.segment(noisy).noise > 0.5, noisy != clean
+    hits = np.count_nonzero(flagged & impulses)
+    print(
+        f"The target is 0.6. The noise layer finds impulses with precision "
+        f"{hits / flagged.sum():.3f} and recall {hits / impulses.sum():.3f} (target 0.95)."
+    )
+
+
+def bird(folder):
+    clean = (255 * rgb2gray(datasets.read(folder / "bsds/images/val/42049.jpg"))).astype(np.uint8)
+    noise_table(clean, cs.segment(clean, "fcm").labels, BIRD_LEVELS)
+
+
+def nuclei_scores(folder, name, noisy):
+    """The mean Dice of each recipe, of the default, of two centres alone, and of each setting."""
+    dark = NUCLEI[name]
+    recipes, ours = [], []
+    for seed, (image, truth) in enumerate(pictures(folder, name)):
+        image, truth = with_noise(image, seed) if noisy else image, truth > 0
+        grey = as_grey(image)
+        recipes.append(
+            [
+                dice((values > threshold(values.ravel())) ^ dark, truth)
+                for values in (grey, ndimage.gaussian_filter(grey, 2))
+                for threshold in THRESHOLDS.values()
+            ]
+        )
+        runs = [{}, {"outline_objects": False}, *SETTINGS]
+        ours.append([dice(cs.segment(image, **run).labels == 2 - dark, truth) for run in runs])
+    default, plain, *settings = np.mean(ours, axis=0)
+    return np.mean(recipes, axis=0), default, plain, np.array(settings)
+
+
+def nuclei(folder):
+    names = [blur + name for blur in ("", "blur + ") for name in THRESHOLDS]
+    found = {key: nuclei_scores(folder, *key) for key in itertools.product(NUCLEI, (False, True))}
+    labels, scores = [], []
+    for (name, noisy), (recipes, default, plain, settings) in found.items():
+        others = [(100 - s[3]) / (100 - s[0].max()) for key, s in found.items() if key[0] != name]
+        left_out = settings[np.mean(others, axis=0).argmin()]
+        labels.append([name, "noisy" if noisy else "clean", names[recipes.argmax()]])
+        scores.append([recipes.max(), plain, default, left_out])
+    header = ["set", "", "best recipe", "its Dice", "outline_objects=False", "default", "left out"]
+    rows = [[*label, *row] for label, row in zip(labels, np.round(scores, 1), strict=True)]
+    print(markdown(header, rows))
+    errors = 100 - np.array(scores)
+    pooled, by_set = errors.mean(axis=0) / errors[:, 0].mean(), (errors / errors[:, :1]).mean(0)
+    print(
+        f"\nMean error over the best recipes' mean error: default {pooled[2]:.2f}, left out "
+        f"{pooled[3]:.2f} (target 0.75). Mean of the rows' ratios: {by_set[2]:.2f}, {by_set[3]:.2f}."
+    )
+
+
+def impulses(folder):
+    scores = []
+    for seed, (image, truth) in enumerate(pictures(folder, "dsb2018_fluorescence")):
+        noisy = with_noise(image, seed, impulses=0.05)
+        found = cs.segment(noisy).labels == 2, blur_and_otsu(noisy)
+        scores.append([dice(each, truth > 0) for each in found])
+    default, recipe = np.mean(scores, axis=0)
+    print(
+        f"dsb2018_fluorescence with noise and 5% impulses: Dice {default:.1f}, against "
+        f"{recipe:.1f} for blur + Otsu (target 88, and 4 points above it)."
+    )
+
+
+def many_classes(folder):
+    rows = []
+    for name, count in {"wbc1": 3, "brainweb_1.5T": 3, "sandstone_microct": 4}.items():
+        scores = []
+        for image, truth in pictures(folder, name):
+            truth = truth @ [1, 256, 256**2] if truth.ndim == 3 else truth
+            inside = np.isin(truth, (1, 2, 3)) if "brain" in name else np.ones(truth.shape, bool)
+            grey = as_grey(image)[inside]
+            found = (
+                KMeans(count, random_state=0).fit_predict(image[inside].reshape(len(grey), -1)),
+                np.digitize(grey, filters.threshold_multiotsu(grey, count)),
+                cs.segment(image, n_clusters=count, mask=inside).labels[inside],
+            )
+            scores.append([accuracy(labels, truth[inside]) for labels in found])
+        rows.append([name, count, *np.mean(scores, axis=0).round(1)])
+    print(markdown(["set", "classes", "k-means", "multi-Otsu", "default"], rows))
+
+
+def generated(_):
+    rows = []
+    for variance in (0.04, 0.1):
+        scores = []
+        for seed in range(5):
+            image, truth = discs(5, 8, 512, seed)
+            noisy = cs.add_noise(image, gaussian_variance=variance, seed=seed)
+            found = blur_and_otsu(noisy), cs.segment(noisy).labels == 2
+            scores.append([dice(each, truth) for each in found])
+        rows.append([f"0.4% foreground, variance {variance}", *np.mean(scores, axis=0).round(1)])
+    print(markdown(["Dice", "blur + Otsu", "default"], rows))
+    cases = list(itertools.product(range(2, 7), (1, 3), (0.003, 0.01, 0.02), (0, 0.05)))
+    right = 0
+    for seed, (count, n_channels, variance, salt_pepper) in enumerate(cases):
+        image, _ = patchwork(count, n_channels, seed)
+        noisy = cs.add_noise(image, gaussian_variance=variance, salt_pepper=salt_pepper, seed=seed)
+        right += cs.segment(noisy, n_clusters="auto").model.n_labels == count
+    print(f"\nThe automatic count is right on {right} of {len(cases)} images (target 9 in 10).")
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (phantom, bird, nuclei, impulses, many_classes, generated)
+}
+
+if __name__ == "__main__":
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    given = arguments.parse_args()
+    warnings.simplefilter("ignore", cs.ClusterSegWarning)
+    for title in given.only:
+        print(f"\n### {title}\n")
+        SECTIONS[title](given.data)
