@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -24,7 +24,7 @@ _MONTAGE_SIDE = 8192  # pixels, about
 
 
 def _resized(picture: Floats, height: int, width: int) -> Floats:
-    planes = (PIL.Image.fromarray(np.ascontiguousarray(plane)) for plane in picture)
+    planes: Any = (PIL.Image.fromarray(np.ascontiguousarray(plane)) for plane in picture)
     return np.stack(
         [plane.resize((width, height), PIL.Image.Resampling.BILINEAR) for plane in planes]
     )

@@ -84,7 +84,8 @@ class Draft:
         stage: str,
     ) -> Integers:
         """New labels from ``work(labels, scored, spacing)`` on each (Z, Y, X) frame."""
-        image, done = self.image, []
+        image = self.image
+        done: list[Integers] = []
         for labels, scored in zip(
             *map(image.from_user_axes, (self.labels, self.scored)), strict=True
         ):

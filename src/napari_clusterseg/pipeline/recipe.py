@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -102,12 +103,10 @@ class Recipe:
         return settings | self.source.arguments, self.source.guides
 
     def to_json(self) -> str:
-        from importlib.metadata import version
-
         parameters = self.method.model_dump(mode="json", exclude={"name"})
         content = {
             "format": FORMAT,
-            "version": version("napari-clusterseg"),
+            "version": _version(),
             "method": self.method.name,
             "source": self.source and self.source.model_dump(mode="json"),
             "edits": [edit.model_dump(mode="json", exclude_none=True) for edit in self.edits],
@@ -153,6 +152,13 @@ class Recipe:
             return cls.from_json(path.read_bytes())
         except ValueError as error:
             raise ValueError(f"Cannot use the recipe {path}. {error}") from None
+
+
+@cache
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("napari-clusterseg")
 
 
 def _parse(text: str | bytes) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from magicgui.types import FileDialogMode
 from magicgui.widgets import FileEdit
 
 from napari_clusterseg.features import pictures
@@ -74,12 +75,14 @@ class CollectionInputs:
         self.stack = LayerPicker(
             dock, lambda layer: is_input(layer) and layer.ndim > 2, label="Stack"
         )
-        self.folder = FileEdit(mode="d", label="Folder")
+        self.folder: Any = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label="Folder")
         self.views = Checklist(label="Views", tooltip="Tick what should tell the kinds apart.")
         self.columns = Checklist(label="Features", tooltip="Tick what should tell the kinds apart.")
         self.main = self.kind, self.objects, self.image, self.stack, self.folder
         self.more = self.views, self.channels, self.columns
-        self._dock, self._followed, self._offered = dock, None, []
+        self._dock = dock
+        self._followed: Any = None
+        self._offered: list[Any] = []
         self.kind.changed.connect(self.follow_kind)
         self.objects.changed.connect(self._follow_objects)
         self.image.changed.connect(self.channels.refresh)

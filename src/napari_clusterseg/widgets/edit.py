@@ -79,7 +79,7 @@ class EditClusters(Dock):
         self.runner = Runner(self)
         self.measurer = Runner(self)
         self.list = ClusterList()
-        self.count = Slider(
+        self.count: Any = Slider(
             min=2,
             max=_SLIDER_END,
             label="Clusters",

@@ -58,7 +58,7 @@ class Frame:
         """For each of `places`, the position of its object in `ids`."""
         return self.numbers[self.places].astype(np.intp) - 1
 
-    def total(self, values: np.ndarray) -> Floats:
+    def total(self, values: np.ndarray) -> np.ndarray:
         """Sum values at `places` over each object, leaving out NaN and infinity."""
         return np.bincount(self.owners, np.where(np.isfinite(values), values, 0), len(self.ids))
 
@@ -68,10 +68,11 @@ class Frame:
 
     def channels(self) -> Iterator[tuple[str, Floats]]:
         """Each channel's suffix for column names, and its values at `places`."""
-        for number, channel in enumerate(() if self.pixels is None else self.pixels):
+        channels = [] if self.pixels is None else list(self.pixels)
+        for number, channel in enumerate(channels):
             values = channel[self.places].astype(np.float64)
             values[np.isinf(values)] = np.nan
-            yield f"_{number}" if len(self.pixels) > 1 else "", values  # type: ignore[arg-type]
+            yield f"_{number}" if len(channels) > 1 else "", values
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,7 +247,7 @@ def geometry(frame: Frame) -> Columns:
 
 
 def intensities(frame: Frame) -> Columns:
-    columns = {}
+    columns: Columns = {}
     for suffix, values in frame.channels():
         mean = frame.mean(values)
         lowest, highest = np.full((2, len(frame.ids)), np.nan)

@@ -26,7 +26,7 @@ _SMOOTHING = 0.7  # pixels, of the distance map
 _ROUGHNESS = 0.3  # pixels; a neck this shallow comes from the pixel grid
 _ELLIPSE_WEIGHT = 3.0  # of the better fit against the neck's depth, both as shares
 _SIZE_WEIGHT = 0.08  # of the smaller side's log size: a sliver needs more evidence
-_SPECK = 0.05  # of a typical object
+_SPECK = 1 / 3  # of a typical object's diameter
 _PINHOLE = 0.1  # of a typical object
 _RING = 4  # typical pieces; a larger ring is a ring of objects
 _RING_HOLE = 0.03  # of the ring with its hole
@@ -56,8 +56,8 @@ def split_objects(
     spacing : sequence of float, optional
         The pixel size along each spatial axis.
     min_size : int, optional
-        Objects of fewer pixels are dropped; 1 keeps all. Left out, those under a twentieth of
-        the typical object are dropped, unless the image's edge cuts them.
+        Objects of fewer pixels are dropped; 1 keeps all. Left out, those under a third of the
+        typical object's diameter are dropped.
     progress : callable, optional
         As for `segment`.
 
@@ -128,7 +128,7 @@ def _split_frame(
     progress(_STAGE, 2, 4)
     distance = ndimage.gaussian_filter(distance.astype(np.float32), _SMOOTHING / steps) * mask
     basins, count = _basins(mask, distance)
-    objects = _join_basins(basins, count, distance, within(progress, _STAGE, 3, 4))
+    objects = _join_basins(basins, count, distance, steps, within(progress, _STAGE, 3, 4))
     return _without_small(objects, min_size)
 
 
@@ -171,12 +171,15 @@ def _necks(basins: Integers, distance: Floats) -> tuple[Integers, Floats]:
     return distinct, widest
 
 
-def _join_basins(basins: Integers, count: int, distance: Floats, progress: Progress) -> Integers:
+def _join_basins(
+    basins: Integers, count: int, distance: Floats, steps: Floats, progress: Progress
+) -> Integers:
     """Undo each cut that has no evidence for it, the shallowest neck first."""
     sums = moments(basins, count)
-    half_object = _typical(sums[:, 0, 0]) / 2
     radii = np.zeros(count + 1, distance.dtype)
     np.maximum.at(radii, basins.ravel(), distance.ravel())
+    # By radius, since a sliver has a small area but the radius of the object that it belongs to.
+    usual_size = _typical(unit_ball(basins.ndim) * radii**basins.ndim) / steps.prod()
     pairs, widths = _necks(basins, distance)
     joined = DisjointSet(range(count + 1))
     for done, neck in enumerate(np.argsort(-widths / radii[pairs].min(axis=1), kind="stable")):
@@ -190,7 +193,7 @@ def _join_basins(basins: Integers, count: int, distance: Floats, progress: Progr
         smaller, larger = sorted((radii[first], radii[second]))
         depth = 1 - (widths[neck] + _ROUGHNESS) / smaller
         better_fit = (together - sum(apart)) / union[0, 0]
-        size = math.log(min(sums[first, 0, 0], sums[second, 0, 0]) / half_object)
+        size = math.log(min(sums[first, 0, 0], sums[second, 0, 0]) / usual_size)
         if depth + _ELLIPSE_WEIGHT * better_fit + _SIZE_WEIGHT * size < 0:
             joined.merge(first, second)
             sums[joined[first]], radii[joined[first]] = union, larger
@@ -201,12 +204,8 @@ def _without_small(objects: Integers, min_size: int | None) -> Integers:
     """Drop specks, and number the rest from 1."""
     sizes = np.bincount(objects.ravel())
     sizes[0] = 0
-    is_kept = sizes >= (_SPECK * _typical(sizes) if min_size is None else max(min_size, 1))
-    if min_size is None:
-        for axis in range(objects.ndim):
-            # Half of a small object may lie beyond the edge.
-            cut = objects.take([0, -1], axis)
-            is_kept[cut] = sizes[cut] >= _SPECK / 2 * _typical(sizes)
+    least = _SPECK**objects.ndim * _typical(sizes) if min_size is None else max(min_size, 1)
+    is_kept = sizes >= least
     return (np.cumsum(is_kept, dtype=np.uint32) * is_kept)[objects]
 
 

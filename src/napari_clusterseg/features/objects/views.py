@@ -30,7 +30,7 @@ def _texture(frame: Frame) -> Floats:
     positions = (
         np.multiply(at, step) for at, step in zip(frame.places, frame.spacing, strict=True)
     )
-    radii = sum(np.square(at - frame.mean(at)[frame.owners]) for at in positions)
+    radii = np.sum([np.square(at - frame.mean(at)[frame.owners]) for at in positions], axis=0)
     inward = np.sign(frame.mean(radii)[frame.owners] - radii)
     columns = []
     for _, values in frame.channels():
