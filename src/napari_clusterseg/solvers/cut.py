@@ -17,7 +17,8 @@ from napari_clusterseg.solvers.views import Partition, View
 
 MOST_AUTOMATIC = 40  # clusters
 
-_RANDOM_STARTS = 4
+_CLEAR_GAP = 0.5  # the ratio of two eigenvalues in a row
+_RANDOM_STARTS = 6
 _ROUNDS = 30
 
 
@@ -32,8 +33,8 @@ def cut(
 ) -> Partition:
     """Cut a symmetric graph. The views decide which of too many separate pieces go together.
 
-    With `taper`, twice as many eigenvectors as clusters are used, fading with their eigenvalues.
-    A sharp cut-off loses a cluster whenever a mere trend within another one comes first.
+    `taper` adds further eigenvectors, because a sharp cut-off loses a cluster whenever a mere
+    trend within another one comes first.
     """
     n = affinity.shape[0]
     most = min(MOST_AUTOMATIC, max(2, n // 4)) if n_clusters == "auto" else min(n_clusters, n)
@@ -47,10 +48,7 @@ def cut(
     if n_pieces > count and all(view.features is not None for view in views):
         labels = _join_pieces(pieces, joined(views), count, rng, progress)
     else:
-        embedding = vectors[:, :count]
-        if taper and len(values) > count and values[: 2 * count + 1][-1] > 0:
-            fading = 1 - values[: 2 * count + 1] / values[: 2 * count + 1][-1]
-            embedding = vectors[:, : len(fading)] * fading
+        embedding = _tapered(values, vectors, count) if taper else vectors[:, :count]
         lengths = np.linalg.norm(embedding, axis=1, keepdims=True)
         rows = (embedding / np.maximum(lengths, 1e-12)).astype(np.float32)
         first = pivoted_rotation(vectors[:, :count]).argmax(axis=1)
@@ -65,8 +63,17 @@ def cut(
 
 def count_scores(values: Floats) -> dict[int, float]:
     """For each count from 2, how sharply the Laplacian's eigenvalues rise after it."""
-    jumps = np.diff(values) / (values[1:] + 0.02)
+    # Ratios among tiny eigenvalues mostly mark trends along a cluster, so they count for less.
+    jumps = np.diff(values) * (0.8 / (values[1:] + 0.03) + 0.2 / (values[1:] + 1e-6))
     return dict(enumerate(jumps[1:].tolist(), start=2))
+
+
+def _tapered(values: Floats, vectors: Floats, count: int) -> Floats:
+    """Up to twice `count` eigenvectors, fading out; only `count` if a clear gap follows them."""
+    values = values[: 2 * count + 1]
+    if len(values) <= count + 1 or values[count - 1] <= _CLEAR_GAP * values[count]:
+        return vectors[:, :count]
+    return vectors[:, : len(values)] * (1 - values / (values[-1] + 1e-12))
 
 
 def _join_pieces(

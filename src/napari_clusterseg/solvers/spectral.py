@@ -1,5 +1,6 @@
 """A graph's leading eigenvectors, and the rotation that reads clusters from them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ _DENSE_UP_TO = 250  # samples
 _FACTORED_UP_TO = 1000  # samples; beyond, a neighbour graph's factors can fill in
 _LANCZOS_RESTARTS = 100
 _SHIFT = 1e-6
+_WIDEST_BAND = 100
 
 
 def leading_eigenpairs(
@@ -26,6 +28,7 @@ def leading_eigenpairs(
     component first, because Lanczos can miss repeated eigenvalues.
     """
     links = sparse.csr_array(affinity, dtype=np.float64, copy=True)
+    links.sum_duplicates()
     links.eliminate_zeros()
     n = links.shape[0]
     count = min(count, n)
@@ -70,10 +73,25 @@ def _further_eigenpairs(
             return 2 - values, vectors
         except ArpackNoConvergence:
             pass  # Crowded eigenvalues mean narrow cuts, and such a graph is cheap to factor.
+    values, vectors = largest_of(_shifted_inverse(normalised))
+    return 1 / values - _SHIFT, vectors
+
+
+def _shifted_inverse(normalised: Any) -> Callable[[Floats], Floats]:
+    """Solve with the Laplacian. Superpixels in reading order make it a band, which is quicker."""
+    n = normalised.shape[0]
+    offsets = normalised.indices - np.repeat(np.arange(n), np.diff(normalised.indptr))
+    if offsets.max() < _WIDEST_BAND:
+        band = np.zeros((offsets.max() + 1, n), order="F")
+        band[-offsets[offsets <= 0], normalised.indices[offsets <= 0]] = -normalised.data[
+            offsets <= 0
+        ]
+        band[0] += 1 + _SHIFT
+        factor = scipy.linalg.cholesky_banded(band, lower=True, check_finite=False)
+        return lambda vector: scipy.linalg.lapack.dpbtrs(factor, vector, lower=True)[0]
     shifted = sparse.csc_array((1 + _SHIFT) * sparse.eye_array(n) - normalised)
     factors = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    values, vectors = largest_of(factors.solve)
-    return 1 / values - _SHIFT, vectors
+    return factors.solve
 
 
 def pivoted_rotation(vectors: Floats) -> Floats:

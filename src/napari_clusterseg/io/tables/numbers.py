@@ -11,7 +11,8 @@ from napari_clusterseg.arrays import Floats
 _MINUS_SIGN = "\N{MINUS SIGN}"
 _STYLES = {
     mark: re.compile(
-        rf"[+-]?(?=\{mark}?\d)([1-9]\d{{0,2}}([{thousands} ']\d{{3}})+|\d*)(\{mark}\d*)?([eE][+-]?\d+)?"
+        rf"[+-]?(?=\{mark}?\d)([1-9]\d{{0,2}}([{thousands} ']\d{{3}})+|\d*)"
+        rf"(\{mark}\d*)?([eE][+-]?\d+)?"
     )
     for mark, thousands in (".,", ",.")
 }

@@ -20,6 +20,7 @@ _ID = re.compile(
     r"|names?|idx|no|nr"
 )
 _ID_IF_DISTINCT = re.compile(r"sample|file|image|object|cell|row")
+_MEASUREMENT = re.compile(r"\W{0,2}\d+([.,]\d+)?\s?(%|[^\W\d_]{1,3})?")  # 12.5 µm is no id
 _FEWEST_NUMBERED = 10  # rows, before 1, 2, 3... is taken for a numbering rather than data
 
 
@@ -76,7 +77,7 @@ class Roles:
             return "truth" if n_distinct > 1 and "truth" not in self._told.values() else "ignored"
         if is_whole and (_ID.fullmatch(plain) or plain == "cluster"):
             return "id" if is_distinct else "ignored" if plain or is_text else "features"
-        if is_distinct and (is_text or _ID_IF_DISTINCT.fullmatch(plain) or _is_numbering(values)):
+        if is_distinct and (_ID_IF_DISTINCT.fullmatch(plain) or _are_names(values)):
             return "id"
         return "features"
 
@@ -115,5 +116,8 @@ def _plain(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", words))
 
 
-def _is_numbering(values: np.ndarray) -> bool:
+def _are_names(values: np.ndarray) -> bool:
+    """Whether distinct values name their rows, in words or as 1, 2, 3..."""
+    if values.dtype.kind in "UO":
+        return not all(map(_MEASUREMENT.fullmatch, values))
     return len(values) >= _FEWEST_NUMBERED and values[0] in (0, 1) and all(np.diff(values) == 1)

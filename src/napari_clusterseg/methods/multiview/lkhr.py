@@ -8,7 +8,7 @@ from pydantic import Field
 
 from napari_clusterseg import notices
 from napari_clusterseg.limits import require_memory
-from napari_clusterseg.methods.multiview.base import MultiViewMethod
+from napari_clusterseg.methods.multiview.graph_cut import GraphCutMethod
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.views import Partition, View
 
@@ -16,18 +16,17 @@ _FULL_UP_TO = 1500  # samples
 _MATRICES = {"local": 20, "classic": 45}  # float32 sample-by-sample matrices held at once
 
 
-class LKHR(MultiViewMethod):
+class LKHR(GraphCutMethod):
     """A low-rank consensus kernel and an adaptive hypergraph, after Kang et al.'s LKG."""
 
     title: ClassVar[str] = "LKHR"
     purpose: ClassVar[str | None] = "Regions or classes that change gradually"
     as_printed: ClassVar[Mapping[str, Any]] = {
-        **MultiViewMethod.as_printed,
+        **GraphCutMethod.as_printed,
         "form": "full",
         "kernels": "classic",
         "n_links": None,
         "consensus_start": False,
-        "scaling": "none",
     }
 
     name: Literal["lkhr"] = "lkhr"
@@ -64,7 +63,6 @@ class LKHR(MultiViewMethod):
 
     def _solve(self, views: Sequence[View], progress: Progress) -> Partition:
         from napari_clusterseg.solvers import kernel_bank, lkhr
-        from napari_clusterseg.solvers.cut import cut
         from napari_clusterseg.solvers.preparation import joined
 
         n = views[0].n_samples
@@ -106,7 +104,5 @@ class LKHR(MultiViewMethod):
         if not settled:
             notices.warn(f"LKHR had not settled after {n_rounds} round(s). Raise max_iter or tol.")
         affinity = lkhr.affinity_of(coefficients, self.n_links)
-        partition = cut(
-            affinity, views, self.n_clusters, taper=False, seed=self.seed, progress=progress
-        )
+        partition = self._cut(affinity, views, progress)
         return replace(partition, form=form, n_iterations=n_rounds, converged=settled)

@@ -7,54 +7,54 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from napari_clusterseg.limits import require_memory
-from napari_clusterseg.methods.multiview.base import MultiViewMethod
+from napari_clusterseg.methods.multiview.graph_cut import GraphCutMethod
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.views import Partition, View
 
 _FEWEST_NEIGHBORS = 5
 _MOST_NEIGHBORS = 20
+_TOUCHING = 8  # the strongest links kept from a view that is a graph
 
 
-class KLRMC(MultiViewMethod):
+class KLRMC(GraphCutMethod):
     """Multi-view clustering by local linear reconstruction from neighbours (Ma et al., 2023)."""
 
     title: ClassVar[str] = "k-LRMC"
     purpose: ClassVar[str | None] = "Regions or classes from look-alike neighbours"
     as_printed: ClassVar[Mapping[str, Any]] = {
-        **MultiViewMethod.as_printed,
+        **GraphCutMethod.as_printed,
         "form": "dense",
         "n_neighbors": 15,
         "blend": 0.0,
         "hub_damping": 0.0,
+        "fade": 0.0,
         "mutual": False,
-        "taper": False,
         "fusion": 0.01,
         "diversity": 0.001,
         "evenness": 1.0,
         "max_iter": 10,
-        "scaling": "none",
     }
 
     name: Literal["k-lrmc"] = "k-lrmc"
     n_neighbors: int | None = Field(None, ge=1, le=100)
     """Samples linked to each one. Left unset: 20, or fewer where clusters are small (k)."""
-    blend: float = Field(0.5, ge=0, le=1)
+    blend: float = Field(0.4, ge=0, le=1)
     """How much of each view's distance comes from all the views together (eta)."""
-    hub_damping: float = Field(0.5, ge=0, le=1)
+    hub_damping: float = Field(0.3, ge=0, le=1)
     """Keep samples in crowded places from being everyone's nearest. 0 is off."""
+    fade: float = Field(2.0, ge=0, le=20)
+    """How fast neighbours beyond the fifth lose weight. It protects small clusters; 0 is off."""
     mutual: bool = True
     """Trust a link most where both of its samples choose each other."""
-    taper: bool = True
-    """Cut the graph with twice as many eigenvectors as clusters, the later ones fading out."""
     form: Literal["sparse", "dense"] = "sparse"
     """Dense is the paper's exact solver, in the views' own units: slow, and for small inputs."""
-    fusion: float = Field(10.0, ge=1e-6, le=1e6)
+    fusion: float = Field(100.0, ge=1e-6, le=1e6)
     """How closely the views' graphs must rebuild the fused one (lambda 1)."""
     diversity: float = Field(0.1, ge=0, le=1e6)
     """How strongly the views' graphs are pushed to differ, by HSIC (lambda 2)."""
-    evenness: float = Field(10.0, ge=0, le=1e6)
+    evenness: float = Field(100.0, ge=0, le=1e6)
     """How evenly a sample's neighbours share in rebuilding it (lambda 3)."""
-    max_iter: int = Field(3, ge=0, le=1000)
+    max_iter: int = Field(2, ge=0, le=1000)
     """Rounds of learning the weights and graphs."""
 
     @property
@@ -69,7 +69,6 @@ class KLRMC(MultiViewMethod):
         return super().solve(views, progress)
 
     def _solve(self, views: Sequence[View], progress: Progress) -> Partition:
-        from napari_clusterseg.solvers.cut import cut
         from napari_clusterseg.solvers.lrmc import dense_form, sparse_form, start
         from napari_clusterseg.solvers.lrmc.problem import Terms
         from napari_clusterseg.solvers.neighbors import squared_distances
@@ -84,18 +83,22 @@ class KLRMC(MultiViewMethod):
         terms = Terms(self.fusion, self.diversity, self.evenness)
         graphs = [view.graph for view in views if view.graph is not None]
         if graphs and self.form == "sparse":
-            first = start.from_graphs(graphs, min(count, 8))
+            first = start.from_graphs(graphs, self.n_neighbors or _TOUCHING)
         else:
-            first = start.from_features(views, count, self.blend, self.hub_damping, progress)
+            first = start.from_features(
+                views,
+                count,
+                blend=self.blend,
+                hub_damping=self.hub_damping,
+                fade=self.fade,
+                progress=progress,
+            )
         if self.form == "sparse":
             fused = sparse_form.fuse(first, terms, self.max_iter, progress)
         else:
             costs = [squared_distances(view.features, view.features) for view in views]
             fused = dense_form.fuse(costs, first, terms, self.max_iter, progress)
-        affinity = fused.affinity(mutual=self.mutual)
-        partition = cut(
-            affinity, views, self.n_clusters, taper=self.taper, seed=self.seed, progress=progress
-        )
+        partition = self._cut(fused.affinity(mutual=self.mutual), views, progress)
         return replace(
             partition, form=self.form, objective=fused.objective, n_iterations=len(fused.objective)
         )

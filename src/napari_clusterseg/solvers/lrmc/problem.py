@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from scipy import sparse
 
-_ONE_WAY = 0.1  # the worth of a link that is not returned
+_ONE_WAY = 0.05  # the worth of a link that is not returned
 
 
 class Terms(NamedTuple):

@@ -33,7 +33,13 @@ class Neighborhoods:
 
 
 def from_features(
-    views: Sequence[View], count: int, blend: float, hub_damping: float, progress: Progress
+    views: Sequence[View],
+    count: int,
+    *,
+    blend: float,
+    hub_damping: float,
+    fade: float,
+    progress: Progress,
 ) -> Neighborhoods:
     """Link each sample to its `count` nearest, under each view's distance blended with all."""
     n = views[0].n_samples
@@ -54,8 +60,15 @@ def from_features(
         np.concatenate([[pair[part] for pair in strip] for strip in found], axis=1)
         for part in range(2)
     )
-    links = gap_weights(distances)
-    return Neighborhoods(columns[..., :-1].copy(), links, np.full(links.shape, 1 / count))
+    # Neighbours far beyond the first few belong to another cluster, or lie further along a curve.
+    reach = distances[..., min(_SCALE_NEIGHBORS, count) - 1, None].astype(np.float64)
+    reach = np.maximum(reach, reach.mean(axis=1, keepdims=True) + 1e-30)
+    trust = np.exp(-fade * np.maximum(distances[..., :-1] / reach - 1, 0))
+    links = gap_weights(distances) * trust
+    weights = np.insert(trust[..., :-1], 0, 1, axis=2)
+    links /= links.sum(axis=2, keepdims=True)
+    weights /= weights.sum(axis=2, keepdims=True)
+    return Neighborhoods(columns[..., :-1].copy(), links, weights)
 
 
 def from_graphs(graphs: Sequence[Any], count: int) -> Neighborhoods:
