@@ -7,40 +7,35 @@ from napari_clusterseg.compiled import kernel
 
 f32 = np.float32
 
-N_SCALES = 2
-TEXTURE_REACH = 2 * 2**N_SCALES  # pixels
+TEXTURE_REACH = 4  # pixels; a block must also start at a multiple of it to match the whole
 _DIRECTIONS = np.array([(0, 1), (1, 1), (1, 0), (1, -1)])
 N_DIRECTIONS = len(_DIRECTIONS)
 _FLOOR = f32(0.5)  # of lightness; anything fainter counts as smooth
 
 
 def texture_energy(lightness: Floats) -> Floats:
-    """Log energy of (Z, Y, X) lightness within each slice, in 4 directions at each scale.
+    """Log energy of (Z, Y, X) lightness within each slice, in 4 directions at each of 2 scales.
 
-    Returns (4 * N_SCALES, Z, Y / 2, X / 2), the sizes rounded up: texture needs no finer grid.
+    Returns (8, Z, Y / 2, X / 2), the sizes rounded up: texture needs no finer grid.
     """
-    level = lightness
-    height, width = ((size + 1) // 2 for size in lightness.shape[1:])
-    energies = np.empty((N_SCALES, len(_DIRECTIONS), len(level), height, width), f32)
-    for scale in range(N_SCALES):
-        _, rows, columns = level.shape
-        padded = np.pad(level, ((0, 0), (1, 1 + rows % 2), (1, 1 + columns % 2)), "edge")
-        energy = np.empty(
-            (len(_DIRECTIONS), len(level), rows + rows % 2, columns + columns % 2), f32
-        )
-        _oriented_energy(padded, _DIRECTIONS, energy)
-        if scale == 0:
-            energy = _halve(energy)
-        grown = 2 ** max(scale - 1, 0)
-        energies[scale] = energy.repeat(grown, -2).repeat(grown, -1)[..., :height, :width]
-        level = _halve(padded[:, 1:-1, 1:-1])
+    _, height, width = lightness.shape
+    fine = np.pad(lightness, ((0, 0), (1, 1 + height % 2), (1, 1 + width % 2)), "edge")
+    coarse = np.pad(_halve(fine[:, 1:-1, 1:-1]), ((0, 0), (1, 1), (1, 1)), "edge")
+    energies = np.concatenate([_halve(_energy(fine)), _energy(coarse)])
     energies += _FLOOR
-    return np.log(energies, out=energies).reshape(-1, len(level), height, width)
+    return np.log(energies, out=energies)
 
 
 def _halve(planes: Floats) -> Floats:
     rows = planes[..., ::2, :] + planes[..., 1::2, :]
     return (rows[..., ::2] + rows[..., 1::2]) * f32(0.25)
+
+
+def _energy(padded: Floats) -> Floats:
+    depth, height, width = padded.shape
+    energy = np.empty((N_DIRECTIONS, depth, height - 2, width - 2), f32)
+    _oriented_energy(padded, _DIRECTIONS, energy)
+    return energy
 
 
 @kernel

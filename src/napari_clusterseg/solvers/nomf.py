@@ -69,8 +69,7 @@ def factorise(
     while not converged and len(objective) < max_iter:
         progress("Fusing views", len(objective), max_iter)
         indicators = np.maximum(fused @ basis, 0)
-        left, _, right = np.linalg.svd(fused.T @ indicators, full_matrices=False)
-        basis = left @ right
+        basis = _nearest_orthonormal(fused.T @ indicators)
         np.matmul(indicators, basis.T, out=projectors[-1])
         weights = 0.5 / np.maximum(
             gaps if adaptive else np.full_like(gaps, gaps.mean()), _LEAST_GAP
@@ -81,6 +80,16 @@ def factorise(
             objective[-1], _LEAST_GAP
         )
     return Factorisation(indicators, fused, weights / weights.sum(), tuple(objective), converged)
+
+
+def _nearest_orthonormal(matrix: Floats) -> Floats:
+    """A B' of the thin SVD A s B', through the small Gram matrix unless that is near singular."""
+    tall = matrix.astype(np.float64)
+    values, vectors = np.linalg.eigh(tall.T @ tall)
+    if values[0] > 1e-8 * values[-1]:
+        return (tall @ (vectors / np.sqrt(values) @ vectors.T)).astype(np.float32)
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    return left @ right
 
 
 def _start(stacked: Floats, n_clusters: int) -> Floats:

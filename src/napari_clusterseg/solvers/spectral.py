@@ -81,11 +81,9 @@ def _shifted_inverse(normalised: Any) -> Callable[[Floats], Floats]:
     """Solve with the Laplacian. Superpixels in reading order make it a band, which is quicker."""
     n = normalised.shape[0]
     offsets = normalised.indices - np.repeat(np.arange(n), np.diff(normalised.indptr))
-    if offsets.max() < _WIDEST_BAND:
-        band = np.zeros((offsets.max() + 1, n), order="F")
-        band[-offsets[offsets <= 0], normalised.indices[offsets <= 0]] = -normalised.data[
-            offsets <= 0
-        ]
+    if np.abs(offsets).max() < _WIDEST_BAND:
+        band, lower = np.zeros((1 - offsets.min(), n), order="F"), offsets <= 0
+        band[-offsets[lower], normalised.indices[lower]] = -normalised.data[lower]
         band[0] += 1 + _SHIFT
         factor = scipy.linalg.cholesky_banded(band, lower=True, check_finite=False)
         return lambda vector: scipy.linalg.lapack.dpbtrs(factor, vector, lower=True)[0]

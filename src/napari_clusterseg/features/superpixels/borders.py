@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -44,7 +45,7 @@ class Borders:
         lengths = np.bincount(border_of_face).astype(float)
         return cls(count, *np.divmod(pairs, count), lengths, faces, border_of_face)
 
-    @property
+    @cached_property
     def touch(self) -> Booleans:
         """False for the borders that `bridged` added."""
         return np.bincount(self.border_of_face, minlength=len(self.lengths)) > 0
@@ -52,6 +53,8 @@ class Borders:
     def bridged(self, lightness: Floats) -> Self:
         """Link the islands of a mask, by short borders between superpixels of like lightness."""
         islands = components(self.count, self.first, self.second)
+        if islands.max() == 0:
+            return self
         order = np.argsort(lightness, kind="stable")
         steps = np.flatnonzero(np.diff(islands[order]))
         # One bridge to each island, where it first appears in the order, is enough.
@@ -83,9 +86,16 @@ class Borders:
         """The sparse, symmetric matrix with one weight for each border."""
         from scipy import sparse
 
-        ends = np.concatenate([self.first, self.second]), np.concatenate([self.second, self.first])
-        places = tuple(end.astype(np.int32) for end in ends)
-        return sparse.csr_array((np.tile(weights, 2), places), shape=(self.count, self.count))
+        order, columns, starts = self._layout
+        shape = self.count, self.count
+        return sparse.csr_array((np.tile(weights, 2)[order], columns, starts), shape=shape)
+
+    @cached_property
+    def _layout(self) -> tuple[Integers, Integers, Integers]:
+        rows, columns = np.append(self.first, self.second), np.append(self.second, self.first)
+        order = np.argsort(rows * self.count + columns)
+        starts = np.searchsorted(rows[order], np.arange(self.count + 1))
+        return order, columns[order].astype(np.int32), starts.astype(np.int32)
 
 
 @kernel

@@ -62,11 +62,13 @@ class Superpixels:
         starts = _run_starts(cells)
         owners, lengths = cells.ravel()[starts[:-1]], np.diff(starts)
         first, second = _touching_runs(starts, cells.shape)
-        alike = owners[first] == owners[second]
-        pieces = components(len(owners), first[alike], second[alike]).astype(np.int32)
+        sides = owners[first], owners[second]
+        alike = np.equal(*sides)
+        same = np.flatnonzero(alike)
+        pieces = components(len(owners), first[same], second[same]).astype(np.int32)
         sums = np.zeros((pieces.max() + 1, len(smooth) + 1))
         _add_runs(pieces, starts[:-1], starts[1:], smooth.reshape(len(smooth), -1), sums)
-        across = ~alike if valid is None else ~alike & (owners[first] >= 0) & (owners[second] >= 0)
+        across = np.flatnonzero(~alike & (np.minimum(*sides) >= 0))
         smallest = _SMALLEST * math.prod(steps)
         groups = _absorb_small(sums, pieces[first[across]], pieces[second[across]], smallest)
         runs = cls.numbered(groups[pieces], owners >= 0)
@@ -137,20 +139,37 @@ def _touching_runs(starts: Integers, shape: tuple[int, ...]) -> tuple[Integers, 
 def _absorb_small(sums: Floats, first: Integers, second: Integers, smallest: float) -> Integers:
     """Each piece's group. `sums` holds its size, then its summed colours."""
     groups = np.arange(len(sums))
-    first, second = np.concatenate([first, second]), np.concatenate([second, first])
-    while (wanted := (sums[first, 0] < smallest) & (first != second)).any():
-        first, second = first[wanted], second[wanted]
-        means = (sums[:, 1:] / sums[:, :1]).T
-        gaps = sum(np.square(mean[first] - mean[second]) for mean in means)
-        least = np.full(len(sums), np.inf)
-        np.minimum.at(least, first, gaps)
-        best = gaps == least[first]
-        likest = np.arange(len(sums))
-        likest[first[best]] = second[best]
-        joined = components(len(sums), np.arange(len(sums)), likest)
-        sums = np.transpose([np.bincount(joined, column) for column in sums.T])
-        groups, first, second = joined[groups], joined[first], joined[second]
-    return groups
+    while True:
+        own = np.arange(len(sums))
+        likest, least = own.copy(), np.full(len(sums), np.inf)
+        _find_likest(sums, groups, first, second, smallest, likest, least)
+        if np.array_equal(likest, own):
+            return groups
+        joined = components(len(sums), own, likest)
+        sums = np.column_stack([np.bincount(joined, column) for column in sums.T])
+        groups = joined[groups]
+
+
+@kernel
+def _find_likest(
+    sums: Floats,
+    groups: Integers,
+    first: Integers,
+    second: Integers,
+    smallest: float,
+    likest: Integers,
+    least: Floats,
+) -> None:
+    for pair in range(len(first)):
+        a, b = groups[first[pair]], groups[second[pair]]
+        if a != b and min(sums[a, 0], sums[b, 0]) < smallest:
+            gap = 0.0
+            for c in range(1, sums.shape[1]):
+                gap += (sums[a, c] / sums[a, 0] - sums[b, c] / sums[b, 0]) ** 2
+            if sums[a, 0] < smallest and gap < least[a]:
+                likest[a], least[a] = b, gap
+            if sums[b, 0] < smallest and gap < least[b]:
+                likest[b], least[b] = a, gap
 
 
 @kernel
@@ -175,9 +194,11 @@ def _add_runs(
     for run, owner in enumerate(owners):
         if owner >= 0:
             sums[owner, 0] += ends[run] - starts[run]
-            for at in range(np.uint64(starts[run]), np.uint64(ends[run])):
-                for c in range(len(planes)):
-                    sums[np.uint32(owner), c + 1] += planes[c, at]
+            for c in range(len(planes)):
+                total = np.float32(0)
+                for at in range(np.uint64(starts[run]), np.uint64(ends[run])):
+                    total += planes[c, at]
+                sums[owner, c + 1] += total
 
 
 @kernel

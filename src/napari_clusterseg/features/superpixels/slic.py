@@ -32,7 +32,7 @@ def grid_steps(shape: Shape, spacing: Spacing, pixels_each: float) -> Shape:
 
 def reach(steps: Shape) -> Shape:
     """How far the pixels of a cell, and all that decides them, lie from any one of them."""
-    z, y, x = ((ROUNDS + 2) * step if step > 1 else 0 for step in steps)
+    z, y, x = (math.ceil((ROUNDS + 1.5) * step) if step > 1 else 0 for step in steps)
     return z, y, x
 
 

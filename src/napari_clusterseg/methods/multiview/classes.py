@@ -33,6 +33,8 @@ from napari_clusterseg.methods.multiview.base import ViewName
 from napari_clusterseg.methods.multiview.scene import darkest_first, report_of
 from napari_clusterseg.progress import Progress, within
 from napari_clusterseg.solvers.anchors import vote
+from napari_clusterseg.solvers.groups import group_means
+from napari_clusterseg.solvers.kmeans import spread_centers
 from napari_clusterseg.solvers.preparation import ViewScale
 from napari_clusterseg.solvers.views import View
 
@@ -42,8 +44,8 @@ if TYPE_CHECKING:
 _PLANE_PIXELS, _VOLUME_PIXELS = 25, 64  # of one superpixel
 _FEWEST_SUPERPIXELS = 1000
 _LONGEST_STEP = 1024  # pixels
-_N_ANCHORS = 400
-_ANCHOR_SAMPLES = 2**13
+_N_ANCHORS = 200
+_ANCHOR_SAMPLES = 2**12
 
 
 class Survey(Declared):
@@ -138,9 +140,9 @@ class ClassModel(Model):
         if _needs_whole_frames(self.survey.views, image):
             return image.frame_shape
         steps = self.survey.steps
-        around = np.maximum(gaussian_reach(blur_sigmas(steps)), (0, TEXTURE_REACH, TEXTURE_REACH))
-        z, y, x = (around + slic.reach(steps) + FILL_REACH).tolist()
-        # Blocks must start on the grid of the coarsest texture.
+        reach = np.add(slic.reach(steps), gaussian_reach(blur_sigmas(steps)))
+        textured = np.multiply(steps, (0, 2, 2)) + (0, TEXTURE_REACH, TEXTURE_REACH)
+        z, y, x = (np.maximum(reach, textured) + FILL_REACH).tolist()
         return z, y + -y % TEXTURE_REACH, x + -x % TEXTURE_REACH
 
     def predict(self, block: Block, progress: Progress) -> Integers:
@@ -176,8 +178,13 @@ def fit_classes(method: "MultiViewMethod", image: Image, progress: Progress) -> 
     views = {name: rows[chosen] for name, rows in views.items()}
     origins, gains = _units(views)
     points = (np.hstack(list(views.values())) - origins) * gains
-    anchors, groups = _anchors(points, method.seed)
+    wanted = 0 if method.n_clusters == "auto" else method.n_clusters
+    anchors, groups = _anchors(points, max(_N_ANCHORS, 4 * wanted), method.seed)
     bounds = np.cumsum([rows.shape[1] for rows in views.values()])[:-1]
+    # Texture and histograms vary along the edges of flat shapes, which are not classes for that.
+    n_shades = len(np.unique(brightness.round(4)))
+    if n_shades < max(wanted, 3):
+        method = method.changed(n_clusters=n_shades)
     parts = zip(views, np.split(anchors, bounds, axis=1), strict=True)
     partition = method.solve_few([View(*part, prepared=True) for part in parts], progress)
     sizes = np.bincount(groups)
@@ -195,9 +202,8 @@ def fit_classes(method: "MultiViewMethod", image: Image, progress: Progress) -> 
     report = report_of(partition)
     form = ", ".join(filter(None, [report.form, f"through {len(anchors)} anchors"]))
     superpixels = None
-    if sum(ids.size for ids, *_ in found) == image.n_pixels:
-        if all(block.shape == image.frame_shape for block in blocks):
-            superpixels = image.to_user_axes(np.stack([ids for ids, *_ in found]) + 1)
+    if len(blocks) == image.n_frames and blocks[0].shape == image.frame_shape:
+        superpixels = image.to_user_axes(np.stack([ids for ids, *_ in found]) + 1)
     return Fit(model, replace(report, form=form, superpixels=superpixels))
 
 
@@ -247,8 +253,8 @@ def _units(views: Mapping[str, Floats]) -> tuple[Floats, Floats]:
     return origins.astype(np.float32), gains.astype(np.float32)
 
 
-def _anchors(points: Floats, seed: int) -> tuple[Floats, Integers]:
-    """Points that cover the samples, rare ones too, and each sample's nearest."""
-    anchors = learn_words(points.T.copy(), _N_ANCHORS)
-    used, groups = np.unique(nearest_words(points.T, anchors), return_inverse=True)
-    return anchors[used], groups
+def _anchors(points: Floats, count: int, seed: int) -> tuple[Floats, Integers]:
+    """Points that are spread over the samples, so a rare class has some; and each sample's."""
+    seeds = spread_centers(points, min(count, len(points)), np.random.default_rng(seed))
+    groups = np.unique(nearest_words(points.T, seeds), return_inverse=True)[1]
+    return group_means(points, groups), groups

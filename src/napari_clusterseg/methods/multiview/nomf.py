@@ -85,7 +85,8 @@ class NOMFMVC(MultiViewMethod):
 
         graph = view.graph
         if graph is None:
-            usual = int(np.clip(view.n_samples // 10, 10, 40))
+            size = view.n_samples // (2 if self.n_clusters == "auto" else self.n_clusters)
+            usual = int(np.clip(size // 2, 10, 40))
             graph = neighbour_graph(view.features, self.n_neighbors or usual, progress)
         count = max(_MOST_AUTOMATIC + 1, 0 if self.n_clusters == "auto" else self.n_clusters)
         key = "spectrum", count, *map(cache.digest, (graph.indptr, graph.indices, graph.data))
