@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from napari_clusterseg.cli.terminal import FAILED, WRONG_CALL, complain, show_warning
+from napari_clusterseg.notices import ClusterSegWarning
 
 _INTERRUPTED = 130
 _COMMANDS = {
@@ -52,6 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
+        warnings.simplefilter("always", ClusterSegWarning)
         try:
             return app(arguments, exit_on_error=False, print_error=False) or 0
         except KeyboardInterrupt:

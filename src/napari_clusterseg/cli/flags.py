@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
-from typing import Annotated, Any, TypeAlias, TypeVar
+from types import SimpleNamespace
+from typing import Annotated, Any, TypeAlias, TypeVar, get_type_hints
 
 from cyclopts import App, Group, Parameter
 
@@ -52,6 +53,9 @@ def _with_settings(
         settings = {name: flags.pop(name) for name in fields if name in flags}
         return command(method.changed(**settings), *arguments, **flags)
 
+    # Without their bounds, so that the method's own check words the error.
+    declared = SimpleNamespace(__annotations__={n: f.annotation for n, f in fields.items()})
+    plain = get_type_hints(declared)
     _, *parameters = inspect.signature(command).parameters.values()
     for name, field in fields.items():
         flag = Parameter(
@@ -60,7 +64,7 @@ def _with_settings(
             group=_SETTINGS,
             consume_multiple=False,
         )
-        annotation = Annotated[field.annotation, flag]  # type: ignore[name-defined]
+        annotation = Annotated[plain[name], flag]  # type: ignore[name-defined]
         default = getattr(method, name)
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter(name, keyword, default=default, annotation=annotation))

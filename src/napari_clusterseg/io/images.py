@@ -1,9 +1,7 @@
 """Read image files of any known format, with their axes and pixel size."""
 
 import json
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,25 +13,8 @@ from napari_clusterseg.image import ORDER, resolve_axes
 from napari_clusterseg.io.calibration import Calibration, unit_symbol
 from napari_clusterseg.io.folders import stem_of
 from napari_clusterseg.io.formats import format_of
-from napari_clusterseg.io.stored import Note, Series, StoredImage, UnreadableError
-from napari_clusterseg.limits import require_memory
-
-LAZY_BYTES = 2**26
-"""A larger image is read piece by piece, if its format allows."""
-MAX_FILE_VALUES = 2**39
-_CHUNK_VALUES = 2**21
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever a decoder raises; each has its own kinds of error."""
-    try:
-        yield
-    except UnreadableError:
-        raise
-    except Exception as error:
-        cause = str(error) or type(error).__name__
-        raise UnreadableError(f"Cannot read {path}. {cause[:1].upper()}{cause[1:]}") from error
+from napari_clusterseg.io.loading import load, reading
+from napari_clusterseg.io.stored import Note, Series, StoredImage
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +50,9 @@ class Entry:
         series, note = self.series, self.note
         index, names = self._layout(axes, keeps_alpha=rgb is False)
         with reading(self.path):
-            data = _load(series.pixels, index, lazy)
+            data = load(self.path, series.pixels, index, lazy)
             levels = () if isinstance(data, np.ndarray) else series.levels
-            levels = tuple(_load(level, index, lazy=True) for level in levels)
+            levels = tuple(load(self.path, level, index, lazy=True) for level in levels)
             if note is not None and axes is None:
                 data, *rest = (_as_noted(array, names, note) for array in (data, *levels))
                 names, levels = note.axes, tuple(rest)
@@ -127,43 +108,6 @@ def _as_noted(array: AnyArray, names: str, note: Note) -> AnyArray:
     """Bring back the order of axes and the axes of length 1 that a format does not keep."""
     missing = "".join(axis for axis in note.axes if axis not in names)
     return array[(None,) * len(missing)].transpose([(missing + names).index(a) for a in note.axes])
-
-
-def _load(pixels: Any, index: tuple[Any, ...], lazy: bool | None) -> AnyArray:
-    shape, itemsize = pixels.shape, np.dtype(pixels.dtype).itemsize
-    what = f"An image of shape {shape}"
-    if math.prod(shape) > MAX_FILE_VALUES:
-        raise ValueError(f"{what} is past the limit of {MAX_FILE_VALUES:,} values.")
-    pieces = getattr(pixels, "chunks", None)
-    advice = "Save it as tiled TIFF or OME-Zarr, which are read piece by piece."
-    if pieces is None or (math.prod(shape) * itemsize <= LAZY_BYTES and not lazy):
-        require_memory(2 * math.prod(shape) * itemsize, what, advice)
-        array = pixels[...][index]
-        return as_lazy(array, (1,) * array.ndim) if lazy else array
-    require_memory(2 * math.prod(map(min, pieces, shape)) * itemsize, what, advice)
-    array = as_lazy(pixels, pieces)[index]
-    if lazy is False or (lazy is None and array.nbytes <= LAZY_BYTES):
-        require_memory(2 * array.nbytes, what, "Choose settings that need no whole image.")
-        return array.compute(scheduler="threads")
-    return array
-
-
-def as_lazy(pixels: Any, pieces: Sequence[int]) -> AnyArray:
-    """A dask array whose chunks are whole pieces, doubled until they are worth a task."""
-    import dask.array as da
-
-    shape = pixels.shape
-    chunks = list(map(min, pieces, shape))
-    while math.prod(chunks) < _CHUNK_VALUES:
-        short = [at for at in reversed(range(len(shape))) if chunks[at] < shape[at]]
-        if not short:
-            break
-        # Planes grow before stacks of them do.
-        in_plane = [at for at in short if at >= len(shape) - 2 - (shape[-1] <= 4)]
-        at = min(in_plane or short[:1], key=chunks.__getitem__)
-        chunks[at] = min(2 * chunks[at], shape[at])
-    meta = np.empty((0,) * len(shape), pixels.dtype)
-    return da.from_array(pixels, tuple(chunks), name=False, meta=meta, fancy=False)
 
 
 def list_entries(path: str | Path, *, as_labels: bool = False) -> list[Entry]:

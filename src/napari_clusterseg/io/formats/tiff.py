@@ -26,7 +26,7 @@ _COARSEST_PIXEL = 10.0  # µm; a plain TIFF with larger pixels gives a printer's
 _MOST_COMPRESSION = 2**17  # zstd reaches 2**15 on an empty image
 _DAMAGE = re.compile(
     "corrupted (file|tag list)|invalid page offset|invalid offset to|are zeroed|incorrect Strip"
-    "|failed to reshape|missing (data|ByteCounts)"
+    "|failed to reshape|missing (data|ByteCounts)|TiffTag 270 .* invalid value offset"
 )
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
 

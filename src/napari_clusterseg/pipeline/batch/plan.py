@@ -15,6 +15,7 @@ from napari_clusterseg.io.labels import check_writable
 from napari_clusterseg.io.stored import UnreadableError
 from napari_clusterseg.pipeline.batch.options import Options, Reading
 
+_OTHER_FILES = (".csv", ".gif", ".h5", ".jp2", ".json", ".npy")
 _OUTPUT_NAME = re.compile(r"(.+?)(\.series-\d+)?\.(labels|noise)\.(tif|png|ome\.zarr)")
 
 
@@ -61,8 +62,8 @@ def noise_path(labels: Path) -> Path:
 
 
 def is_one_file(output: Path) -> bool:
-    """Whether an output is named like an image. If not, it is a folder."""
-    return bool(suffix_of(output))
+    """Whether an output is named like a file. If not, it is a folder."""
+    return bool(suffix_of(output)) or output.suffix.lower() in _OTHER_FILES
 
 
 def plan(inputs: Sequence[Path], output: Path, options: Options) -> list[Task]:
@@ -161,7 +162,7 @@ def refuse_existing(taken: Sequence[Path], why: str = "") -> None:
     if taken:
         others = f" (and {len(taken) - 1:,} more)" if taken[1:] else ""
         raise FileExistsError(
-            f"{taken[0]}{others} already exists{why}. Choose another name, or ask to --overwrite."
+            f"{taken[0]}{others} already exists{why}. Choose another name, or overwrite (--overwrite)."
         )
 
 

@@ -1,0 +1,18 @@
+from types import SimpleNamespace
+
+import pytest
+
+from napari_clusterseg.cli import main
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch, capsys):
+    """`call("segment", ...)` runs the command in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = main(list(map(str, words)))
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run

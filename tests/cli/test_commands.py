@@ -1,0 +1,91 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+
+from tests.pictures import read_rows, snapshot, two_levels, write_image
+
+
+def test_the_demo_works_without_a_display_and_twice(call, monkeypatch):
+    monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen")
+    done = call("demo")
+    accuracy = next(line for line in done.out.splitlines() if " accuracy" in line).split()[1]
+    assert (done.status, float(accuracy) > 0.99) == (0, True)
+    first = snapshot(Path("clusterseg-demo"))
+    assert sorted(path.suffix for path in first) == [".png", ".tif", ".tif"]
+    assert "clusterseg-demo-2" in call("demo").out
+    assert snapshot(Path("clusterseg-demo")) == first
+    assert "no display" in call("view").err
+
+
+def test_evaluate_prints_the_scores_as_text_or_json(call):
+    tifffile.imwrite("labels.tif", np.array([[0, 0, 0, 1]] * 4, np.uint8), photometric="minisblack")
+    PIL.Image.fromarray(np.array([[9, 9, 255, 255]] * 4, np.uint8)).save("truth.png")
+    scores = json.loads(call("evaluate", "labels.tif", "truth.png", "--json").out)
+    assert (scores["accuracy"], scores["pri"], scores["foreground_dice"]) == (0.75, 0.6, None)
+    assert "0.7500  higher is better" in call("evaluate", "labels.tif", "truth.png").out
+    ignoring = call("evaluate", "labels.tif", "truth.png", "--json", "--ignore", "255")
+    assert json.loads(ignoring.out)["n_scored"] == 8
+
+
+def test_evaluate_takes_a_folder_and_leaves_out_what_was_masked(call):
+    Path("truth").mkdir()
+    for seed in range(2):
+        tifffile.imwrite(f"truth/{seed}.tif", write_image(Path(f"in/{seed}.tif"), seed))
+    tifffile.imwrite("mask.tif", np.tri(40, 48, 20, np.uint8))
+    call("segment", "fcm", "in", "-o", "out", "--mask", "mask.tif", "--noise-map")
+    Path("truth/0.tif").unlink()
+    done = call("evaluate", "out", "truth", "--json")
+    ((name, scores),) = json.loads(done.out).items()
+    assert (done.status, name, scores["accuracy"]) == (1, "1.labels.tif", 1)
+    assert scores["n_scored"] == np.tri(40, 48, 20).sum()
+
+
+def test_compare_writes_a_row_for_each_run(call):
+    tifffile.imwrite("truth.tif", write_image(Path("a.tif")))
+    words = ["compare", "a.tif", "--truth", "truth.tif", "-o", "out", "--methods", "fcm", "otsu"]
+    noise = ["--noise", "0", "gaussian-variance=0.01,salt_pepper=0.2"]
+    done = call(*words, *noise, "--sweep", "fuzziness=1.5,3", "--unit", "nm", "--series", "1")
+    assert (done.status, done.err) == (0, "")
+    accuracies = sorted(float(row["accuracy"]) for row in read_rows(Path("out/scores.csv")))
+    assert accuracies[3:] == [1, 1, 1]
+    assert accuracies[2] < 0.95
+    assert "otsu" in done.out
+    assert "already exists" in call(*words).err
+    assert "fuzziness=1.5,2,3" in call(*words, "--sweep", "fuzziness").err
+
+
+@pytest.mark.parametrize("method", ["k-lrmc", "lkhr", "nomf-mvc"])
+def test_cluster_takes_one_csv_a_view(call, method):
+    kinds = np.repeat([0, 1], [30, 20])
+    rng = np.random.default_rng(0)
+    for name in ("size", "colour"):
+        values = rng.normal(8 * kinds[:, None], 1, (50, 2))
+        rows = [f"cell {n},{a},{b},{'ab'[kinds[n]]}" for n, (a, b) in enumerate(values)]
+        Path(f"{name}.csv").write_text("\n".join([f"name,{name}1,{name}2,kind", *rows]))
+    words = ["cluster", method, "size.csv", "colour.csv", "-k", "2", "--truth", "kind"]
+    assert "ACC 1.0000  NMI 1.0000  F 1.0000  Rand index 1.0000" in call(*words, "-o", "o.csv").out
+    assert read_rows(Path("o.csv"))[49] == {"id": "cell 49", "cluster": "2"}
+    assert call(*words, "-o", "o.csv").status == 2
+    assert "would change the input" in call(*words, "-o", "size.csv", "--overwrite").err
+
+
+def test_cluster_takes_a_mat_file(call, data_folder):
+    done = call("cluster", "k-lrmc", data_folder / "tables/MSRC-v5.mat", "-o", "o.csv", "-k", "7")
+    assert float(done.out.partition("ACC ")[2].split()[0]) > 0.6
+    assert len(read_rows(Path("o.csv"))) == 210
+
+
+def test_cluster_takes_a_folder_of_pictures(call):
+    Path("in").mkdir()
+    for seed in range(16):
+        image, _ = two_levels(seed, (40 + seed, 48), (60, 180) if seed < 10 else (220, 20))
+        PIL.Image.fromarray(image).save(f"in/{seed}.png")
+    Path("in/broken.png").touch()
+    done = call("cluster", "k-lrmc", "in", "-o", "groups.csv", "-k", "2")
+    assert (done.status, "broken.png" in done.err) == (1, True)
+    assert [row["cluster"] for row in read_rows(Path("groups.csv"))] == ["1"] * 10 + ["2"] * 6
+    assert Path("groups.montage.png").exists()

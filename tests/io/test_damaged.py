@@ -1,0 +1,75 @@
+import struct
+import zlib
+
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+import zarr
+
+from napari_clusterseg import limits
+from napari_clusterseg.io.images import read_image
+from napari_clusterseg.io.stored import UnreadableError
+
+PLANES = np.random.default_rng(0).integers(0, 255, (5, 64, 64), np.uint8)
+WRITERS = {
+    "plain.tif": lambda path: tifffile.imwrite(path, PLANES[0]),
+    "stack.tif": lambda path: tifffile.imwrite(path, PLANES),
+    "fiji.tif": lambda path: tifffile.imwrite(path, PLANES, imagej=True),
+    "pages.tif": lambda path: tifffile.imwrite(path, PLANES, compression="lzw", metadata=None),
+    "tiles.ome.tif": lambda path: tifffile.imwrite(path, PLANES, tile=(16, 16), compression="zlib"),
+    **dict.fromkeys(
+        ("a.png", "a.jpg", "a.bmp"), lambda path: PIL.Image.fromarray(PLANES[0]).save(path)
+    ),
+}
+
+
+@pytest.mark.parametrize("lazy", [None, True])
+@pytest.mark.parametrize("share", [0, 0.001, 0.3, 0.6, 0.9])
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_truncated_file_is_refused_by_name(tmp_path, name, share, lazy):
+    path = tmp_path / name
+    WRITERS[name](path)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(UnreadableError, match=name):
+        np.asarray(read_image(path, lazy=lazy).data)
+
+
+def test_a_damaged_chunk_is_reported_when_it_is_reached(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=PLANES, chunks=(1, 64, 64))
+    (tmp_path / "a.zarr/c/3/0/0").write_bytes(b"cut")
+    with pytest.raises(UnreadableError, match=r"a\.zarr"):
+        read_image(tmp_path / "a.zarr", lazy=True).data.compute()
+
+
+def claim_tiff(path, side, **options):
+    tifffile.imwrite(path, PLANES[0], metadata=None, **options)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+            if tag in file.pages[0].tags:
+                file.pages[0].tags[tag].overwrite(side, dtype=4)
+
+
+def claim_png(path, side):
+    PIL.Image.fromarray(PLANES[0]).save(path)
+    data = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+
+
+CLAIMS = {
+    "raw.tif": claim_tiff,
+    "zlib.tif": lambda path, side: claim_tiff(path, side, compression="zlib"),
+    "tiled.tif": lambda path, side: claim_tiff(path, side, tile=(16, 16)),
+    "a.png": claim_png,
+    "a.zarr": lambda path, side: zarr.create_array(path, shape=(side, side), dtype="u2"),
+}
+
+
+@pytest.mark.parametrize("side", [9000, 60_000, 2_000_000_000])
+@pytest.mark.parametrize("name", CLAIMS)
+def test_a_small_file_that_claims_a_huge_image_is_refused(tmp_path, monkeypatch, name, side):
+    monkeypatch.setattr(limits, "free_memory", lambda: 10**8)
+    CLAIMS[name](tmp_path / name, side)
+    with pytest.raises(UnreadableError, match=f"{name}.*(header|damaged|memory|this large)"):
+        read_image(tmp_path / name)

@@ -1,0 +1,193 @@
+import pickle
+import sys
+from importlib.util import find_spec
+
+import imagecodecs
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+import zarr
+from numpy.testing import assert_array_equal
+
+from napari_clusterseg.arrays import is_lazy
+from napari_clusterseg.io import loading
+from napari_clusterseg.io.images import read_all_series, read_image, read_labels, read_truth
+
+# The axes, shape, pixel size and unit of each file's last image, and how many images it holds.
+FILES = {
+    "imagej_3channel_16bit.tif": ("CYX", (3, 350, 350), (0.13249, 0.13249), "µm", 1),
+    "imagej_hyperstack_zcyx_16bit_bigendian.tif": (
+        "ZCYX",
+        (17, 2, 88, 89),
+        (0.4, 0.09413, 0.09413),
+        "µm",
+        1,
+    ),
+    "imagej_timelapse_3frames.tif": ("TYX", (3, 313, 313), (1, 1), None, 1),
+    "jpeg_cmyk.jpg": ("YXC", (100, 100, 3), (1, 1), None, 1),
+    "jpeg_exif_rotated.jpg": ("YXC", (1200, 1800, 3), (1, 1), None, 1),
+    "leica_wavelength_sweep.lif": (
+        "TCZYX",
+        (2, 10, 11, 64, 64),
+        (0.5002, 0.10481, 0.10481),
+        "µm",
+        3,
+    ),
+    "ngff_v04_5d.ome.zarr": ("TCZYX", (4, 3, 16, 64, 64), (1, 1, 1), None, 1),
+    "ngff_v05_5d.ome.zarr": ("TCZYX", (4, 3, 16, 64, 64), (1, 1, 1), None, 1),
+    "nifti_anatomical.nii": ("ZYX", (25, 41, 33), (2, 2, 2), "mm", 1),
+    "nikon_cluster.nd2": ("TZCYX", (3, 10, 2, 31, 38), (0.5, 0.16781, 0.16781), "µm", 1),
+    "ome_micromanager_2pos_timelapse.ome.tif": ("TYX", (10, 256, 256), (5.2304, 5.2304), "µm", 2),
+    "ome_neutrophil.ome.tif": ("YX", (1024, 1024), (1, 1), "µm", 1),
+    "png_16bit.png": ("YX", (1040, 1392), (1, 1), None, 1),
+    "png_grey_alpha.png": ("YX", (32, 200), (1, 1), None, 1),
+    "png_palette.png": ("YXC", (150, 162, 3), (1, 1), None, 1),
+    "png_rgba.png": ("YXC", (150, 162, 3), (1, 1), None, 1),
+    "tiff_12bit_in_16.tif": ("YX", (512, 512), (2.48592, 2.48592), "µm", 1),
+    "tiff_12bit_packed.tif": ("YX", (100, 100), (1, 1), None, 1),
+    "tiff_float32.tif": ("YX", (42, 60), (1, 1), None, 1),
+    "tiff_jpeg_ycbcr.tif": ("YXC", (360, 480, 3), (1, 1), None, 1),
+    "tiff_planar_rgb_lzw.tiff": ("CYX", (3, 374, 278), (1, 1), None, 1),
+    "voc_2011_000003.jpg": ("YXC", (338, 500, 3), (1, 1), None, 1),
+    "zeiss_dapi_gfp.czi": ("CYX", (2, 640, 640), (1, 1), None, 1),
+}
+READERS = {"lif": "liffile", "nd2": "nd2", "nii": "nibabel", "czi": "bioio_czi"}
+
+
+def pixels(*shape, dtype=np.uint8):
+    return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_real_files_give_their_axes_and_pixel_size(data_folder, name):
+    if (reader := READERS.get(name[-3:])) and not find_spec(reader):
+        pytest.skip(f"{reader} is not installed.")
+    axes, shape, spacing, unit, count = FILES[name]
+    *others, stored = read_all_series(data_folder / "files" / name)
+    assert (stored.axes, stored.data.shape, stored.calibration.unit) == (axes, shape, unit)
+    assert stored.spacing == pytest.approx(spacing, rel=1e-4)
+    assert len(others) + 1 == count
+    lazy = read_all_series(data_folder / "files" / name, lazy=True)[-1].data
+    assert_array_equal(lazy.compute(), stored.data)
+
+
+def test_truths_keep_palette_indices_and_every_person(data_folder):
+    (mask,) = read_truth(data_folder / "files/voc_2011_000003_mask.png")
+    assert np.unique(mask).tolist() == [0, 5, 15, 255]
+    people = read_truth(data_folder / "bsds/truth/val/42049.mat")
+    assert [person.shape for person in people] == [(321, 481)] * 5
+
+
+@pytest.mark.parametrize(
+    ("suffix", "package"), [("czi", "bioio-czi"), ("nd2", r".napari-clusterseg\[formats\]")]
+)
+def test_a_missing_reader_is_named(tmp_path, monkeypatch, suffix, package):
+    monkeypatch.setitem(sys.modules, READERS[suffix], None)
+    (tmp_path / f"a.{suffix}").touch()
+    with pytest.raises(ValueError, match=f"pip install {package}"):
+        read_image(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "axes", "kept"),
+    [
+        ((9, 8, 4), {"photometric": "rgb", "extrasamples": ["unassalpha"]}, "YXC", (9, 8, 3)),
+        ((9, 8, 4), {"photometric": "rgb", "extrasamples": ["unspecified"]}, "YXC", (9, 8, 4)),
+        ((9, 8, 4), {"photometric": "minisblack", "planarconfig": "contig"}, "YXC", (9, 8, 4)),
+        ((9, 8, 2), {"photometric": "minisblack", "extrasamples": ["unassalpha"]}, "YX", (9, 8)),
+        ((4, 9, 8), {"imagej": True, "metadata": {"axes": "CYX"}}, "CYX", (4, 9, 8)),
+        ((4, 9, 8), {"photometric": "rgb", "planarconfig": "separate"}, "CYX", (4, 9, 8)),
+        ((5, 9, 8), {}, "ZYX", (5, 9, 8)),
+        ((5, 9, 8, 3), {"photometric": "rgb"}, "ZYXC", (5, 9, 8, 3)),
+        ((1, 1, 9, 8), {}, "YX", (9, 8)),
+        ((1, 8), {}, "YX", (1, 8)),
+    ],
+)
+def test_only_alpha_is_dropped(tmp_path, shape, options, axes, kept):
+    tifffile.imwrite(tmp_path / "a.tif", pixels(*shape), **options)
+    stored = read_image(tmp_path / "a.tif")
+    assert (stored.axes, stored.data.shape) == (axes, kept)
+    assert stored.to_image().n_channels == dict(zip(axes, kept, strict=True)).get("C", 1)
+
+
+def test_the_user_can_overrule_the_file(tmp_path):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, pixels(9, 8, 4), photometric="rgb")
+    assert read_image(path, rgb=False).to_image().n_channels == 4
+    stored = read_image(path, axes="zyx", spacing=(2, 1, 1), unit="um")
+    assert (stored.data.shape, stored.calibration.pixel_size("ZYX")) == ((9, 8, 4), (2, "µm³"))
+    with pytest.raises(ValueError, match="one positive number for each of Y, X"):
+        read_image(path, spacing=(2, 1, 1))
+
+
+def test_unnamed_axes_are_asked_for(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", pixels(2, 5, 9, 8))
+    with pytest.raises(ValueError, match="--axes"):
+        read_image(tmp_path / "a.tif")
+    assert read_image(tmp_path / "a.tif", axes="TZYX").to_image().n_frames == 2
+
+
+def test_colour_png_keeps_16_bits(tmp_path):
+    colours = pixels(9, 8, 4, dtype=np.uint16)
+    (tmp_path / "a.PNG").write_bytes(imagecodecs.png_encode(colours))
+    assert_array_equal(read_image(tmp_path / "a.PNG").data, colours[..., :3])
+
+
+def test_a_picture_is_turned_upright(tmp_path):
+    grey, exif = pixels(9, 8), PIL.Image.Exif()
+    exif[274] = 6
+    PIL.Image.fromarray(grey).save(tmp_path / "a.png", exif=exif)
+    assert_array_equal(read_image(tmp_path / "a.png").data, np.rot90(grey, -1))
+
+
+def test_a_palette_colours_an_image_but_not_labels_or_imagej(tmp_path):
+    indices, palette = pixels(9, 8), pixels(3, 256, dtype=np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", indices, colormap=palette)
+    tifffile.imwrite(tmp_path / "fiji.tif", indices, colormap=palette, imagej=True)
+    assert_array_equal(read_image(tmp_path / "a.tif").data, palette.T[indices])
+    assert_array_equal(read_labels(tmp_path / "a.tif").data, indices)
+    assert_array_equal(read_image(tmp_path / "fiji.tif").data, indices)
+
+
+def test_several_series_are_never_cut_to_the_first(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for name, size in (("left", 500), ("right", 250)):
+            sizes = {"PhysicalSizeX": size, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": size / 1000}
+            file.write(pixels(9, size), metadata={"Name": name, **sizes})
+    with pytest.raises(ValueError, match="2 images: 1 left, 2 right"):
+        read_image(tmp_path / "a.ome.tif")
+    for series in (2, "2", "right"):
+        stored = read_image(tmp_path / "a.ome.tif", series=series)
+        assert (stored.spacing, stored.calibration.unit) == (pytest.approx((250, 250)), "nm")
+    with pytest.raises(ValueError, match="no series 3"):
+        read_image(tmp_path / "a.ome.tif", series=3)
+
+
+def test_a_zarr_plate_gives_each_field_with_its_place(tmp_path):
+    axes = [{"name": name, "type": "space", "unit": "micrometer"} for name in "yx"]
+    moves = [{"type": "scale", "scale": [2, 3]}, {"type": "translation", "translation": [5, 0]}]
+    image = {"axes": axes, "datasets": [{"path": "0", "coordinateTransformations": moves}]}
+    plate = zarr.create_group(tmp_path / "plate.zarr", zarr_format=2)
+    for well in ("A/1/0", "A/2/0"):
+        field = plate.create_group(well, attributes={"multiscales": [image]})
+        field.create_array("0", data=pixels(9, 8))
+    first, second = read_all_series(tmp_path / "plate.zarr")
+    assert (first.series, second.series) == ("1 A/1/0", "2 A/2/0")
+    assert (second.spacing, second.calibration.offset) == ((2, 3), {"Y": 5})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"byteorder": ">"}, {"compression": "lzw", "rowsperstrip": 7}, {"tile": (16, 16)}],
+)
+def test_a_large_tiff_stays_in_its_file(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(loading, "LAZY_BYTES", 1000)
+    monkeypatch.setattr(loading, "_CHUNK_VALUES", 512)
+    volume = pixels(5, 70, 50, dtype=np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", volume, **options)
+    data = read_image(tmp_path / "a.tif").data
+    assert is_lazy(data)
+    assert np.prod(data.chunksize) < 1024
+    assert_array_equal(pickle.loads(pickle.dumps(data)).compute(), volume)
+    assert isinstance(read_image(tmp_path / "a.tif", lazy=False).data, np.ndarray)

@@ -1,0 +1,111 @@
+from collections import Counter
+
+import dask.array as da
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from numpy.testing import assert_array_equal
+
+from napari_clusterseg.io.calibration import Calibration
+from napari_clusterseg.io.images import read_labels
+from napari_clusterseg.io.labels import write_labels
+
+CALIBRATION = Calibration(
+    scale={"T": 5, "Z": 2, "Y": 0.5, "X": 0.25}, offset={"Y": 10}, unit="µm", time_unit="s"
+)
+RECIPE = '{"name": "é <b> & \\u001b"}'
+
+
+def labels_of(*shape, highest=3):
+    return np.random.default_rng(0).integers(0, highest + 1, shape, np.min_scalar_type(highest))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("suffix", "axes", "shape", "highest"),
+    [
+        (".png", "YX", (30, 20), 3),
+        (".PNG", "XY", (30, 20), 700),
+        *(
+            (suffix, *rest)
+            for suffix in (".tif", ".ome.zarr")
+            for rest in [
+                ("YX", (1, 20), 3),
+                ("ZYX", (3, 30, 4), 70_000),
+                ("TZYX", (1, 4, 30, 20), 3),
+                ("YXT", (30, 20, 2), 3),
+            ]
+        ),
+    ],
+)
+def test_labels_come_back_as_they_were(tmp_path, suffix, axes, shape, highest, lazy):
+    labels, path = labels_of(*shape, highest=highest), tmp_path / f"célls 1{suffix}"
+    given = da.from_array(labels, 13) if lazy else labels
+    counts = write_labels(path, given, axes, calibration=CALIBRATION, recipe_json=RECIPE)
+    stored = read_labels(path)
+    assert_array_equal(stored.data, labels)
+    assert (stored.axes, stored.calibration, stored.note.recipe) == (axes, CALIBRATION, RECIPE)
+    frames = np.moveaxis(labels, axes.index("T"), 0) if "T" in axes else labels[None]
+    assert counts == Counter((at, n) for at, frame in enumerate(frames) for n in frame.flat)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_other_programs_find_the_calibration(tmp_path):
+    for name in ("a.tif", "a.ome.zarr"):
+        write_labels(tmp_path / name, labels_of(2, 2100, 30), "ZYX", calibration=CALIBRATION)
+    with tifffile.TiffFile(tmp_path / "a.tif") as file:
+        found = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"]
+        assert [found[f"PhysicalSize{axis}"] for axis in "ZYX"] == [2, 0.5, 0.25]
+        assert file.pages[0].resolution == (40_000, 20_000)
+    group = zarr.open_group(tmp_path / "a.ome.zarr")
+    (image,) = group.attrs["ome"]["multiscales"]
+    assert image["axes"][0] == {"name": "z", "type": "space", "unit": "micrometer"}
+    scale, translation = image["datasets"][-1]["coordinateTransformations"]
+    assert (scale["scale"], translation["translation"]) == ([2, 2, 1], [0, 10, 0])
+    assert_array_equal(group["2"][...], group["0"][:, ::4, ::4])
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.ome.zarr"])
+def test_each_lazy_block_is_computed_once(tmp_path, name):
+    seen = []
+
+    def block(values, block_id):
+        seen.append(block_id)
+        return values
+
+    lazy = da.from_array(labels_of(600, 700), 256).map_blocks(block, meta=np.empty((0, 0), "u1"))
+    write_labels(tmp_path / name, lazy, "YX")
+    assert sorted(seen) == list(np.ndindex(3, 3))
+    assert_array_equal(read_labels(tmp_path / name).data, labels_of(600, 700))
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.ome.zarr"])
+def test_earlier_labels_survive_a_refusal_and_a_failure(tmp_path, name):
+    def fail(block):
+        raise OSError("No space left on device")
+
+    labels, path = labels_of(30, 20), tmp_path / name
+    write_labels(path, labels, "YX")
+    with pytest.raises(FileExistsError):
+        write_labels(path, labels + 1, "YX")
+    with pytest.raises(OSError, match="No space"):
+        write_labels(
+            path, da.from_array(labels).map_blocks(fail, meta=labels), "YX", overwrite=True
+        )
+    assert_array_equal(read_labels(path).data, labels)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "message"),
+    [
+        ("a.jpg", labels_of(3, 3), "Use .tif"),
+        ("a.png", labels_of(3, 3, 3), "one plane"),
+        ("a.png", np.full((3, 3), 70_000), "65,535"),
+    ],
+)
+def test_a_format_that_would_change_the_labels_is_refused(tmp_path, name, labels, message):
+    with pytest.raises(ValueError, match=message):
+        write_labels(tmp_path / name, labels, "ZYX"[-labels.ndim :])
+    assert not list(tmp_path.iterdir())

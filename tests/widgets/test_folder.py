@@ -1,0 +1,55 @@
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+
+import napari_clusterseg as cs
+from napari_clusterseg.widgets.dock import open_dock
+from tests.pictures import read_rows, two_levels, write_image
+
+
+@pytest.fixture
+def dock(viewer, tmp_path):
+    (tmp_path / "truth").mkdir()
+    for seed in range(3):
+        tifffile.imwrite(
+            tmp_path / f"truth/{seed}.tif", write_image(tmp_path / f"in/{seed}.tif", seed)
+        )
+    return open_dock(viewer, "Process a folder")
+
+
+def test_a_folder_is_run_tabled_and_shown(viewer, dock, run, wait, tmp_path):
+    run(dock)
+    assert "Choose the folder" in dock.runner.message
+    (tmp_path / "in/broken.png").touch()
+    dock.images.value, dock.options["truth"].value = tmp_path / "in", tmp_path / "truth"
+    dock.settings.choice.value = "fcm"
+    run(dock)
+    assert dock.runner.message.startswith("3 segmented, 1 failed.")
+    assert "broken.png" in dock.runner.message
+    assert dock.table.frame["accuracy"].tolist()[:3] == [1, 1, 1]
+    assert len(read_rows(tmp_path / "in/labels/results.csv")) == 4
+
+    dock.table.view.selectRow(2)
+    dock.show_button.click()
+    wait(dock.runner)
+    image, labels = viewer.layers
+    assert_array_equal(labels.data, two_levels(2)[1])
+    assert_allclose([image.scale, labels.scale], 0.5)
+
+    dock.settings.n_clusters.value = 3
+    run(dock)
+    assert "already exists" in dock.runner.message
+
+
+def test_a_recipe_takes_the_place_of_the_settings(dock, run, tmp_path):
+    cs.segment(two_levels(levels=(170, 245))[0], "fcm").fitted_recipe.save(tmp_path / "r.json")
+    dock.images.value, dock.recipe.value = tmp_path / "in", tmp_path / "r.json"
+    assert not dock.settings.choice.enabled
+    run(dock)
+    assert dock.table.frame["n_labels"].tolist() == [1, 1, 1]
+
+
+def test_an_untouched_form_gives_each_methods_defaults(dock):
+    for method in cs.METHODS:
+        dock.settings.choice.value = method.name
+        assert dock.settings.method() == method
