@@ -155,6 +155,16 @@ def test_the_current_slice_is_scored_against_its_own_truth(viewer, dock, compare
     assert dock.table.frame["accuracy"][0] == 1
 
 
+def test_a_volume_gets_a_flat_grid_within_its_extent(viewer, dock, compare):
+    viewer.layers.clear()
+    volume = viewer.add_image(np.stack([IMAGE] * 5), name="stack", scale=(2, 0.1, 0.1))
+    compare()
+    dock.table.view.selectRow(0)
+    assert not dock.runner.has_failed
+    assert viewer.layers["stack: fcm"].data.shape == volume.data.shape
+    assert_allclose(viewer.layers.extent.world, volume.extent.world, atol=0.7)
+
+
 def test_a_folder_is_averaged(viewer, dock, compare, tmp_path):
     for name, image in (("a", IMAGE), ("b", CLEAN)):
         PIL.Image.fromarray(np.dstack([image] * 3)).save(tmp_path / f"{name}.png")

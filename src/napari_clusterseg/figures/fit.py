@@ -40,7 +40,7 @@ def draw_convergence(figure: "Figure", reports: Mapping[str, Report]) -> None:
     for name, curve in curves.items():
         scaled = (curve - curve.min()) / (np.ptp(curve) or 1)
         axes.plot(np.arange(1, len(curve) + 1), scaled, marker=".", label=name)
-    axes.set(xlabel="Round", ylabel="Objective, scaled to its range")
+    axes.set(xlabel="Round", ylabel="Objective (scaled)")
     axes.locator_params(axis="x", integer=True)
     axes.legend(frameon=False)
 

@@ -74,12 +74,13 @@ class Mosaic:
 
         height, width = self._backdrop.shape[:2]
         height, width = height + _TITLE + _GAP, max(width, _SIDE // 2) + _GAP
-        n_columns = int(np.clip(round((aspect * self._n_cells * height / width) ** 0.5), 1, 8))
-        n_rows = math.ceil(self._n_cells / n_columns)
-        sheet = Pillow.new("RGB", (math.ceil(self._n_cells / n_rows) * width, n_rows * height))
+        # Of the layouts that show the cells largest, the one with the fewest columns.
+        shapes = ((n, math.ceil(self._n_cells / n)) for n in range(1, self._n_cells + 1))
+        n_columns, n_rows = min(shapes, key=lambda at: max(at[0] * width / aspect, at[1] * height))
+        sheet = Pillow.new("RGB", (n_columns * width, n_rows * height))
         pen = ImageDraw.Draw(sheet)
         for index, (title, tile) in enumerate(cells):
-            row, column = divmod(index, sheet.width // width)
+            row, column = divmod(index, n_columns)
             left, top = column * width + _GAP // 2, row * height + _TITLE
             sheet.paste(tile, (left, top))
             fonts = [ImageFont.load_default(size) for size in _FONT_SIZES]
@@ -109,7 +110,7 @@ class Mosaic:
     def _disagreement(self) -> Floats:
         if self._scene.disagreement is None:
             return self._backdrop
-        opacity = (2 * self._flat(self._scene.disagreement)[..., None]).clip(0, 1)
+        opacity = self._flat(self._scene.disagreement)[..., None]
         return _blended(self._backdrop, np.array([1.0, 0, 0]), opacity)
 
     def _result(self, overlay: Overlay) -> Floats:

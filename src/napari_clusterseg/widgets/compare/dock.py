@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Labels
-from napari.utils.colormaps import label_colormap
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QVBoxLayout, QWidget
 
 from napari_clusterseg.figures.export import check_destination, export_comparison
-from napari_clusterseg.figures.mosaic import Mosaic
+from napari_clusterseg.figures.mosaic import Mosaic, plain_palette
 from napari_clusterseg.image import as_array
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.noise import Noise
@@ -142,7 +141,7 @@ class CompareMethods(Dock):
         comparison = Comparison(choices.plan(**options))
 
         self.comparison, self._source, self._selected = comparison, source, None
-        self._colormap = truth.colormap if truth and is_labels(truth) else label_colormap()
+        self._palette = truth.colormap.map if truth and is_labels(truth) else plain_palette
         self._mosaics, self._done, self._chosen_noise = {}, {}, None
         self._results.hide()
         self.runner.start(partial(_work, comparison, list_cases), self._sum_up)
@@ -254,12 +253,12 @@ class CompareMethods(Dock):
         else:
             placement = self._source.placement
         titles = [variant.title for variant in comparison.plan.variants]
-        self.stage.prepare(scene, placement, self._colormap, titles)
+        self.stage.prepare(scene, placement, self._palette, titles)
 
     def _show_grid(self, comparison: Comparison, scene: Scene) -> None:
         if scene not in self._mosaics:
             layout = comparison.main_measure, len(comparison.plan.variants)
-            self._mosaics[scene] = Mosaic(scene, *layout, self._colormap.map)
+            self._mosaics[scene] = Mosaic(scene, *layout, self._palette)
         self.stage.show_grid(scene, np.asarray(self._mosaics[scene].picture(aspect=1)))
         self._name_level(scene)
 

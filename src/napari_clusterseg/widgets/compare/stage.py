@@ -11,6 +11,7 @@ import numpy as np
 from napari.layers import Image
 from napari.utils.colormaps import DirectLabelColormap
 
+from napari_clusterseg.figures.mosaic import Palette
 from napari_clusterseg.pipeline.compare.runs import Overlay, Scene
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.layers import (
@@ -50,27 +51,31 @@ class Stage:
         dock.closed.connect(self.leave)
 
     def prepare(
-        self, scene: Scene, placement: Placement, colormap: Any, titles: Collection[str]
+        self, scene: Scene, placement: Placement, palette: Palette, titles: Collection[str]
     ) -> None:
         """Begin a comparison. The last one's layers are kept for it if the image is of a kind."""
         shape = scene.overlays[0].result.labels.shape
         setting = shape, scene.rgb, placement.to_world.tolist(), placement.units, scene.name
         kept = {*titles, *_HELPERS} if setting == self._setting else set()
         self._remove(self._layers.keys() - kept)
-        self._setting, self._placement, self._colormap = setting, placement, colormap
+        self._setting, self._placement, self._palette = setting, placement, palette
 
     def show_grid(self, scene: Scene, picture: np.ndarray) -> None:
-        layer = self._reusable(_GRID)
-        is_new_view = layer is None or not layer.visible or layer.data.shape != picture.shape
+        """Lay the picture over the input at its size, so that the scene's extent stays."""
+        layer, placement = self._reusable(_GRID), self._placement
+        is_new_view = layer is None or not layer.visible
         if layer is None:
-            placement = self._placement
             layer = Image(picture, rgb=True, interpolation2d="linear", units=placement.units[-2:])
             layer.metadata.update(role=_ROLE, placement=Placement.of(layer))
         else:
             layer.data = picture
+        sides, size = np.array(scene.overlays[0].result.labels.shape[-2:]), picture.shape[:2]
+        step = np.abs(sides * placement.scale[-2:]).max() / max(size)
+        middle = placement.to_world[-3:-1, -3:] @ [*(sides - 1) / 2, 1]
+        layer.scale, layer.translate = (step, step), middle - step * np.subtract(size, 1) / 2
         self._show_only(self._keep(_GRID, layer, f"{scene.name}: comparison"))
         if is_new_view:
-            self._viewer.fit_to_view(layers=[layer])
+            self._viewer.fit_to_view()
 
     def add_result(self, scene: Scene, overlay: Overlay) -> Any:
         """Put a result into its variant's labels layer, in the colours of what it matches."""
@@ -83,7 +88,7 @@ class Stage:
             "labels", result.labels, "", self._placement, _ROLE, **options
         )
         set_result(layer, result)
-        colors = self._colormap.map(np.array(list(overlay.numbers.values())))
+        colors = self._palette(np.array(list(overlay.numbers.values())))
         matched: dict[Any, Any] = dict(zip(overlay.numbers, colors, strict=True))
         layer.colormap = DirectLabelColormap(color_dict={**matched, 0: "transparent", None: "gray"})
         noise = f" ({scene.noise.label})" if scene.noise.amounts else ""
@@ -101,13 +106,13 @@ class Stage:
         else:
             doubt, name = scene.disagreement, "disagreement"
         if doubt is not None:
-            options = {"colormap": _RED, "contrast_limits": (0, 0.5)}
+            options = {"colormap": _RED, "contrast_limits": (0, 1)}
             doubt, name = doubt.astype(np.float32), f"{scene.name}: {name}"
             shown.append(self._image(_DOUBT, doubt, name, **options))
         self._show_only(*shown)
         self._viewer.layers.selection.active = labels
         if is_new_view:
-            self._viewer.fit_to_view(layers=[labels])
+            self._viewer.fit_to_view()
 
     def leave(self) -> None:
         """Hide the comparison, and show again what it hid."""
@@ -117,8 +122,6 @@ class Stage:
                 layer.visible = False
         for layer in hidden:
             layer.visible = True
-        if hidden := [layer for layer in hidden if layer in self._viewer.layers]:
-            self._viewer.fit_to_view(layers=hidden)
 
     def _image(self, key: str, data: np.ndarray, name: str, **options: Any) -> Any:
         if (layer := self._reusable(key)) is None:
