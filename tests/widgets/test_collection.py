@@ -1,6 +1,7 @@
 import numpy as np
 import PIL.Image
 import pytest
+import zarr
 from matplotlib.backend_bases import MouseEvent
 from numpy.testing import assert_allclose
 
@@ -55,6 +56,13 @@ def test_a_rerun_replaces_its_layer_unless_it_was_painted_on(viewer, run):
     viewer.layers["nuclei clusters"].paint((0, 0), 5)
     run(dock)
     assert len(viewer.layers) == 4
+
+
+def test_a_stack_under_flat_stored_objects_is_their_channels(viewer, run):
+    viewer.add_image(np.stack([OBJECTS > 0, IMAGE]))
+    objects = viewer.add_labels(zarr.array(OBJECTS))
+    run(collection(viewer))
+    assert agree(objects.features["cluster"])
 
 
 def test_ticked_feature_columns_decide(viewer, run):

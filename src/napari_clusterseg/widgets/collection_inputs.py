@@ -12,7 +12,7 @@ from napari_clusterseg.features import pictures
 from napari_clusterseg.features.objects import views as object_views
 from napari_clusterseg.features.objects.measurements import Objects
 from napari_clusterseg.features.objects.splitting import labels_as_image
-from napari_clusterseg.image import Image
+from napari_clusterseg.image import Image, as_array
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.pipeline import collections
 from napari_clusterseg.progress import Progress
@@ -43,7 +43,7 @@ def _holds_objects(layer: Any) -> bool:
 def _on_one_channel(labels: np.ndarray, layer: Any) -> np.ndarray:
     """A result that lies on a layer with channels is repeated along them."""
     channels = layer.metadata["placement"].channels if role_of(layer) else None
-    return labels if channels is None else labels.take(0, channels[0])
+    return labels if channels is None else np.take(labels, 0, channels[0])
 
 
 class CollectionInputs:
@@ -130,11 +130,12 @@ class CollectionInputs:
 
     def _on_objects(self, by_features: bool) -> Work:
         layer, under = self.objects.required(), self.image.value
-        labels, result = _on_one_channel(finest(layer).copy(), layer), result_of(layer)
-        steps = np.abs(layer.scale).tolist()
-        source = (
-            None if by_features or under is None else Source.of(under, channels=self.channels.value)
+        labels, result = (
+            _on_one_channel(as_array(finest(layer), "objects").copy(), layer),
+            result_of(layer),
         )
+        steps = np.abs(layer.scale).tolist()
+        source = None if by_features or under is None else self._under(labels.ndim)
         axes = None if source or result else axes_of(layer)
         views, features = self.views.value, None
         if by_features:
@@ -152,6 +153,14 @@ class CollectionInputs:
             return collections.sort_objects(objects, method, views, features, progress)
 
         return work
+
+    def _under(self, n_dims: int) -> Source:
+        """The chosen image. A first axis that the objects lack holds its channels."""
+        image = self.image.value
+        axes = axes_of(image)
+        if len(axes.replace("C", "")) == n_dims + 1:
+            axes = "C" + axes[1:]
+        return Source.of(image, channels=self.channels.value, axes=axes)
 
     def _lies_under_objects(self, layer: Any) -> bool:
         objects = self.objects.value

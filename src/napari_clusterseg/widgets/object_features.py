@@ -10,6 +10,10 @@ def features_of(layer: Any) -> pd.DataFrame:
     table = layer.features.reset_index(drop=True)
     if "label" not in table:  # Without "index", napari goes by position.
         table = table.assign(label=table.get("index", table.index))
+    if len(table) and not pd.api.types.is_numeric_dtype(table["label"]):
+        raise ValueError(
+            f'The feature "label" of "{layer.name}" must hold the objects\' numbers. Rename it.'
+        )
     return table
 
 
