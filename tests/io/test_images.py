@@ -52,7 +52,7 @@ FILES = {
     "voc_2011_000003.jpg": ("YXC", (338, 500, 3), (1, 1), None, 1),
     "zeiss_dapi_gfp.czi": ("CYX", (2, 640, 640), (1, 1), None, 1),
 }
-READERS = {"lif": "liffile", "nd2": "nd2", "nii": "nibabel", "czi": "bioio_czi"}
+READERS = {"lif": "liffile", "nd2": "nd2", "nii": "nibabel", "czi": "pylibCZIrw"}
 
 
 def pixels(*shape, dtype=np.uint8):
@@ -80,10 +80,11 @@ def test_truths_keep_palette_indices_and_every_person(data_folder):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "package"), [("czi", "bioio-czi"), ("nd2", r".napari-clusterseg\[formats\]")]
+    ("suffix", "package"), [("czi", "pylibCZIrw"), ("nd2", r".napari-clusterseg\[formats\]")]
 )
 def test_a_missing_reader_is_named(tmp_path, monkeypatch, suffix, package):
-    monkeypatch.setitem(sys.modules, READERS[suffix], None)
+    for module in ("nd2", "pylibCZIrw.czi"):
+        monkeypatch.setitem(sys.modules, module, None)
     (tmp_path / f"a.{suffix}").touch()
     with pytest.raises(ValueError, match=f"pip install {package}"):
         read_image(tmp_path / f"a.{suffix}")
@@ -162,6 +163,40 @@ def test_several_series_are_never_cut_to_the_first(tmp_path):
         assert (stored.spacing, stored.calibration.unit) == (pytest.approx((250, 250)), "nm")
     with pytest.raises(ValueError, match="no series 3"):
         read_image(tmp_path / "a.ome.tif", series=3)
+
+
+def test_each_file_of_an_ome_set_gives_its_own_position(tmp_path):
+    described = "".join(
+        f'<Image ID="Image:{n}" Name="Pos{n}"><Pixels ID="Pixels:{n}" DimensionOrder="XYCZT" '
+        f'Type="uint8" SizeX="8" SizeY="9" SizeC="1" SizeZ="1" SizeT="2" PhysicalSizeX="{n + 1}">'
+        f'<TiffData PlaneCount="2"><UUID FileName="{n}.ome.tif">urn:uuid:{n}</UUID></TiffData>'
+        "</Pixels></Image>"
+        for n in range(3)
+    )
+    for n in (1, 2):  # The first file has been left behind.
+        text = f'<?xml version="1.0"?><OME xmlns="ome" UUID="urn:uuid:{n}">{described}</OME>'
+        tifffile.imwrite(
+            tmp_path / f"{n}.ome.tif", pixels(2, 9, 8) // n, description=text, metadata=None
+        )
+    for n in (1, 2):
+        stored = read_image(tmp_path / f"{n}.ome.tif")
+        assert (stored.axes, stored.calibration.scale["X"]) == ("TYX", n + 1)
+        assert_array_equal(stored.data, pixels(2, 9, 8) // n)
+
+
+def test_each_file_of_a_micromanager_set_gives_its_own_positions(data_folder, tmp_path):
+    source = data_folder / "files/ome_micromanager_2pos_timelapse.ome.tif"
+    with tifffile.TiffFile(source) as file:
+        settings, whole = file.micromanager_metadata, file.asarray()
+    index, content = settings["IndexMap"], source.read_bytes()
+    start = content.index(index.tobytes())
+    for position in range(2):
+        own = index[index[:, 3] == position]
+        shorter = np.uint32(len(own)).tobytes() + own.tobytes()
+        path = tmp_path / f"{settings['Summary']['Prefix']}_MMStack_Pos{position}.ome.tif"
+        path.write_bytes(content[: start - 4] + shorter + content[start - 4 + len(shorter) :])
+    for position, path in enumerate(sorted(tmp_path.iterdir())):
+        assert_array_equal(read_image(path).data, whole[:, position])
 
 
 def test_a_zarr_plate_gives_each_field_with_its_place(tmp_path):

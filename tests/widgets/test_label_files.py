@@ -12,6 +12,7 @@ from napari_clusterseg.io.labels import write_labels
 from napari_clusterseg.pipeline.batch.run import segment_files
 from napari_clusterseg.widgets.dock import PLUGIN, open_dock
 from napari_clusterseg.widgets.layers import add_result
+from napari_clusterseg.widgets.menu import menu_name
 from napari_clusterseg.widgets.source import Source
 from tests.pictures import two_levels, write_image
 
@@ -68,7 +69,7 @@ def test_large_labels_open_as_a_pyramid_that_pans(viewer, open_calibrated, tmp_p
     write_labels(tmp_path / "a.ome.zarr", labels, "YX")
     layer = open_calibrated(tmp_path / "a.ome.zarr")
     assert len(layer.data) == 4
-    viewer.camera.zoom, viewer.camera.center = 4, (3010, 2410)
+    viewer.scene.camera.zoom, viewer.scene.camera.center = 4, (3010, 2410)
     viewer.screenshot(flash=False)
     assert layer.data_level == 0
     assert layer.get_value((3010, 2410))[1] == labels[3010, 2410]
@@ -91,9 +92,9 @@ def test_view_opens_an_image_with_its_truth(viewer, command_window, tmp_path):
     assert len(viewer.window.dock_widgets) == 2
 
 
-def test_the_demo_segments_both_samples(viewer, command_window, qtbot):
+def test_the_demo_segments_both_samples(viewer, command_window, wait):
     assert main(["demo"]) == 0
-    qtbot.waitUntil(lambda: "noisy phantom: c-kpcm-nls" in viewer.layers, timeout=180_000)
+    wait(open_dock(viewer, menu_name(cs.METHODS[0])).runner)
     assert "coins: c-kpcm-nls" in viewer.layers
     labels, truth = (viewer.layers[f"noisy phantom{end}"] for end in (": c-kpcm-nls", " truth"))
     assert cs.evaluate(labels.data, truth.data)["accuracy"] > 0.99

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -68,7 +68,7 @@ def _draw(samples: Sequence["Sample"], results: Sequence["Result"], path: Path) 
     figure = Figure(figsize=(11, 3.4 * len(samples)), layout="constrained")
     rows = figure.subplots(len(samples), 3)
     for row, sample, result in zip(rows, samples, results, strict=True):
-        panels = {
+        panels: dict[str, Any] = {
             sample.name: (sample.image, {"cmap": "gray"}),
             "labels": (result.labels, {"cmap": "tab10", "vmin": 1, "vmax": 10}),
             "noise": (result.noise, {"cmap": "magma", "vmin": 0, "vmax": 1}),

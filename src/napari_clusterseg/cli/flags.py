@@ -64,7 +64,7 @@ def _with_settings(
             group=_SETTINGS,
             consume_multiple=False,
         )
-        annotation = Annotated[plain[name], flag]  # type: ignore[name-defined]
+        annotation = Annotated[plain[name], flag]  # type: ignore[valid-type]
         default = getattr(method, name)
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter(name, keyword, default=default, annotation=annotation))

@@ -122,14 +122,18 @@ def list_entries(path: str | Path, *, as_labels: bool = False) -> list[Entry]:
             raise ValueError("It holds no image.")
     entries = []
     for series in found:
-        letters = series.axes
+        sizes = series.pixels.shape
+        letters = [
+            "Q" if size == 1 else axis for axis, size in zip(series.axes, sizes, strict=True)
+        ]
         apart = [
             at
             for at, axis in enumerate(letters)
             if axis not in ORDER + "QS" or (axis == "C" and {"C", "S"} & set(letters[at + 1 :]))
         ]
-        for place in np.ndindex(*(series.pixels.shape[at] for at in apart)):
-            entries.append(Entry(path, series, dict(zip(apart, place, strict=True))))
+        for place in np.ndindex(*(sizes[at] for at in apart)):
+            if series.positions is None or place in series.positions:
+                entries.append(Entry(path, series, dict(zip(apart, place, strict=True))))
     return [replace(e, number=n) for n, e in enumerate(entries, 1)] if entries[1:] else entries
 
 

@@ -69,7 +69,7 @@ def labels_layer(stored: StoredImage) -> LayerData:
     saved = note and note.placement
     axes = stored.axes if saved else "".join(a for a in "TZYX" if a in stored.axes)
     levels = [_whole(level) for level in _levels(stored, axes)]
-    options = _placed(stored, axes) | (saved or {}) | {"opacity": 0.5}
+    options: dict[Any, Any] = _placed(stored, axes) | (saved or {}) | {"opacity": 0.5}
     if note is not None:
         options["metadata"] |= note.model_dump(include={"recipe", "image"}, exclude_none=True)
     return levels if levels[1:] else levels[0], options, "labels"

@@ -74,6 +74,8 @@ class Series:
     """A `Note` as JSON."""
     levels: tuple[Any, ...] = ()
     """The reduced levels of a pyramid, finest first."""
+    positions: frozenset[tuple[int, ...]] | None = None
+    """Those that lie in this file, if others lie in other files of its set."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,8 +23,8 @@ _DEFAULT_OUTPUT = "labels"
 _MOST_LISTED = 3  # failures in the message; the table has them all
 
 
-def _path(label: str, tooltip: str, empty: str = "", **options: Any) -> Any:
-    control = FileEdit(label=label, tooltip=tooltip, nullable=True, **{"mode": "d"} | options)
+def _path(label: str, tooltip: str, empty: str = "", mode: Any = "d", **options: Any) -> Any:
+    control = FileEdit(label=label, tooltip=tooltip, nullable=True, mode=mode, **options)
     control.choose_btn.text = "…"
     control.line_edit.native.setPlaceholderText(empty)
     return control

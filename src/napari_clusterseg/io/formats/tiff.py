@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,9 @@ _SIDE_PICTURES = ("Thumbnail", "Label", "Macro", "Overview")
 _COARSEST_PIXEL = 10.0  # µm; a plain TIFF with larger pixels gives a printer's resolution
 _MOST_COMPRESSION = 2**17  # zstd reaches 2**15 on an empty image
 _DAMAGE = re.compile(
-    "corrupted (file|tag list)|invalid page offset|invalid offset to|are zeroed|incorrect Strip"
-    "|failed to reshape|missing (data|ByteCounts)|TiffTag 270 .* invalid value offset"
+    "corrupted (file|tag list)|invalid page offset|invalid offset to|incorrect Strip"
+    "|failed to reshape|MMStack is missing|missing (data|ByteCounts)"
+    "|TiffTag 270 .* invalid value offset"
 )
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
 
@@ -60,7 +62,13 @@ def open_series(path: Path, as_labels: bool) -> list[Series]:
             _describe(path.absolute(), file, number, as_labels)
             for number, series in enumerate(file.series)
             if number == 0 or not (series.name in _SIDE_PICTURES or series.keyframe.is_reduced)
+            if _lies_in(series, file)
         ]
+
+
+def _lies_in(series: Any, file: Any) -> bool:
+    """Each file of an OME set lists the positions of all the others too."""
+    return series.kind != "ome" or any(page is not None and page.parent is file for page in series)
 
 
 def _describe(path: Path, file: Any, number: int, as_labels: bool) -> Series:
@@ -82,10 +90,20 @@ def _describe(path: Path, file: Any, number: int, as_labels: bool) -> Series:
         pixels, levels = Pixels((*pixels.shape, 3), page.colormap.dtype, read), []
         axes, rgb = axes + "S", True
     calibration, note = _metadata(file, series, number)
-    return Series(pixels, axes, series.name, rgb, has_alpha, calibration, note, tuple(levels))
+    described = Series(pixels, axes, series.name, rgb, has_alpha, calibration, note, tuple(levels))
+    if series.kind == "mmstack" and series.is_multifile and "R" in axes:
+        # Micro-Manager's files of one position each are read as one series.
+        own = [at for at, each in enumerate(series) if each is not None and each.parent is file]
+        places = np.unravel_index(own, series.shape[: -page.ndim])[axes.index("R")]
+        return replace(described, positions=frozenset((at,) for at in places.tolist()))
+    return described
 
 
 def _check_complete(series: Any) -> None:
+    if series.kind == "ome" and (n_missing := sum(p is None for p in series)):
+        raise ValueError(
+            f"It is cut short, or other files of its set are gone: {n_missing} planes are missing."
+        )
     page = series.keyframe
     size = page.parent.filehandle.size
     if series.dataoffset is not None:
@@ -108,7 +126,7 @@ def _check_complete(series: Any) -> None:
 
 def _pixels(path: Path, series: Any, number: int, level: int) -> Pixels:
     shape, dtype, page = series.shape, series.dtype, series.keyframe
-    if series.dataoffset is not None:
+    if series.dataoffset is not None and not series.is_multifile:
         stored = dtype.newbyteorder(series.parent.byteorder)
         read = partial(_read_mapped, path, series.dataoffset, shape, stored)
         return Pixels(shape, dtype, read, (1,) * len(shape))
@@ -153,8 +171,10 @@ def _read_colours(indices: Pixels, palette: np.ndarray, index: Any) -> np.ndarra
 def _metadata(file: Any, series: Any, number: int) -> tuple[Calibration, str | None]:
     if file.ome_metadata:
         images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image")
-        if number < len(images):
-            return _ome_metadata(images[number])
+        # An image whose file is gone has no series, so numbers can slip.
+        named = [image for image in images if image.get("Name") == series.name]
+        for image in named if len(named) == 1 else images[number : number + 1]:
+            return _ome_metadata(image)
     page = series.keyframe
     per_unit = dict(zip("XY", page.resolution, strict=True))
     if imagej := file.imagej_metadata:

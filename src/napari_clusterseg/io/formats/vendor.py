@@ -1,9 +1,11 @@
 """ND2, LIF, CZI and NIfTI, whose libraries are installed apart."""
 
+import itertools
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -75,25 +77,38 @@ def _read_lif(path: Path, number: int, index: Any) -> np.ndarray:
 
 
 def _open_czi(path: Path) -> list[Series]:
-    reader = _library("bioio_czi", "bioio-czi").Reader(path)
-    found = []
-    for number, name in enumerate(reader.scenes):
-        reader.set_scene(number)
-        # Its `physical_pixel_sizes` raises for a file that has no calibration.
-        steps = {
-            distance.get("Id"): (1e6 * float(distance.findtext("Value") or 0), "µm")
-            for distance in reader.metadata.iterfind("Metadata/Scaling/Items/Distance")
-        }
-        calibration = Calibration.of(steps)
-        pixels = Pixels(reader.shape, reader.dtype, partial(_read_czi, path, number))
-        found.append(Series(pixels, reader.dims.order, name, calibration=calibration))
+    with _library("pylibCZIrw.czi", "pylibCZIrw").open_czi(str(path)) as file:
+        scaling = ElementTree.fromstring(file.raw_metadata).iterfind("Metadata/Scaling/*/Distance")
+        steps = {d.get("Id", ""): (1e6 * float(d.findtext("Value") or 0), "µm") for d in scaling}
+        planes = {a: range(*ends) for a, ends in file.total_bounding_box.items() if a not in "XY"}
+        axes = "".join(axis if axis in "TCZ" else "P" for axis in planes) + "YXS"
+        found = []
+        for scene, box in (
+            file.scenes_bounding_rectangle or {None: file.total_bounding_rectangle}
+        ).items():
+            corner = file.read(roi=(box.x, box.y, 1, 1), scene=scene)
+            shape = (*map(len, planes.values()), box.h, box.w, corner.shape[-1])
+            read = partial(_read_czi, path, scene, tuple(box), planes, shape)
+            pixels = Pixels(shape, corner.dtype, read)
+            found.append(
+                Series(pixels, axes, rgb=shape[-1] == 3, calibration=Calibration.of(steps))
+            )
     return found
 
 
-def _read_czi(path: Path, number: int, index: Any) -> np.ndarray:
-    reader = _library("bioio_czi", "bioio-czi").Reader(path)
-    reader.set_scene(number)
-    return reader.data[index]
+def _read_czi(
+    path: Path,
+    scene: int | None,
+    box: tuple[int, ...],
+    planes: dict[str, range],
+    shape: tuple[int, ...],
+    index: Any,
+) -> np.ndarray:
+    """A scene's tiles come stitched, and its colours as blue, green, red."""
+    with _library("pylibCZIrw.czi").open_czi(str(path)) as file:
+        places = (dict(zip(planes, at, strict=True)) for at in itertools.product(*planes.values()))
+        stack = np.stack([file.read(roi=box, plane=place, scene=scene) for place in places])
+    return stack.reshape(shape)[..., ::-1][index]
 
 
 def _open_nifti(path: Path) -> list[Series]:

@@ -70,9 +70,9 @@ def _as_frames(blocks: Sequence[Block]) -> Image:
     require_memory(np.prod(shape) * (dtype.itemsize + 1), "A sample of these images", advice)
     pixels, mask = np.zeros(shape, dtype), np.zeros((shape[0], *shape[2:]), bool)
     for frame, block in enumerate(blocks):
-        window = tuple(map(slice, block.shape))
-        pixels[frame, :, *window] = block.pixels
-        mask[frame, *window] = True if block.mask is None else block.mask
+        depth, height, width = block.shape
+        pixels[frame, :, :depth, :height, :width] = block.pixels
+        mask[frame, :depth, :height, :width] = True if block.mask is None else block.mask
     first = blocks[0]
     inside = None if mask.all() else mask
     return Image.from_array(pixels, axes="TCZYX", spacing=first.spacing, rgb=first.rgb, mask=inside)

@@ -99,7 +99,7 @@ def plan(inputs: Sequence[Path], output: Path, options: Options) -> list[Task]:
 
 def _find_inputs(inputs: Sequence[Path], recursive: bool) -> dict[Path, Path]:
     """Each image once, with its path below the folder that it was found in."""
-    found = {}
+    found: dict[Path, tuple[Path, Path]] = {}
     for given in inputs:
         if not given.exists():
             raise FileNotFoundError(f"{given} does not exist.")
@@ -162,14 +162,14 @@ def refuse_existing(taken: Sequence[Path], why: str = "") -> None:
     if taken:
         others = f" (and {len(taken) - 1:,} more)" if taken[1:] else ""
         raise FileExistsError(
-            f"{taken[0]}{others} already exists{why}. Choose another name, or overwrite (--overwrite)."
+            f"{taken[0]}{others} already exists{why}. Use another name, or --overwrite."
         )
 
 
 def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     """Refuse an output that is an input under any name, holds one, or lies within one."""
     identities = {}
-    holders = {}
+    holders: dict[Path, Path] = {}
     for path in set(inputs):
         if path.exists():
             identities[_identity(path)] = path
