@@ -10,6 +10,7 @@ import weakref
 import numpy as np
 import pytest
 from npe2 import PluginManifest
+from numpy.testing import assert_array_equal
 from qtpy.QtCore import QEvent, QThreadPool
 from qtpy.QtWidgets import QScrollArea
 
@@ -38,6 +39,16 @@ def test_every_dock_fits_a_small_screen_when_unfolded(viewer, qtbot):
         assert dock.runner.run_button.isHidden() or dock.runner.visibleRegion().rectCount(), name
         assert dock.findChild(QScrollArea).horizontalScrollBar().maximum() == 0, name
     assert len(window.tabifiedDockWidgets(dock.parent())) == len(WIDGETS) - 2
+
+
+def test_the_menu_entry_opens_a_working_widget(viewer, run):
+    from napari._app_model import get_app_model
+
+    viewer.open_sample(PLUGIN, "phantom")
+    get_app_model().commands.execute_command(f"{PLUGIN}.c_kpcm_nls").result()
+    (dock,) = viewer.window.dock_widgets.values()
+    run(dock)
+    assert_array_equal(viewer.layers[-1].data, viewer.layers["phantom truth"].data + 1)
 
 
 def test_200_random_actions(viewer, qtbot, qapp, wait, caplog):
@@ -103,6 +114,7 @@ def test_200_random_actions(viewer, qtbot, qapp, wait, caplog):
 
 CLOSING = """
 import napari, numpy as np
+from numpy.testing import assert_array_equal
 from qtpy.QtCore import QTimer
 from napari_clusterseg import cache
 from napari_clusterseg.methods import resolve

@@ -96,3 +96,20 @@ def test_repeated_warnings_are_shown_once(dock, run):
     dock.work = work
     run(dock)
     assert dock.runner.message.splitlines() == ["From a library.", "From a solver."]
+
+
+def test_compiling_is_announced(dock, qtbot):
+    import numba
+
+    release = threading.Event()
+
+    def work(progress):
+        numba.njit(lambda: 1)()
+        release.wait(60)
+
+    dock.work = work
+    dock.runner.run_button.click()
+    try:
+        qtbot.waitUntil(lambda: "Compiling" in dock.runner.bar.format(), timeout=60_000)
+    finally:
+        release.set()

@@ -1,16 +1,15 @@
 """The "Add noise" dock."""
 
+import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from napari_clusterseg.arrays import AnyArray
+from napari_clusterseg.arrays import AnyArray, is_lazy
 from napari_clusterseg.noise import Noise
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.form import Form
-from napari_clusterseg.widgets.layers import add_layer, is_truth
+from napari_clusterseg.widgets.layers import LARGEST_LAZY_PLANE, add_layer, is_truth
 from napari_clusterseg.widgets.pickers import LayerPicker
 from napari_clusterseg.widgets.source import Source
 from napari_clusterseg.widgets.worker import Runner
@@ -21,7 +20,12 @@ _LOOKS = ("colormap", "contrast_limits", "gamma")
 
 def _noisy(noise: Noise, source: Source, progress: Progress) -> AnyArray:
     progress("Adding noise", 0, 1)
-    return noise.apply(source.arguments()["image"], rgb=source.rgb)
+    image = source.arguments()["image"]
+    if is_lazy(image) and math.prod(source.shape[-2:]) > LARGEST_LAZY_PLANE:
+        raise ValueError(
+            "This image is too large to show with noise. Crop it, or use cs.add_noise."
+        )
+    return noise.apply(image, rgb=source.rgb)
 
 
 class AddNoise(Dock):
@@ -50,7 +54,7 @@ class AddNoise(Dock):
         options["metadata"] = {"noise": noise.model_dump(), "axes": source.axes}
         name = f"{source.name} + {noise.label}"
 
-        def show(data: np.ndarray) -> None:
+        def show(data: AnyArray) -> None:
             add_layer(self.viewer, "image", data, name, source.grid, rgb=source.rgb, **options)
 
         self.runner.start(partial(_noisy, noise, source), show)

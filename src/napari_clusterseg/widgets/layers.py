@@ -20,6 +20,7 @@ RESULT = "result"
 """The role of a labels layer that holds a run's result."""
 _LARGEST_SIDE = 16384  # pixels; graphics cards hold no more, so a larger plane needs a pyramid
 _COARSEST_SIDE = 2048
+LARGEST_LAZY_PLANE = 2**24  # pixels; napari computes a lazy layer's slice on the GUI thread
 
 
 def role_of(layer: Layer) -> str:

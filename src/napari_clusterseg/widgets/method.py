@@ -54,7 +54,7 @@ class MethodWidget(Dock):
             is_labels,
             optional=True,
             none_text="computed",
-            label="Superpixels",
+            label="Own superpixels",
             tooltip="A labels layer whose segments are clustered in place of computed ones.",
         )
         self.views = LayerChecklist(
@@ -120,6 +120,7 @@ class MethodWidget(Dock):
     def run(self, *, live: bool = False) -> None:
         source, replacing = self._source(), live or self.rerun.value
         show = partial(self._show, source, replacing, self.extras.value)
+        self.warm_up.cancel()  # It would compile what this run may not need, and make it wait.
         self.runner.start(partial(_segment, self.recipe(), source), show, keep_message=live)
 
     def preview(self) -> None:
@@ -163,6 +164,7 @@ class MethodWidget(Dock):
 
         if roles:
             self.runner.follow_up(add_extras)
+        self.warm_up.prepare(self.settings.default)
 
     def _settle(self) -> None:
         while self._unsettled:

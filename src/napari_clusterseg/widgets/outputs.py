@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -19,7 +20,6 @@ from napari_clusterseg.widgets import layers
 from napari_clusterseg.widgets.guides import finest
 from napari_clusterseg.widgets.source import Source
 
-_LARGEST_LAZY_PLANE = 2**24  # pixels; napari computes a lazy layer's slice on the GUI thread
 _GLOW = {"blending": "additive", "contrast_limits": (0, 1), "rgb": False}
 
 
@@ -32,8 +32,10 @@ def in_memory(result: Result, progress: Progress) -> Result:
         f"A labels layer of shape {result.labels.shape}",
         "Choose a coarser level or one slice, or let `clusterseg segment` write an OME-Zarr.",
     )
+    started = time.perf_counter()
     labels, clusters = tiles.compute([result.labels, result.clusters], progress, "Labelling")
-    return replace(result, draft=replace(result.draft, labels=labels, clusters=clusters))
+    draft = replace(result.draft, labels=labels, clusters=clusters)
+    return replace(result, draft=draft, seconds=result.seconds + time.perf_counter() - started)
 
 
 def _uncertainty(result: Result, progress: Progress) -> AnyArray:
@@ -67,7 +69,7 @@ EXTRAS = {
         {**_GLOW, "colormap": "inferno", "visible": False},
     ),
     "memberships": Extra(
-        "memberships: a slice a cluster",
+        "memberships: one slice each",
         "image",
         lambda result, progress: predict_memberships(result.model, result.image, progress),
         {**_GLOW, "colormap": "gray", "opacity": 0.6},
@@ -75,7 +77,12 @@ EXTRAS = {
     "uncertainty": Extra(
         "uncertainty: where to paint next", "image", _uncertainty, {**_GLOW, "colormap": "inferno"}
     ),
-    "superpixels": Extra("superpixel outlines", "labels", _superpixels, {"opacity": 0.8}),
+    "superpixels": Extra(
+        "superpixel outlines",
+        "labels",
+        _superpixels,
+        {"colormap": {None: "yellow", 0: "transparent"}},
+    ),
     "landmarks": Extra(
         "landmarks",
         "points",
@@ -87,7 +94,7 @@ EXTRAS = {
 
 def compute_extras(result: Result, roles: Collection[str], progress: Progress) -> dict[str, Any]:
     found = {}
-    is_huge = math.prod(result.image.frame_shape[1:]) > _LARGEST_LAZY_PLANE
+    is_huge = math.prod(result.image.frame_shape[1:]) > layers.LARGEST_LAZY_PLANE
     for role in roles:
         progress(role.capitalize(), 0, 1)
         if result.image.is_lazy and is_huge and EXTRAS[role].kind != "points":
@@ -132,7 +139,8 @@ def show_labels(
     # Two translucent results on one image cannot be told apart.
     for each in filter(layers.is_result, viewer.layers):
         if _lies_alike(each, result, source) and each.visible != (each is layer):
-            each.visible = each is layer
+            for part in (each, *_companions(viewer, each)):
+                part.visible = each is layer and layers.role_of(part) != "noise"
     return layer
 
 

@@ -61,7 +61,9 @@ class RecipeControls:
         self._runner.say(f"Saved {Path(path).name}, with{'' if recipe.model else 'out'} a model.")
 
     def load(self, path: str | Path) -> None:
-        self._on_load(Recipe.load(path))
+        recipe = Recipe.load(path)
+        self._runner.say(f"Loaded {Path(path).name}.")
+        self._on_load(recipe)
 
     def copy_python(self) -> None:
         self._copy(Recipe.to_python)

@@ -35,3 +35,6 @@ def draw(result: Result, figure: Any) -> None:
         fit.draw_count(figure, result.report, result.model.n_labels)
     else:
         fit.draw_convergence(figure, {result.recipe.method.title: result.report})
+    for axes in figure.axes:  # The plot is too low for a long upright label.
+        axes.set_title(axes.get_ylabel(), wrap=True, fontsize="medium")
+        axes.set_ylabel("")

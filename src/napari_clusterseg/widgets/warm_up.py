@@ -44,6 +44,7 @@ class WarmUp(Runner):
         self.hide()
 
     def prepare(self, method: Method) -> None:
-        if method.name not in (*_warm, self._wanted):
+        is_underway = self.is_running and method.name == self._wanted
+        if not (method.name in _warm or is_underway or self.has_failed):
             self._wanted = method.name
             self.start(partial(_rehearse, method), lambda _: None)

@@ -2,14 +2,13 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
 from napari.qt.threading import create_worker
-from qtpy.QtCore import QObject, QThreadPool, Signal
+from qtpy.QtCore import QObject, QThreadPool, QTimer, Signal
 from qtpy.QtWidgets import QProgressBar, QVBoxLayout, QWidget
 
 from napari_clusterseg import notices
@@ -19,7 +18,8 @@ from napari_clusterseg.widgets.dock import Dock, button, row, text_label
 T = TypeVar("T")
 
 _EXPECTED = (ValueError, TypeError, OSError, ImportError, MemoryError)
-_REPORT_EVERY = 0.05  # seconds
+_REPORT_EVERY = 100  # ms
+_BRIEF = 400  # ms; work that the user did not start with Run shows no bar if it ends sooner
 _LEAST_POOL = 8  # threads; Qt gives one a core, so two long runs would hold up every other dock
 _LONGEST_MESSAGE = 700  # characters
 
@@ -57,7 +57,8 @@ class _Job(QObject):
         super().__init__()
         self._runner = runner
         self._task = work, on_done
-        self._reported = "", 0.0
+        self.state = "Working", 0, 1
+        """The latest progress report. The bar looks at it now and then: repainting is not free."""
         self._worker: Any = None
         self.posted.connect(self._deliver)
 
@@ -96,14 +97,10 @@ class _Job(QObject):
     def _progress(self, stage: str, done: int, total: int) -> None:
         if self.is_cancelled:
             raise Cancelled
-        last_stage, last_time = self._reported
-        now = time.monotonic()
-        if stage != last_stage or now - last_time > _REPORT_EVERY:
-            self._reported = stage, now
-            self.posted.emit(partial(self._runner.show_progress, stage, done, total))
+        self.state = stage, done, total
 
     def _say_compiling(self) -> None:
-        self.posted.emit(partial(self._runner.show_progress, "Compiling, this once…", 0, 1))
+        self.state = "Compiling, this once…", 0, 1
 
     def _relay_warning(self, warning: tuple[Any, ...]) -> None:
         message, category, *_ = warning
@@ -143,9 +140,15 @@ class Runner(QWidget):
         self._label = text_label()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.run_button, self._working, self._label):
-            layout.addWidget(widget)
+        # In one row, so that a slider below does not jump away from the mouse at each run.
+        controls = row(self.run_button, self._working)
+        controls.layout().setStretch(1, 1)
+        self.bar.setMaximumHeight(self.run_button.sizeHint().height())
+        layout.addWidget(controls)
+        layout.addWidget(self._label)
         self.run_button.setVisible(on_run is not None)
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._show_progress)
         self._working.hide()
         self._label.hide()
         dock.closed.connect(self.cancel)
@@ -235,7 +238,10 @@ class Runner(QWidget):
         self.say(f"⚠ {text}")
         self.has_failed = True
 
-    def show_progress(self, stage: str, done: int, total: int) -> None:
+    def _show_progress(self) -> None:
+        stage, done, total = ("Working", 0, 1) if self._job is None else self._job.state
+        self._timer.start(_REPORT_EVERY)
+        self._working.show()
         self.bar.setFormat(stage)
         self.bar.setValue(int(100 * done / total) if total else 0)
 
@@ -247,8 +253,12 @@ class Runner(QWidget):
         if is_busy == self._is_busy:
             return
         self._is_busy = is_busy
-        self.show_progress("Working", 0, 1)
         self.run_button.setEnabled(not is_busy)
-        self._working.setVisible(is_busy)
         if not is_busy:
+            self._timer.stop()
+            self._working.hide()
             self.finished.emit()
+        elif self.run_button.isHidden():
+            self._timer.start(_BRIEF)
+        else:
+            self._show_progress()
