@@ -17,6 +17,9 @@ from napari_clusterseg.progress import Progress, silent
 from napari_clusterseg.solvers.views import Partition, View
 
 MAX_SAMPLES = 5_000_000
+IMAGE_SETTINGS = MultiViewMethod.model_fields.keys() - {"n_clusters", "seed", "scaling"}
+"""The settings that say how an image becomes samples, and so do nothing here."""
+
 _BYTES_A_VALUE = 40  # preparation holds a few float64 copies
 _LARGEST_VALUE = 1e100  # squares must not overflow
 
@@ -112,7 +115,7 @@ def run_clustering(
 
 def as_views(tables: Any) -> list[View]:
     """Check one table, a list or a dict of them. An error names the view, column and row."""
-    if not isinstance(tables, Mapping):
+    if sparse.issparse(tables) or not isinstance(tables, Mapping):  # A dok_array is a dict too.
         is_list = isinstance(tables, list | tuple)
         # Plain lists of numbers are the rows of one table, not several views.
         several = is_list and all(hasattr(each, "shape") or np.ndim(each) > 1 for each in tables)

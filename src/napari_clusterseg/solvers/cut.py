@@ -18,6 +18,7 @@ from napari_clusterseg.solvers.views import Partition, View
 MOST_AUTOMATIC = 40  # clusters
 
 _CLEAR_GAP = 0.5  # the ratio of two eigenvalues in a row
+_FAINT = 1e-6  # of the strongest link
 _RANDOM_STARTS = 6
 _ROUNDS = 30
 
@@ -44,8 +45,8 @@ def cut(
     count = max(scores, key=scores.__getitem__, default=most)
 
     rng = np.random.default_rng(seed)
-    n_pieces, pieces = connected_components(sparse.csr_array(affinity) > 0, directed=False)
-    if n_pieces > count and all(view.features is not None for view in views):
+    pieces = _pieces(affinity)
+    if pieces.max() >= count and all(view.graph is None for view in views):
         labels = _join_pieces(pieces, joined(views), count, rng, progress)
     else:
         embedding = _tapered(values, vectors, count) if taper else vectors[:, :count]
@@ -74,6 +75,12 @@ def _tapered(values: Floats, vectors: Floats, count: int) -> Floats:
     if len(values) <= count + 1 or values[count - 1] <= _CLEAR_GAP * values[count]:
         return vectors[:, :count]
     return vectors[:, : len(values)] * (1 - values / (values[-1] + 1e-12))
+
+
+def _pieces(affinity: Any) -> Integers:
+    """The connected components, not counting links too faint to say which pieces are near."""
+    links = sparse.csr_array(affinity)
+    return connected_components(links > _FAINT * links.max(), directed=False)[1]
 
 
 def _join_pieces(
