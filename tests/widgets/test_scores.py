@@ -76,6 +76,16 @@ def test_zero_can_be_ignored_and_a_wrong_shape_costs_only_its_row(viewer, scores
     assert "(5, 20)" in scores.column("note")["small"]
 
 
+def test_a_run_on_one_slice_is_scored_against_that_slice(viewer, scores, run):
+    truth = np.stack([TRUTH.T, TRUTH, TRUTH.T])
+    viewer.add_image(truth * 9.0, name="stack")
+    viewer.add_labels(truth, name="truth")
+    widget = open_method(viewer, resolve("fcm"))
+    widget.inputs.scope.value = "slice"
+    run(widget)
+    assert scores.column("accuracy") == {"stack (z=1): fcm": 1}
+
+
 def test_a_run_on_the_nuclei_gets_object_scores(viewer, scores, run):
     viewer.open_sample("napari-clusterseg", "nuclei")
     run(open_method(viewer, resolve("c-kpcm-nls")))

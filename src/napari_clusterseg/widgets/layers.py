@@ -120,7 +120,7 @@ def add_result(
     """Add a run's labels, named for its image and method."""
     name = name or f"{source.name}: {result.recipe.method.name}"
     labels, placement = _own_labels(result), source.placement
-    metadata = {**_describe(result), "source": source.identity}
+    metadata = {**_describe(result), "source": source.identity, "held": source.held}
     return add_layer(
         viewer, "labels", labels, name, placement, role, metadata=metadata, opacity=0.5
     )

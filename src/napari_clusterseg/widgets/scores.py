@@ -106,8 +106,9 @@ class ScoresDock(Dock):
     ) -> None:
         for done, (layer, labels) in enumerate(waiting.items()):
             progress("Scoring", done, len(waiting))
+            shape, held = getattr(labels, "labels", labels).shape, layer.metadata.get("held", ())
             try:
-                scores = evaluate(labels, read_truth(getattr(labels, "labels", labels).shape))
+                scores = evaluate(labels, read_truth(shape, held))
             except ValueError as error:
                 self.runner.post(self._keep, layer, {"note": str(error)}, "")
             else:

@@ -139,6 +139,15 @@ class Source:
         axis = self.axes.index("C")
         return self.grid.without_channels(axis, self.shape[axis])
 
+    @property
+    def held(self) -> tuple[int | None, ...]:
+        """For each axis of the results: the one slice or frame that was taken, else None."""
+        return tuple(
+            part.start if axis in "TZ" and part.stop - part.start == 1 else None
+            for axis, part in zip(self.axes, self.window, strict=True)
+            if axis != "C"
+        )
+
     def arguments(self) -> dict[str, Any]:
         """Arguments for `segment`. This may read files, so call it in the worker."""
         parts = [self._read(data) for data in self.channels]

@@ -1,18 +1,29 @@
 """The controls that choose a truth layer and say how to read it."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, get_args
 
 from magicgui.widgets import LineEdit
 from psygnal import Signal
 
+from napari_clusterseg.arrays import AnyArray
+from napari_clusterseg.image import as_array
 from napari_clusterseg.metrics import Reading, Truth
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.form import drop_down
 from napari_clusterseg.widgets.guides import finest
 from napari_clusterseg.widgets.layers import is_input, is_labels, is_truth
 from napari_clusterseg.widgets.pickers import LayerPicker
+
+
+def cut_truth(truth: AnyArray, held: tuple[int | None, ...]) -> AnyArray:
+    """The truth of the slice or frame in `Source.held`. It may have been drawn for that alone."""
+    truth = as_array(truth, "truth")
+    if all(index is None for index in held):
+        return truth
+    if (n_lacking := len(held) - truth.ndim) > 0:
+        return truth[(None,) * n_lacking]
+    return truth[tuple(slice(None) if at is None else slice(at, at + 1) for at in held)]
 
 
 class TruthPicker:
@@ -43,16 +54,12 @@ class TruthPicker:
         for widget in self.widgets:
             widget.changed.connect(self._announce)
 
-    def reader(self) -> Callable[[tuple[int, ...]], Truth] | None:
-        """Reads the truth, as it is chosen now, for labels of a shape. Call that in the worker."""
+    def reader(self) -> Callable[..., Truth] | None:
+        """Reads the truth as it is chosen now, for labels' shape and `held`, in the worker."""
         if self.layer.value is None:
             return None
-        return partial(
-            Truth.read,
-            finest(self.layer.value),
-            reading=self.reading.value,
-            ignore=self.ignore.value,
-        )
+        data, reading, ignore = finest(self.layer.value), self.reading.value, self.ignore.value
+        return lambda shape, held: Truth.read(cut_truth(data, held), shape, reading, ignore)
 
     def _announce(self, *_: Any) -> None:
         self.changed.emit()
