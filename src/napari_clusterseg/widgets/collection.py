@@ -12,7 +12,7 @@ from napari_clusterseg import cache
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.figures.affinity import draw_affinity, draw_map, embedding
 from napari_clusterseg.methods import multiview
-from napari_clusterseg.methods.multiview.base import MultiViewMethod
+from napari_clusterseg.pipeline.cluster import IMAGE_SETTINGS
 from napari_clusterseg.pipeline.collections import (
     DEFAULT_METHOD,
     ImageClustering,
@@ -30,7 +30,6 @@ from napari_clusterseg.widgets.settings import Settings
 from napari_clusterseg.widgets.table import Table
 from napari_clusterseg.widgets.worker import Runner
 
-_FOR_TABLES = {"n_clusters", "seed", "scaling", "learned_model"}
 _MOST_MAPPED = 5000  # samples; t-SNE cannot be cancelled, and more would take minutes
 _NEIGHBOURHOOD = 6  # spacings between samples, across the canvas after a click
 
@@ -41,9 +40,7 @@ class ClusterObjects(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.inputs = CollectionInputs(self)
-        self.settings = Settings(
-            multiview.METHODS, MultiViewMethod.model_fields.keys() - _FOR_TABLES
-        )
+        self.settings = Settings(multiview.METHODS, IMAGE_SETTINGS - {"learned_model"})
         self.runner = Runner(self, self.run)
         self.plot = Plot(self, height=170)
         self.table = Table(self.runner)
