@@ -6,6 +6,10 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 
+def _is_plain(part: str) -> bool:
+    return part.replace("_", "").isalnum()
+
+
 class Declared(BaseModel):
     """Checked, unchangeable data that saves as JSON."""
 
@@ -30,13 +34,15 @@ class Declared(BaseModel):
         # A union, such as a count or "auto", reports one problem for each of its members.
         problems: dict[str, list[str]] = {}
         for problem in error.errors():
-            name = next(iter(problem["loc"]), "")
+            # The path also names union members, such as "constrained-int", which are left out.
+            name = ".".join(filter(_is_plain, map(str, problem["loc"])))
             reason = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
             if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
                 known = ", ".join(each for each in cls.model_fields if each != "name")
-                subject, reason = f"{name} ", f"is not a setting here. The settings are {known}"
+                subject = f"{problem['loc'][0]} "
+                reason = f"is not a setting here. The settings are {known}"
             elif not name or isinstance(problem["input"], dict):
-                subject = f"{'.'.join(map(str, problem['loc']))}: " if name else ""
+                subject = f"{name}: " if name else ""
             else:
                 subject = f"{name}={problem['input']!r:.60} "
             problems.setdefault(subject, []).append(reason.rstrip("."))
