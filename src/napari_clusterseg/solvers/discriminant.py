@@ -10,7 +10,7 @@ import numpy as np
 from napari_clusterseg.arrays import Floats, Integers
 
 _ROUNDS = 3  # more let the unlabelled points drift away from the labelled ones
-_LABELLED_SHARE = 0.25
+_LABELLED_SHARE = 0.3
 _LATER_RIDGE = 0.3  # of the first; the unlabelled points steady the covariance
 _SHARPNESS = 3.0
 _CLUSTER_PULL = 1.0
@@ -18,9 +18,9 @@ _PRIOR_POWER = 2.0  # more than 1, since classes overlap more than Gaussians wou
 _TOUCHED = 0.0075  # the least share of the labelled weight that puts a cluster in play
 
 _MOST_SPLITS = 12
-_LEAST_SPLIT = 0.1  # of a class's labelled points
+_LEAST_SPLIT = 0.15  # of a class's labelled points
 _RIVAL_RATIO = 5.0
-_CLEAR = 20.0  # squared spreads
+_CLEAR = 30.0  # squared spreads
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +45,13 @@ def split_classes(points: Points, classes: Integers) -> tuple[Integers, Integers
     values = points.features.T
     pairs, groups = np.unique(classes * (points.clusters.max() + 1) + points.clusters, False, True)
     group_classes = pairs // (points.clusters.max() + 1)
-    means = _means(values, groups)
+    means = group_means(values, groups)
     shares = np.bincount(groups) / np.bincount(classes)[group_classes]
     owners, components = np.arange(classes.max() + 1), group_classes.copy()
     for _ in range(_MOST_SPLITS):
-        centers = _means(values, components[groups])
+        centers = group_means(values, components[groups])
         misses = np.square(values - centers[components[groups]]).sum(axis=1, keepdims=True)
-        spreads = _means(misses, components[groups])[:, 0] + 1e-6
+        spreads = group_means(misses, components[groups])[:, 0] + 1e-6
         gaps = np.square(means[:, None] - centers).sum(axis=2)
         own = gaps[np.arange(len(gaps)), components]
         rivals = np.where(owners == group_classes[:, None], np.inf, gaps)
@@ -67,7 +67,7 @@ def split_classes(points: Points, classes: Integers) -> tuple[Integers, Integers
     return components[groups], owners
 
 
-def _means(values: Floats, groups: Integers) -> Floats:
+def group_means(values: Floats, groups: Integers) -> Floats:
     sums = [np.bincount(groups, column) for column in values.T]
     return np.transpose(sums / np.bincount(groups))
 
@@ -105,7 +105,7 @@ def fit_scores(
     features = np.hstack([labelled.features, others])
     for _ in range(_ROUNDS):
         scores = _SHARPNESS * (slopes @ others + offsets[:, None] + leanings)
-        consensus = _means(softmax(scores).T, clusters)[clusters].T
+        consensus = group_means(softmax(scores).T, clusters)[clusters].T
         guessed = softmax(scores + _CLUSTER_PULL * np.log(consensus + 0.02)) / len(clusters)
         shares = np.hstack([_LABELLED_SHARE * known, (1 - _LABELLED_SHARE) * guessed])
         slopes, offsets = _linear_scores(features, shares, _LATER_RIDGE * ridge, _PRIOR_POWER)

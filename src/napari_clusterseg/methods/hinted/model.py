@@ -18,9 +18,8 @@ from napari_clusterseg.solvers.discriminant import softmax
 from napari_clusterseg.threads import map_strips
 
 _STRIP_PIXELS = 2**16
-_TAIL = (
-    8.0  # log odds; beyond, the cues' verdict grows ever more slowly, so a stroke can overrule it
-)
+# Beyond these log odds the cues' verdict grows ever more slowly, so that a stroke can overrule it.
+_TAIL = 12.0
 
 
 class HintedModel(Model):
@@ -99,7 +98,7 @@ class HintedModel(Model):
         for slab, cues in self.description.slabs(block, progress):
 
             def fill(start: int, stop: int, slab: slice = slab, cues: Floats = cues) -> None:
-                scores = self._scores(cues[:, :, start:stop])
+                scores = self.scores(cues[:, :, start:stop])
                 if leanings is not None:
                     z, y, x = np.add(block.origin, (slab.start, start, 0))
                     scores += resampled(leanings, self.cell, (z, y, x), scores.shape[1:])
@@ -108,7 +107,8 @@ class HintedModel(Model):
             _, depth, height, width = cues.shape
             map_strips(fill, height, max(1, _STRIP_PIXELS // (depth * width)))
 
-    def _scores(self, cues: Floats) -> Floats:
+    def scores(self, cues: Floats) -> Floats:
+        """(k, ...) log odds against the likeliest class, from (n_cues, ...)."""
         found = self.slopes.astype(np.float32) @ cues.reshape(len(cues), -1)
         found += self.offsets.astype(np.float32)[:, None]
         owners = np.array(self.owners)

@@ -1,6 +1,5 @@
 """Gather the painted pixels, and some unpainted ones from the same tiles, with their cues."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +7,8 @@ import numpy as np
 
 from napari_clusterseg.arrays import Booleans, Floats, Integers
 from napari_clusterseg.block import Block
+from napari_clusterseg.cache import digest
+from napari_clusterseg.methods.base import Method, Model
 from napari_clusterseg.methods.hinted.description import Description
 from napari_clusterseg.progress import Progress
 
@@ -37,8 +38,8 @@ class Pixels:
 
 def gather(
     description: Description,
-    clusters_of: Callable[[Block], Integers],
-    seed: int,
+    method: Method,
+    clustering: Model,
     progress: Progress,
     block: Block,
 ) -> list[Pixels]:
@@ -50,7 +51,9 @@ def gather(
     wanted = painted.any(axis=(1, 2))
     if not wanted.any():
         return []
-    clusters, rng = clusters_of(block), np.random.default_rng(seed)
+    key = "hint clusters", method, *map(digest, (block.superpixels, *block.extra_views))
+    clusters = block.remembered(key, lambda: clustering.predict(block, progress))
+    rng = np.random.default_rng(method.seed)
     parts = []
     for slab, cues in description.slabs(block, progress, wanted):
         others = _some(usable[slab], _UNPAINTED, rng)

@@ -28,9 +28,9 @@ _PIXELS_A_LANDMARK, _FEWEST_PIXELS = 12, 3000
 _ERROR_PIXELS = 400
 _MOST_AUTOMATIC = 20
 # The eigenvalue above which a cluster counts as apart from the rest.
-_APART = {"regions": 0.98, "classes": 0.7}
+_APART = {"regions": 0.985, "classes": 0.7}
 # The kernel's width in grey levels is this times the root of the values' spread.
-_WIDTH = {"regions": 1.35, "classes": 3.0}
+_WIDTH = {"regions": 1.35, "classes": 1.6}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,11 @@ def cluster_pixels(
     spectrum, report = embedding.spectrum, embedding.report
 
     progress("Clustering", 0, 1)
-    if method.n_clusters == "auto":
+    is_flat = not np.ptp(sample.values, axis=0).any()
+    if is_flat:  # Position alone would cut it anywhere.
+        notices.warn("The image is of one colour throughout, so it gets one label.")
+        wanted = 1
+    elif method.n_clusters == "auto":
         weighed = spectrum.values[:_MOST_AUTOMATIC]
         wanted = max(2, int((weighed > _APART[method.aim]).sum()))
         scores = dict(enumerate(weighed.tolist(), start=1))
@@ -96,10 +100,17 @@ def _embed(method: "Nystrom", sample: Sample, progress: Progress) -> _Embedding:
         landmarks = points[rng.choice(len(points), count, replace=False, p=odds)]
     elif method.finds_regions:
         landmarks, rounds = minimum_error_landmarks(
-            points, sample.gradients, sample.steps, count=count, max_iter=method.max_iter
+            points,
+            sample.gradients,
+            sample.steps,
+            count=count,
+            max_iterations=method.max_iterations,
         )
     else:
-        landmarks, rounds = value_landmarks(points, count, method.max_iter, rng), method.max_iter
+        landmarks, rounds = (
+            value_landmarks(points, count, method.max_iterations, rng),
+            method.max_iterations,
+        )
 
     progress("Finding eigenvectors", 0, 1)
     offset = landmarks.mean(axis=0)
