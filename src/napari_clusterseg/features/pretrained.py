@@ -61,6 +61,7 @@ def _fetch(model: str, name: str, progress: Progress) -> Path:
 def _network(folder: Path) -> Any:
     import torch
     from transformers import AutoConfig, AutoModel
+    from transformers.utils import logging
 
     # No code comes with a model: no pickles, no modules of its own, no attention kernel by name.
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -69,11 +70,17 @@ def _network(folder: Path) -> Any:
             f"learned_model is of type {config.model_type!r}; "
             "the learned view needs a vision transformer, such as DINOv2 or ViT."
         )
-    network = AutoModel.from_pretrained(
-        folder,
-        use_safetensors=True,
-        trust_remote_code=False,
-        attn_implementation="sdpa",
-        dtype=torch.float32,
-    )
+    shows_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        network = AutoModel.from_pretrained(
+            folder,
+            use_safetensors=True,
+            trust_remote_code=False,
+            attn_implementation="sdpa",
+            dtype=torch.float32,
+        )
+    finally:
+        if shows_bars:
+            logging.enable_progress_bar()
     return network.eval().to(torch.accelerator.current_accelerator(check_available=True) or "cpu")

@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.compiled import kernel
+from napari_clusterseg.progress import Progress, silent
 
 
 class Pieces(NamedTuple):
@@ -48,69 +49,69 @@ class Cost(NamedTuple):
     """1 for a group that is a histogram, and is compared by its square roots."""
 
 
-def merge_order(pieces: Pieces, cost: Cost) -> tuple[Integers, Floats]:
+def border_costs(pieces: Pieces, cost: Cost) -> Floats:
+    """What it would cost to merge across each border."""
+    prices = np.empty(len(pieces.first))
+    _price(pieces, cost, -1, prices)
+    return prices
+
+
+def merge_order(pieces: Pieces, cost: Cost, progress: Progress = silent) -> tuple[Integers, Floats]:
     """Every merge until nothing touches: the (n, 2) pieces that it joins, and its cost."""
-    pairs, costs = np.empty((len(pieces.sums), 2), np.int64), np.empty(len(pieces.sums))
-    n_merges = _merge(*(array.copy() for array in pieces), *cost, pairs, costs)
-    return pairs[:n_merges], costs[:n_merges]
+    pieces = Pieces(*(array.copy() for array in pieces))
+    prices = border_costs(pieces, cost)
+    pairs: list[tuple[int, int]] = []
+    costs = []
+    while prices.min(initial=np.inf) < np.inf:
+        progress("Merging", len(pairs), len(pieces.sums))
+        best = prices.argmin()
+        kept, gone = pieces.first[best], pieces.second[best]
+        pairs.append((kept, gone))
+        costs.append(prices[best])
+        _join(pieces, kept, gone, prices)
+        _price(pieces, cost, kept, prices)
+    return np.array(pairs, np.int64).reshape(-1, 2), np.array(costs)
 
 
 @kernel
-def _merge(
-    sums: Floats,
-    first: Integers,
-    second: Integers,
-    borders: Floats,
-    bias: float,
-    weights: Floats,
-    floors: Floats,
-    bounds: Integers,
-    rooted: Integers,
-    pairs: Integers,
-    costs: Floats,
-) -> int:
-    n_borders, n_contrasts = len(first), borders.shape[1] - 1
-    prices, cues = np.empty(n_borders), np.empty(len(weights))
-    border_to = np.empty(len(sums), np.int64)
-    kept = -1
-    for step in range(len(sums)):
-        best = -1
-        for e in range(n_borders):
-            if first[e] < 0:
-                continue
-            if kept < 0 or first[e] == kept:
-                a, b = sums[first[e]], sums[second[e]]
-                cues[0], cues[1], cues[2] = min(a[0], b[0]), max(a[0], b[0]), borders[e, 0]
-                for c in range(n_contrasts):
-                    cues[3 + c] = borders[e, 1 + c] / borders[e, 0]
-                for group in range(len(rooted)):
-                    gap = 0.0
-                    for column in range(bounds[group], bounds[group + 1]):
-                        x, y = a[column] / a[0], b[column] / b[0]
-                        gap += x + y - 2 * np.sqrt(x * y) if rooted[group] else (x - y) * (x - y)
-                    cues[3 + n_contrasts + group] = gap
-                prices[e] = bias
-                for c in range(len(cues)):
-                    prices[e] += weights[c] * np.log(cues[c] + floors[c])
-            if best < 0 or prices[e] < prices[best]:
-                best = e
-        if best < 0:
-            return step
-        kept, gone = first[best], second[best]
-        pairs[step, 0], pairs[step, 1], costs[step] = kept, gone, prices[best]
-        for column in range(sums.shape[1]):
-            sums[kept, column] += sums[gone, column]
-        first[best] = second[best] = -1
-        for piece in range(len(sums)):
-            border_to[piece] = -1
-        for e in range(n_borders):
-            starts_here = first[e] == kept or first[e] == gone
-            if starts_here or second[e] == kept or second[e] == gone:
-                other = second[e] if starts_here else first[e]
-                if border_to[other] < 0:
-                    first[e], second[e], border_to[other] = kept, other, e
-                else:
-                    for column in range(borders.shape[1]):
-                        borders[border_to[other], column] += borders[e, column]
-                    first[e] = second[e] = -1
-    return len(sums)
+def _price(pieces: Pieces, cost: Cost, only: int, prices: Floats) -> None:
+    """Price the borders whose first piece is `only`, or all of them if that is negative."""
+    n_contrasts = pieces.borders.shape[1] - 1
+    cues = np.empty(len(cost.weights))
+    for e, border in enumerate(pieces.borders):
+        if only < 0 or pieces.first[e] == only:
+            a, b = pieces.sums[pieces.first[e]], pieces.sums[pieces.second[e]]
+            cues[0], cues[1], cues[2] = min(a[0], b[0]), max(a[0], b[0]), border[0]
+            for c in range(n_contrasts):
+                cues[3 + c] = border[1 + c] / border[0]
+            for group, rooted in enumerate(cost.rooted):
+                gap = 0.0
+                for column in range(
+                    np.uint64(cost.bounds[group]), np.uint64(cost.bounds[group + 1])
+                ):
+                    x, y = a[column] / a[0], b[column] / b[0]
+                    gap += x + y - 2 * np.sqrt(x * y) if rooted else (x - y) * (x - y)
+                cues[3 + n_contrasts + group] = gap
+            prices[e] = cost.bias
+            for c in range(len(cues)):
+                prices[e] += cost.weights[c] * np.log(cues[c] + cost.floors[c])
+
+
+@kernel
+def _join(pieces: Pieces, kept: int, gone: int, prices: Floats) -> None:
+    """Make two pieces one, which is then first in all its borders. Spent borders are marked -1."""
+    sums, first, second, borders = pieces
+    for column in range(sums.shape[1]):
+        sums[kept, column] += sums[gone, column]
+    border_to = np.full(len(sums), -1)
+    for e in range(len(first)):
+        starts_here = first[e] == kept or first[e] == gone
+        ends_here = second[e] == kept or second[e] == gone
+        other = second[e] if starts_here else first[e]
+        if starts_here != ends_here and border_to[other] < 0:
+            first[e], second[e], border_to[other] = kept, other, e
+        elif starts_here or ends_here:
+            if starts_here != ends_here:
+                for column in range(borders.shape[1]):
+                    borders[border_to[other], column] += borders[e, column]
+            first[e], second[e], prices[e] = -1, -1, np.inf

@@ -27,7 +27,7 @@ class Factorisation(NamedTuple):
     converged: bool
 
 
-def neighbour_graph(features: Any, n_neighbors: int, progress: Progress) -> Any:
+def neighbor_graph(features: Any, n_neighbors: int, progress: Progress) -> Any:
     """Gaussian links to each sample's nearest others, kept if either end chose the other."""
     indices, sq_distances = nearest(features, n_neighbors, progress)
     width = max(float(np.sqrt(sq_distances).mean()) / 2, 1e-6)

@@ -1,7 +1,7 @@
 """The named views of superpixels: colour, histogram, texture, position, learned and extra."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -21,11 +21,15 @@ from napari_clusterseg.features.superpixels.words import (
     word_samples,
 )
 from napari_clusterseg.features.texture import texture_energy
+from napari_clusterseg.filters.linear import gaussian_blur
+from napari_clusterseg.filters.nonlocal_means import noise_level
 from napari_clusterseg.progress import Progress, within
 
 N_COLOUR_WORDS = 48
 _N_TEXTONS = 32
 _WORD_WIDTH = 6.0  # in units of lightness
+_HARMLESS_NOISE = 0.035  # of the image's range
+_BLUR_FOR_NOISE = 14  # pixels
 _CHROMA_GAIN = 2  # objects differ in hue more surely than in lightness
 
 
@@ -74,17 +78,28 @@ class Canvas:
     rgb: bool
     valid: Booleans | None
     spacing: Spacing
+    blur: float = 0.0
+    """The width in pixels by which lightness is smoothed. Colour is smoothed twice as much."""
 
     @classmethod
     def of(cls, block: Block, scales: Sequence[IntensityScale], rgb: bool) -> Self:
         return cls(scaled_layers(block, scales), rgb, block.valid, block.spacing)
+
+    def denoised(self) -> Self:
+        """Smoothed as far as its noise calls for, which would hide colours and textures."""
+        excess = noise_level(self.layers[:1], [self.valid]) - _HARMLESS_NOISE
+        return replace(self, blur=float(np.clip(_BLUR_FOR_NOISE * excess, 0, 2)))
 
     @cached_property
     def colours(self) -> Floats:
         """(C, Z, Y, X): lightness, the rest of the colour, then the channels of extra views."""
         own, *extras = self.layers
         parts = [_colours(own, self.rgb), *(extra * np.float32(100) for extra in extras)]
-        return np.concatenate(parts) if extras else parts[0]
+        colours = np.concatenate(parts) if extras else parts[0]
+        if self.blur:
+            for planes, width in ((colours[:1], self.blur), (colours[1:], 2 * self.blur)):
+                planes[...] = gaussian_blur(planes, (0, width, width))
+        return colours
 
     @cached_property
     def _coarse_colours(self) -> Floats:
@@ -100,6 +115,10 @@ class Canvas:
 
     def colour_samples(self) -> Floats:
         return word_samples(self._coarse_colours, self._coarse_valid)
+
+    def values(self, superpixels: Superpixels) -> Floats:
+        """Each superpixel's mean in every channel of `layers`."""
+        return np.hstack([superpixels.means(layer) for layer in self.layers])
 
     def textons(self, superpixels: Superpixels) -> Floats:
         """Each superpixel's histogram of this canvas's own typical textures."""

@@ -20,7 +20,7 @@ ViewName: TypeAlias = Literal["colour", "histogram", "texture", "position", "lea
 class MultiViewMethod(AimedMethod):
     """A solver over views. The fields here say how an image becomes its samples."""
 
-    as_printed: ClassVar[Mapping[str, Any]] = {"merge": False}
+    as_printed: ClassVar[Mapping[str, Any]] = {"merge": False, "denoise": False}
 
     views: tuple[ViewName, ...] = Field(("colour", "histogram", "texture"), min_length=1)
     """What superpixels are compared by."""
@@ -30,10 +30,12 @@ class MultiViewMethod(AimedMethod):
     """The network of the learned view: a name on the Hugging Face hub, or a folder."""
     detail: float = Field(0.0, ge=-3, le=3)
     """For an automatic count of regions: higher keeps more of them apart."""
-    n_superpixels: int | None = Field(None, ge=1, le=100_000)
+    n_superpixels: int | None = Field(None, ge=1, le=50_000)
     """About how many a frame gets. Left unset: 400 for regions, and very small ones for classes."""
     compactness: float = Field(10.0, ge=0.1, le=1000)
     """Higher gives squarer superpixels, which heed noise and faint edges less."""
+    denoise: bool = True
+    """For regions: smooth a noisy image first, as far as its noise calls for."""
     adjacency: bool = True
     """For regions: link superpixels that touch. Off, link those that look alike anywhere."""
     merge: bool = True
@@ -61,19 +63,21 @@ class MultiViewMethod(AimedMethod):
         from napari_clusterseg.solvers.preparation import prepare
 
         return through_anchors(
-            lambda samples: self._solve(samples, progress),
+            lambda samples: self._solve_any(samples, progress),
             prepare(views, self.scaling),
             limit=self.most_samples,
             seed=self.seed,
             progress=progress,
         )
 
-    def solve_few(self, views: Sequence[View], progress: Progress) -> Partition:
-        """As `solve`, but where samples are too few to be grouped, each stays alone."""
+    def _solve_any(self, views: Sequence[View], progress: Progress) -> Partition:
+        """Where samples are too few to be grouped, each stays alone."""
         n_samples = views[0].n_samples
-        if n_samples > max(2, 0 if self.n_clusters == "auto" else self.n_clusters):
-            return self.solve(views, progress)
-        return Partition(np.minimum(np.arange(n_samples), self.n_clusters != 1 and n_samples), None)
+        if self.n_clusters == 1:
+            return Partition(np.zeros(n_samples, int), None)
+        if n_samples <= (2 if self.n_clusters == "auto" else self.n_clusters):
+            return Partition(np.arange(n_samples), None)
+        return self._solve(views, progress)
 
     def fit(self, image: Image, progress: Progress) -> Fit:
         if self.finds_regions:

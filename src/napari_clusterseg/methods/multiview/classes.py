@@ -75,7 +75,7 @@ class Survey(Declared):
         return self
 
     def of(self, block: Block, progress: Progress) -> tuple[Integers, Floats, dict[str, Floats]]:
-        """The block's superpixels (as `Superpixels.ids`), their brightness, and their views."""
+        """The block's superpixels (as `Superpixels.ids`), their values, and their views."""
         if len(block.extra_views) != len(self.scales) - 1 or any(
             len(view) != len(scale.low)
             for view, scale in zip(block.extra_views, self.scales[1:], strict=True)
@@ -105,7 +105,7 @@ class Survey(Declared):
         if "position" in means:
             means["position"] += np.multiply(block.origin, block.spacing)
         views = {name: as_features(name, rows) for name, rows in means.items()}
-        return found.ids, found.means(canvas.layers[0]).mean(axis=1), views
+        return found.ids, canvas.values(found), views
 
 
 class ClassModel(Model):
@@ -141,7 +141,7 @@ class ClassModel(Model):
             return image.frame_shape
         steps = self.survey.steps
         reach = np.add(slic.reach(steps), gaussian_reach(blur_sigmas(steps)))
-        textured = np.multiply(steps, (0, 2, 2)) + (0, TEXTURE_REACH, TEXTURE_REACH)
+        textured = (0, *(2 * step + TEXTURE_REACH for step in steps[1:]))
         z, y, x = (np.maximum(reach, textured) + FILL_REACH).tolist()
         return z, y + -y % TEXTURE_REACH, x + -x % TEXTURE_REACH
 
@@ -172,25 +172,25 @@ def fit_classes(method: "MultiViewMethod", image: Image, progress: Progress) -> 
         )
         for at, b in enumerate(blocks)
     ]
-    brightness = np.concatenate([each for _, each, _ in found])
-    views = {name: np.concatenate([each[name] for *_, each in found]) for name in found[0][2]}
-    chosen = np.random.default_rng(method.seed).permutation(len(brightness))[:_ANCHOR_SAMPLES]
-    views = {name: rows[chosen] for name, rows in views.items()}
+    values = np.concatenate([each for _, each, _ in found])
+    chosen = np.random.default_rng(method.seed).permutation(len(values))[:_ANCHOR_SAMPLES]
+    values = values[chosen]
+    views = {
+        name: np.concatenate([each[name] for *_, each in found])[chosen] for name in found[0][2]
+    }
     origins, gains = _units(views)
     points = (np.hstack(list(views.values())) - origins) * gains
     wanted = 0 if method.n_clusters == "auto" else method.n_clusters
     anchors, groups = _anchors(points, max(_N_ANCHORS, 4 * wanted), method.seed)
-    bounds = np.cumsum([rows.shape[1] for rows in views.values()])[:-1]
     # Texture and histograms vary along the edges of flat shapes, which are not classes for that.
-    n_shades = len(np.unique(brightness.round(4)))
+    n_shades = len(np.unique(values.round(4), axis=0))
     if n_shades < max(wanted, 3):
         method = method.changed(n_clusters=n_shades)
+    bounds = np.cumsum([rows.shape[1] for rows in views.values()])[:-1]
     parts = zip(views, np.split(anchors, bounds, axis=1), strict=True)
-    partition = method.solve_few([View(*part, prepared=True) for part in parts], progress)
-    sizes = np.bincount(groups)
-    classes = darkest_first(
-        partition.labels, np.bincount(groups, brightness[chosen]) / sizes, sizes
-    )
+    partition = method.solve([View(*part, prepared=True) for part in parts], progress)
+    own = group_means(values[:, : image.n_channels], groups)
+    classes = darkest_first(partition.labels, own, np.bincount(groups))
     model = ClassModel(
         n_channels=image.n_channels,
         survey=survey,

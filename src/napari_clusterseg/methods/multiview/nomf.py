@@ -13,7 +13,7 @@ from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.views import Partition, View
 
-_MOST_AUTOMATIC = 20  # clusters
+_GRAPH_PAIRS, _FEATURE_PAIRS = 16, 31  # eigenpairs that are kept; they bound an automatic count
 _LOW_EIGENVALUE = 0.16  # over the number of samples
 
 
@@ -51,7 +51,7 @@ class NOMFMVC(MultiViewMethod):
         )
         values, vectors = zip(*(self._spectrum(view, progress) for view in views), strict=True)
         if self.n_clusters == "auto":
-            count, scores, criterion = _automatic_count(np.array(values), views)
+            count, scores, criterion = _automatic_count(values, views)
         else:
             count, scores, criterion = self.n_clusters, {}, ""
         embeddings = [each[:, :count] for each in vectors]
@@ -80,29 +80,33 @@ class NOMFMVC(MultiViewMethod):
 
     def _spectrum(self, view: View, progress: Progress) -> tuple[Floats, Floats]:
         """A view's leading eigenpairs. They are kept, and serve every count up to the usual."""
-        from napari_clusterseg.solvers.nomf import neighbour_graph
+        from napari_clusterseg.solvers.nomf import neighbor_graph
         from napari_clusterseg.solvers.spectral import leading_eigenpairs
 
         graph = view.graph
         if graph is None:
             size = view.n_samples // (2 if self.n_clusters == "auto" else self.n_clusters)
             usual = int(np.clip(size // 2, 10, 40))
-            graph = neighbour_graph(view.features, self.n_neighbors or usual, progress)
-        count = max(_MOST_AUTOMATIC + 1, 0 if self.n_clusters == "auto" else self.n_clusters)
+            graph = neighbor_graph(view.features, self.n_neighbors or usual, progress)
+        kept = _FEATURE_PAIRS if view.graph is None else _GRAPH_PAIRS
+        count = max(kept, 0 if self.n_clusters == "auto" else self.n_clusters)
         key = "spectrum", count, *map(cache.digest, (graph.indptr, graph.indices, graph.data))
         return cache.remembered(key, lambda: leading_eigenpairs(graph, count, progress))
 
 
-def _automatic_count(values: Floats, views: Sequence[View]) -> tuple[int, dict[int, float], str]:
-    """From (n_views, n) eigenvalues: the count, the evidence at each count, and what that is."""
+def _automatic_count(
+    spectra: Sequence[Floats], views: Sequence[View]
+) -> tuple[int, dict[int, float], str]:
+    """From each view's eigenvalues: the count, the evidence at each count, and what that is."""
     from napari_clusterseg.solvers.cut import count_scores
 
     n_samples = views[0].n_samples
+    values = np.array([each[: min(map(len, spectra))] for each in spectra])
     if views[0].graph is None:
         scores = count_scores(values.mean(axis=0))
         return max(scores, key=scores.__getitem__, default=1), scores, "Relative eigengap"
     # Graphs of touching samples have no gap; there, each cheap cut has a small eigenvalue.
-    relative = values[:, :_MOST_AUTOMATIC] * n_samples / _LOW_EIGENVALUE
+    relative = values * n_samples / _LOW_EIGENVALUE
     count = min(max(2, round((relative < 1).sum(axis=1).mean())), n_samples)
     scores = dict(enumerate(relative.mean(axis=0)[1:].tolist(), start=2))
     return count, scores, "Eigenvalue over its limit"

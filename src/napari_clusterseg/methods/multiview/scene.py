@@ -1,5 +1,6 @@
 """One frame as superpixels, cut into regions by any of the solvers."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -23,17 +24,19 @@ from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.methods.base import Report
 from napari_clusterseg.methods.multiview.merge_cost import Evidence, gather_evidence
 from napari_clusterseg.progress import Progress
-from napari_clusterseg.solvers.merging import merge_order
+from napari_clusterseg.solvers.merging import border_costs, merge_order
 from napari_clusterseg.solvers.preparation import ViewScale
 from napari_clusterseg.solvers.views import Partition, View
 
 if TYPE_CHECKING:
     from napari_clusterseg.methods.multiview.base import MultiViewMethod
 
+MAX_SUPERPIXELS = 100_000
 _PLANE_SUPERPIXELS, _VOLUME_SUPERPIXELS = 400, 800
-_OVERCUT = 24  # clusters that the solver makes for merging, at the least
+_OVERCUT = 16  # clusters that the solver makes for merging, at the least
 _FALLOFF = 8  # a link's weight is exp(-this) at the mean distance
 _SQUARED = ("histogram", "learned")  # views whose squared distance separates best
+_HARD_BORDER = -1.5  # the cost of merging two superpixels
 _COUNTS_SHOWN = 30
 
 
@@ -60,17 +63,23 @@ class Scene:
     def _measure(cls, method: "MultiViewMethod", block: Block, progress: Progress) -> Self:
         scales = fit_scales([block])
         canvas = Canvas.of(block, scales, block.rgb)
+        canvas = canvas.denoised() if method.denoise else canvas
         usual = _VOLUME_SUPERPIXELS if block.shape[0] > 1 else _PLANE_SUPERPIXELS
-        n_valid = canvas.colours[0].size if block.valid is None else block.valid.sum()
+        n_valid = math.prod(block.shape) if block.valid is None else block.valid.sum()
         steps = grid_steps(block.shape, block.spacing, n_valid / (method.n_superpixels or usual))
         smooth = smoothed(canvas.colours, steps)
         if block.superpixels is None:
             found = Superpixels.connected(smooth, block.valid, steps, method.compactness, progress)
         else:
             found = Superpixels.numbered(block.superpixels, block.valid)
+        if found.count > MAX_SUPERPIXELS:
+            raise ValueError(
+                f"There are {found.count:,} superpixels, and the limit for regions is "
+                f'{MAX_SUPERPIXELS:,}. Use larger ones or a simpler mask, or set aim="classes".'
+            )
         words = learn_words(canvas.colour_samples(), N_COLOUR_WORDS)
         means = canvas.measure(found, method.view_names, words, method.learned_model, progress)
-        values = np.hstack([found.means(layer) for layer in canvas.layers])
+        values = canvas.values(found)
         borders = Borders.between(found.ids, found.count)
         touch = np.stack([borders.first, borders.second])
         borders = borders.bridged(values.mean(axis=1))
@@ -84,9 +93,14 @@ class Scene:
     def overcut(self, method: "MultiViewMethod", progress: Progress) -> Partition:
         """More clusters than there will be regions, each split into its connected pieces."""
         wanted = 0 if method.n_clusters == "auto" else method.n_clusters
-        count = min(int(max(_OVERCUT * 1.5 ** max(method.detail, 0), 1.5 * wanted)), MAX_CLUSTERS)
-        partition = method.changed(n_clusters=count).solve_few(self.views, progress)
-        links = self.evidence.pieces.first, self.evidence.pieces.second
+        pieces = self.evidence.pieces
+        n_bridges = min(len(pieces.first) - self.touch.shape[1], 3 * _OVERCUT)
+        count = max(_OVERCUT * 1.5 ** max(method.detail, 0) + n_bridges, 1.5 * wanted)
+        solver = method.changed(n_clusters=min(int(count), MAX_CLUSTERS))
+        partition = solver.solve(self.views, progress)
+        # The solver never cuts off a lone superpixel, however clearly it stands out.
+        is_soft = border_costs(pieces, self.evidence.cost) < _HARD_BORDER - method.detail
+        links = pieces.first[is_soft], pieces.second[is_soft]
         return replace(partition, labels=_split(partition.labels, *links))
 
     def regions(self, method: "MultiViewMethod", progress: Progress) -> Partition:
@@ -94,16 +108,17 @@ class Scene:
         if not np.ptp(self.values, axis=0).max() > 1e-6:
             return Partition(np.zeros(len(self.sizes), int), None)
         if method.merge:
-            partition = self._merged(method, self.overcut(method, progress))
+            partition = self._merged(method, progress)
         else:
-            partition = method.solve_few(self.views, progress)
+            partition = method.solve(self.views, progress)
         labels = _split(partition.labels, *self.touch) if method.splits_pieces else partition.labels
-        brightness = self.values[:, : len(self.scales[0].low)].mean(axis=1)
-        return replace(partition, labels=darkest_first(labels, brightness, self.sizes))
+        own = self.values[:, : len(self.scales[0].low)]
+        return replace(partition, labels=darkest_first(labels, own, self.sizes))
 
-    def _merged(self, method: "MultiViewMethod", overcut: Partition) -> Partition:
+    def _merged(self, method: "MultiViewMethod", progress: Progress) -> Partition:
+        overcut = self.overcut(method, progress)
         pieces = self.evidence.pieces.grouped(overcut.labels)
-        pairs, costs = merge_order(pieces, self.evidence.cost)
+        pairs, costs = merge_order(pieces, self.evidence.cost, progress)
         n_pieces = len(pieces.sums)
         if method.n_clusters == "auto":
             n_merges = int(np.argmax(np.append(costs[:-1] > -method.detail, True)))
@@ -118,8 +133,8 @@ class Scene:
 
 def _key(method: "MultiViewMethod", block: Block) -> tuple[object, ...]:
     guides = tuple(map(cache.digest, (block.superpixels, *block.extra_views)))
-    settings = method.n_superpixels, method.compactness, method.adjacency, method.learned_model
-    return "scene", method.view_names, settings, guides
+    drawing = method.n_superpixels, method.compactness, method.denoise
+    return "scene", drawing, method.view_names, method.learned_model, method.adjacency, guides
 
 
 def _view(name: str, features: Floats, borders: Borders | None) -> View:
@@ -139,10 +154,10 @@ def _split(labels: Integers, first: Integers, second: Integers) -> Integers:
     return components(len(labels), first[alike], second[alike])
 
 
-def darkest_first(labels: Integers, brightness: Floats, weights: Floats) -> Integers:
-    """Renumber the labels that occur from 0, by their weighted mean brightness."""
+def darkest_first(labels: Integers, values: Floats, weights: Floats) -> Integers:
+    """Renumber the labels that occur from 0, by their weighted mean of (n, C) values."""
     labels = np.unique(labels, return_inverse=True)[1]
-    means = np.bincount(labels, brightness * weights) / np.bincount(labels, weights)
+    means = np.bincount(labels, values.mean(axis=1) * weights) / np.bincount(labels, weights)
     return np.argsort(np.argsort(means, kind="stable"))[labels]
 
 
