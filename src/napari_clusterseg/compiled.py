@@ -1,9 +1,11 @@
 """The one way in which loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,3 +24,15 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder is writable, so compile in each process.
         return cast(F, numba.njit(**options)(function))
+
+
+def on_compiling(callback: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Call back when any thread compiles a kernel, but not when one is loaded from the cache."""
+
+    class Listener(event.Listener):
+        def on_start(self, _: object) -> None:
+            callback()
+
+        on_end = on_start
+
+    return event.install_listener("numba:compile", Listener())

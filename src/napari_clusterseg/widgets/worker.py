@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -31,19 +30,6 @@ def _explain(error: Exception) -> str:
         return str(error)
     logging.getLogger(__name__).error("A run failed unexpectedly.", exc_info=error)
     return f"Unexpected {type(error).__name__}: {error}"
-
-
-def _on_compiling(callback: Callable[[], None]) -> AbstractContextManager[Any]:
-    """Call back when any thread compiles a kernel, but not when one is loaded from the cache."""
-    from numba.core import event
-
-    class Listener(event.Listener):
-        def on_start(self, _: object) -> None:
-            callback()
-
-        on_end = on_start
-
-    return event.install_listener("numba:compile", Listener())
 
 
 class _Job(QObject):
@@ -79,10 +65,12 @@ class _Job(QObject):
         return self._worker.abort_requested
 
     def _clusterseg_run(self) -> None:
+        from napari_clusterseg.compiled import on_compiling
+
         work, on_done = self._task
         del self._task  # napari keeps every worker for as long as the window lives.
         _current.job = self
-        with notices.collecting() as messages, _on_compiling(self._say_compiling):
+        with notices.collecting() as messages, on_compiling(self._say_compiling):
             try:
                 outcome = partial(on_done, work(self._progress))
             except Cancelled:
