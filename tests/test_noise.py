@@ -99,4 +99,4 @@ def test_wrong_amounts_are_named(wrong, named):
 
 def test_label_names_the_amounts():
     assert Noise(gaussian_variance=0.01, salt_pepper=0.1).label == "Gaussian 0.01 + impulses 0.1"
-    assert Noise(seed=3).label == "no noise"
+    assert Noise(seed=3).label == "as given"

@@ -43,7 +43,7 @@ class Noise(Declared):
             "photons": "{:g} photons",
         }
         parts = (wording[name].format(amount) for name, amount in self.amounts.items())
-        return " + ".join(parts) or "no noise"
+        return " + ".join(parts) or "as given"
 
     def apply(self, image: Any, data_range: Any = None, rgb: bool | None = None) -> AnyArray:
         """A noisy copy of the image. `add_noise` documents the arguments."""

@@ -21,7 +21,7 @@ def draw_ranking(figure: "Figure", comparison: Comparison, measure: str, noise: 
     """A bar for each variant at one noise level."""
     groups = [g for g in comparison.groups() if g.noise == noise and _has(g, measure)]
     if not groups:
-        draw_message(figure, f"No run with {noise.label} has this score.")
+        draw_message(figure, "No run at this noise level has this score.")
         return
     axes = figure.subplots()
     bars = axes.barh(

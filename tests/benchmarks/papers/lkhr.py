@@ -7,9 +7,10 @@ from sklearn.cluster import KMeans, SpectralClustering
 
 import napari_clusterseg as cs
 from napari_clusterseg.solvers.kernel_bank import classic_kernels
+from tests.benchmarks.accuracy_tables import shuffled
 from tests.benchmarks.harness import markdown
 from tests.benchmarks.papers import page
-from tests.benchmarks.papers.measuring import forms, percent, shuffled_table
+from tests.benchmarks.papers.measuring import forms, percent
 
 SCORES = "accuracy", "nmi"
 REGULARIZERS = {"s": "sparse", "r": "low-rank"}
@@ -53,7 +54,7 @@ def baselines(points, truth):
 
 
 def section(bench):
-    views, truth = shuffled_table(bench, "COIL20.mat")
+    views, truth = shuffled(bench.data, "COIL20")
     if bench.quick:
         views, truth = [view[:300] for view in views], truth[:300]
     peers = baselines(views[0], truth)

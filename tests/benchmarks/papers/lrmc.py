@@ -4,27 +4,28 @@ import numpy as np
 
 import napari_clusterseg as cs
 from napari_clusterseg.figures.affinity import draw_affinity
+from tests.benchmarks.accuracy_tables import shuffled
 from tests.benchmarks.harness import markdown
 from tests.benchmarks.papers import page
-from tests.benchmarks.papers.measuring import forms, percent, shuffled_table
+from tests.benchmarks.papers.measuring import forms, percent
 
 # The file; the paper's weights and the scaling that it leaves unsaid; its figures; the best figure
 # of its baselines for each score.
 SETS = {
     "MSRC-v1": (
-        "MSRC-v5.mat",
+        "MSRC-v5",
         {"fusion": 0.001, "diversity": 0.001, "scaling": "unit-rows"},
         (79.52, 74.63, 71.14, 91.65),
         (79.05, 73.78, 80.95, 91.17),
     ),
     "prokaryotic": (
-        "prokaryotic.mat",
+        "prokaryotic",
         {"fusion": 0.1, "diversity": 0.001, "scaling": "none"},
         (77.25, 48.07, 67.79, 76.31),
         (64.25, 31.66, 60.98, 60.67),
     ),
     "handwritten": (
-        "Handwritten.mat",
+        "Handwritten",
         {"fusion": 0.01, "diversity": 0.1, "scaling": "unit-rows", "max_iter": 3},
         (88.69, 89.93, 86.59, 97.13),
         (84.90, 84.85, 84.90, 95.07),
@@ -83,7 +84,7 @@ def draw_convergence(bench, tables):
 
 def section(bench):
     names = list(SETS)[: 2 if bench.quick else None]
-    tables = {name: shuffled_table(bench, SETS[name][0]) for name in names}
+    tables = {name: shuffled(bench.data, SETS[name][0]) for name in names}
     rows, found = [], {form: [] for form in page.FORMS}
     with bench.figure("lrmc-similarity", 9, 6.2) as figure:
         columns = figure.subplots(2, len(names)).T
@@ -126,7 +127,7 @@ def section(bench):
                 In percent, from one run on shuffled rows. The printed form has the paper's weights
                 for each set. The paper does not say how views are scaled, and the result depends on
                 it: unit rows for MSRC-v1 and handwritten and no scaling for prokaryotic were chosen
-                because they come closest. On handwritten it runs three rounds. The default has one
+                because they reach its figures. On handwritten it runs three rounds. The default has one
                 setting for all sets, and these three were among those that it was tuned on."""),
             markdown(["Set", "ACC", "NMI", "F", "Rand index"], rows),
             "### Similarity matrices",

@@ -7,7 +7,6 @@ from skimage.color import gray2rgb
 
 from napari_clusterseg import evaluate
 from napari_clusterseg.figures.mosaic import tinted
-from napari_clusterseg.io.tables import read_tables
 from napari_clusterseg.methods import resolve
 from tests.benchmarks import datasets
 from tests.benchmarks.papers.page import FORMS
@@ -37,13 +36,6 @@ def bsds_means(rows, examples):
     means = np.nanmean(rows, axis=0)
     means[2] = np.average(rows[:, 2], weights=[len(truths) for _, _, truths in examples])
     return means
-
-
-def shuffled_table(bench, name):
-    """Views and classes. The files are sorted by class, which could help by breaking ties."""
-    tables = read_tables([bench.data / "tables" / name])
-    order = np.random.default_rng(0).permutation(len(tables.truth))
-    return [view[order] for view in tables.views.values()], tables.truth[order]
 
 
 def percent(labels, truth, names):

@@ -30,7 +30,7 @@ PAPER = {
     ("227092", "images/val/227092.jpg", "truth/val"): (0.342, 0.435, 0.883, 0.108, 5.52),
 }
 NOISE_MEANS = 0.1, 0.2, 0.3, 0.4, 0.5
-N_NOISY_IMAGES = 10
+N_NOISY_IMAGES = 20
 
 
 def papers_scores(labels, truths):

@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from napari.layers import Labels
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QVBoxLayout, QWidget
 
 from napari_clusterseg.figures.export import check_destination, export_comparison
 from napari_clusterseg.figures.mosaic import Mosaic, plain_palette
-from napari_clusterseg.image import as_array
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.noise import Noise
 from napari_clusterseg.pipeline.compare import Case, Comparison, read_cases
@@ -29,11 +27,10 @@ from napari_clusterseg.widgets.guides import finest
 from napari_clusterseg.widgets.inputs import Inputs
 from napari_clusterseg.widgets.layers import is_input, is_labels
 from napari_clusterseg.widgets.method import open_method
-from napari_clusterseg.widgets.placement import Placement
 from napari_clusterseg.widgets.plot import Plot
 from napari_clusterseg.widgets.source import Source
 from napari_clusterseg.widgets.table import Table
-from napari_clusterseg.widgets.truth import TruthPicker
+from napari_clusterseg.widgets.truth import TruthPicker, cut_truth
 from napari_clusterseg.widgets.worker import Runner
 
 _TICK = 60  # ms between steps of catching up with the worker
@@ -41,16 +38,7 @@ _MOST_LAYERS = 12  # Further results get their layer when their row is selected.
 
 
 def _subject(source: Source, truth: Any) -> Subject:
-    """Where one slice or frame was chosen, the truth is cut to it, or may be of it alone."""
-    parts = [
-        part if axis in "TZ" and part.stop - part.start == 1 else slice(None)
-        for axis, part in zip(source.axes, source.window, strict=True)
-        if axis != "C"
-    ]
-    if truth is not None:
-        truth = as_array(truth, "truth")
-        n_lacking = len(parts) - truth.ndim
-        truth = truth[(None,) * n_lacking if n_lacking > 0 else tuple(parts)]
+    truth = None if truth is None else cut_truth(truth, source.held)
     grid = source.grid
     steps = zip(np.abs(grid.scale).tolist(), map(str, grid.units), strict=True)
     calibration = Calibration.of(
@@ -247,13 +235,8 @@ class CompareMethods(Dock):
         )
 
     def _prepare_stage(self, comparison: Comparison, scene: Scene) -> None:
-        if self._source is None:
-            shape = (1,) * scene.overlays[0].result.labels.ndim
-            placement = Placement.of(Labels(np.zeros(shape, np.uint8)))
-        else:
-            placement = self._source.placement
         titles = [variant.title for variant in comparison.plan.variants]
-        self.stage.prepare(scene, placement, self._palette, titles)
+        self.stage.prepare(scene, self._source, self._palette, titles)
 
     def _show_grid(self, comparison: Comparison, scene: Scene) -> None:
         if scene not in self._mosaics:

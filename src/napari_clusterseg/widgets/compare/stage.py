@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
-from napari.layers import Image
+from napari.layers import Image, Labels
 from napari.utils.colormaps import DirectLabelColormap
 
 from napari_clusterseg.figures.mosaic import Palette
@@ -22,6 +22,7 @@ from napari_clusterseg.widgets.layers import (
     set_result,
 )
 from napari_clusterseg.widgets.placement import Placement
+from napari_clusterseg.widgets.source import Source
 
 _ROLE = "comparison"
 _RED = {"colors": [[1, 0, 0, 0], [1, 0, 0, 1]], "name": "clear to red"}
@@ -51,10 +52,13 @@ class Stage:
         dock.closed.connect(self.leave)
 
     def prepare(
-        self, scene: Scene, placement: Placement, palette: Palette, titles: Collection[str]
+        self, scene: Scene, source: Source | None, palette: Palette, titles: Collection[str]
     ) -> None:
         """Begin a comparison. The last one's layers are kept for it if the image is of a kind."""
         shape = scene.overlays[0].result.labels.shape
+        # The first image of a folder has no layer to lie on.
+        placement = source.placement if source else Placement.of(Labels(np.zeros(shape, np.uint8)))
+        self._held = source.held if source else ()
         setting = shape, scene.rgb, placement.to_world.tolist(), placement.units, scene.name
         kept = {*titles, *_HELPERS} if setting == self._setting else set()
         self._remove(self._layers.keys() - kept)
@@ -88,6 +92,7 @@ class Stage:
             "labels", result.labels, "", self._placement, _ROLE, **options
         )
         set_result(layer, result)
+        layer.metadata["held"] = self._held
         colors = self._palette(np.array(list(overlay.numbers.values())))
         matched: dict[Any, Any] = dict(zip(overlay.numbers, colors, strict=True))
         layer.colormap = DirectLabelColormap(color_dict={**matched, 0: "transparent", None: "gray"})
