@@ -34,8 +34,9 @@ _LEAST_RADIUS = 4
 _N_ROUNDS = 3
 _CELLS_A_RADIUS = 6
 _MOST_CELLS = 2**19
-_SOFT = 1.2  # the width of an edge, in radii
 _UNEVEN = 0.2  # the background's range, in units of contrast
+_HILLY = 0.8  # likewise
+_IMPLAUSIBLE = 6  # likewise
 _TISSUE = 0.28  # likewise
 _CROWDED = 0.75  # of the area; nuclei do not cover so much
 _SHARP = 0.2  # the share of the outlines' length that the background may repeat
@@ -68,6 +69,11 @@ class _Look:
     contrast: float
     ground_range: float
     sharp_ground: float
+
+    @property
+    def steepness(self) -> float:
+        """The rise across one cell of the outline."""
+        return self.contours.slope(self.level)
 
     @property
     def area(self) -> float:
@@ -105,7 +111,13 @@ class Survey:
         if look and abs(bulge) < _CONVEX and (look.ground_range > _TISSUE or look.area > _CROWDED):
             look = self._settle(parts, _HAEMATOXYLIN, look.radius, shaded=False)
         elif look and look.shaded:
-            if not self.shading or look.ground_range < _UNEVEN or look.sharp_ground > _SHARP:
+            if look.ground_range > _HILLY and look.radius > 4 * _LEAST_RADIUS:
+                # The top of a strong vignette passes for one large object with soft edges.
+                finer = self._settle(parts, signal, look.radius / 4, shaded=True)
+                if finer and finer.steepness > look.steepness:
+                    look = finer
+            smooth = look.sharp_ground < _SHARP and _UNEVEN < look.ground_range < _IMPLAUSIBLE
+            if not (self.shading and smooth):
                 look = self._settle(parts, signal, look.radius, shaded=False)
         return look and self._describe(look, colours, noise)
 
@@ -122,12 +134,6 @@ class Survey:
             radius = float(
                 np.clip(look.side * look.contours.radius(look.level), _LEAST_RADIUS, MAX_RADIUS)
             )
-            if (
-                shaded
-                and look.contrast / look.contours.slope(look.level) * look.side
-                > _SOFT * look.radius
-            ):
-                radius = max(look.radius / 3, _LEAST_RADIUS)  # Those were hills in the background.
             if 0.85 < radius / look.radius < 1.2:
                 break
         return look

@@ -44,9 +44,7 @@ class CKPCMNLS(FuzzyMethod):
     cut: float = Field(0.2, gt=0, le=1)
     """A pixel this typical of one cluster no longer pulls on the others (beta)."""
     safeguards: bool = True
-    """Start from the denoised image, keep centres apart, and catch pixels far from all of them."""
-    freeze_centers: bool = False
-    """Keep the centres of fuzzy c-means instead of seeking modes. This suits photographs."""
+    """Start from the denoised image, keep centres from drifting, and catch pixels far from all of them."""
     tidy: bool = True
     """Finish by learning each class's own noise, and smoothing boundaries with it."""
     outline_objects: bool = True

@@ -18,7 +18,7 @@ from napari_clusterseg.solvers.cmeans.shading import fit_shading
 from napari_clusterseg.solvers.cmeans.spatial import CutKernel, Lattice, nls
 
 _FULL_NOISE = 0.4  # gaps; from this much noise on, the neighbours' votes have their full weight
-_COLLAPSED = 0.2  # of the least distance between the first centres
+_DRIFT = 0.05  # of the distance to the next centre
 
 
 def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
@@ -48,11 +48,7 @@ def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
     if objects and not objects.are_even:
         model = model.model_copy(update={"outline": objects.outline})
     elif method.tidy:
-        versions = Versions(*mosaic.layers)
-        labels = model.cluster_labels(versions, lattice).reshape(mosaic.shape)[mosaic.counted]
-        raw = mosaic.values(versions.raw)
-        evidence = potts.learn_evidence(raw, job.scale.limits, labels, model.n_labels)
-        model = model.model_copy(update={"evidence": evidence})
+        model = _with_tidying(model, mosaic, lattice, method.spatial_strength)
     return model, solution
 
 
@@ -93,12 +89,32 @@ def _seek_modes(
     if not method.safeguards:
         values = mosaic.values(cleaned)
         width = max(float(np.linalg.norm(values.T - values.mean(axis=1), axis=1).std()), 1e-6)
-    if method.freeze_centers:
-        return replace(start, kernel_width=width)
     stopping = method.stopping(job)._replace(min_iterations=N_PASSES)
     constants = CutKernel(width, method.cut, method.fuzziness)
     solution = nls(cleaned, denoised, mosaic.weights, lattice, start.centers, constants, stopping)
-    closest, at_first = (separations(each.centers).min() for each in (solution, start))
-    if method.safeguards and closest < _COLLAPSED * at_first:
-        return replace(solution, centers=start.centers)
+    # Where classes are no clear modes, centres drift towards the largest one, and may merge.
+    drift = np.linalg.norm(solution.centers - start.centers, axis=1) / separations(start.centers)
+    if method.safeguards and drift.max() > _DRIFT:
+        return replace(solution, centers=start.centers, converged=start.converged)
     return solution
+
+
+def _with_tidying(
+    model: NlsModel, mosaic: Mosaic, lattice: Lattice, given_strength: float | None
+) -> NlsModel:
+    versions = Versions(*mosaic.layers)
+    labels = model.cluster_labels(versions, lattice).reshape(mosaic.shape)
+    evidence = potts.learn_evidence(
+        mosaic.values(versions.raw),
+        model.scale.limits,
+        labels[mosaic.counted],
+        model.n_labels,
+        prior=max(0, 1 - model.strength),  # In heavy noise, a prior would wear small classes away.
+    )
+    # Clear evidence outweighs the neighbours here, so thin lines survive a strong coupling.
+    coupling = max(model.strength, potts.coarseness(labels, mosaic.counted))
+    update = {
+        "evidence": evidence,
+        "coupling": coupling if given_strength is None else given_strength,
+    }
+    return model.model_copy(update=update)

@@ -51,9 +51,11 @@ class NlsModel(PixelModel):
     strength: float = Field(ge=0, le=10)
     safeguards: bool
     light: StoredArray | None = None
-    """(2, n_terms): the gain and offset of uneven light, as quadratics over the frame."""
+    """(2, n_terms): the gain and offset of uneven light, as polynomials over the frame."""
     evidence: StoredArray | None = None
     """(n_channels, n_labels, n_bins): what each raw value costs in each class."""
+    coupling: float = Field(0, ge=0, le=10)
+    """The neighbours' strength in the closing step."""
     outline: Outline | None = None
     """If the image holds objects on a background, this labels it in place of the votes."""
 
@@ -90,12 +92,12 @@ class NlsModel(PixelModel):
             gains = np.array([[1], [-1]], np.float32) * (-1 if self.outline.signal.dark else 1)
             return lambda rows: margins[rows] * (_CERTAINTY * gains)
         lattice = Lattice.of(block.shape, block.spacing, self.radius, progress)
-        lattice = lattice.scaled(self.strength)
+        voting, coupled = lattice.scaled(self.strength), lattice.scaled(self.coupling)
         if self.evidence is None:
-            return self.cluster_costs(versions, lattice)
-        labels = self.cluster_labels(versions, lattice)
+            return self.cluster_costs(versions, voting)
+        labels = self.cluster_labels(versions, voting)
         return potts.tidy(
-            versions.raw, self.scale.limits, self.evidence, labels, lattice, _N_TIDY_PASSES
+            versions.raw, self.scale.limits, self.evidence, labels, coupled, _N_TIDY_PASSES
         ).__getitem__
 
     def cluster_costs(self, versions: Versions, lattice: Lattice) -> Costs:
