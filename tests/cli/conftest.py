@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from napari_clusterseg.cli import main
+from napari_clusterseg.cli.terminal import COMPILING
 
 
 @pytest.fixture
@@ -13,6 +14,6 @@ def call(tmp_path, monkeypatch, capsys):
     def run(*words):
         status = main(list(map(str, words)))
         out, err = capsys.readouterr()
-        return SimpleNamespace(status=status, out=out, err=err)
+        return SimpleNamespace(status=status, out=out, err=err.replace(f"{COMPILING}\n", ""))
 
     return run

@@ -24,8 +24,8 @@ def python(code, *words):
 
 
 def limited(resource, limit, *words):
-    setting = f"r.setrlimit(r.{resource}, ({limit}, {limit}))"
-    return python(f"import psutil, resource as r\n{setting}\nsys.exit(main())", *words)
+    imports = "import psutil, resource as r, PIL.Image, napari_clusterseg.pipeline.batch.run"
+    return python(f"{imports}\nr.setrlimit(r.{resource}, ({limit},) * 2)\nsys.exit(main())", *words)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,15 @@ def test_a_killed_run_leaves_whole_files_and_resumes(call):
 
 
 @on_linux
+def test_a_time_limit_leaves_nothing_half_written(call):
+    write_image(Path("a.tif"))
+    stop = "import os, pathlib\npathlib.Path.replace = lambda *_: os.kill(os.getpid(), 15)"
+    done = python(f"{stop}\nsys.exit(main())", "segment", "otsu", "a.tif", "-o", "b.tif")
+    assert (done.returncode, "Stopped" in done.stderr) == (130, True)
+    assert list(Path().iterdir()) == [Path("a.tif")]
+
+
+@on_linux
 @pytest.mark.parametrize("suffix", ["tif", "ome.zarr"])
 def test_a_full_disk_costs_only_the_file_being_written(call, suffix):
     for name in ("a", "b"):
@@ -72,8 +81,8 @@ def test_a_full_disk_costs_only_the_file_being_written(call, suffix):
         "in/b.tif", np.random.default_rng(0).choice(two_levels()[0].ravel(), (600, 600))
     )
     done = limited("RLIMIT_FSIZE", 20_000, *words, "--overwrite")
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "b.tif: " in done.stderr
+    assert (done.returncode, done.stderr.count("Error: ")) == (1, 1)
+    assert "Error: b.tif: " in done.stderr
     assert "File too large" in read_rows(Path("out/results.csv"))[1]["error"]
     Path("out/results.csv").unlink()
     assert snapshot(Path("out")) == before
@@ -83,8 +92,6 @@ def test_a_full_disk_costs_only_the_file_being_written(call, suffix):
 def test_a_huge_header_is_refused_under_a_memory_cap(call):
     claim_png(Path("a.png"), 9000)
     cap = "psutil.Process().memory_info().vms + 2 * 10**8"
-    code = "import psutil, resource as r, PIL.Image, napari_clusterseg.pipeline.batch.run\n"
-    done = python(f"{code}r.setrlimit(r.RLIMIT_AS, ({cap},) * 2)\nsys.exit(main())",
-                  "segment", "fcm", "a.png", "-o", "b.tif")  # fmt: skip
+    done = limited("RLIMIT_AS", cap, "segment", "fcm", "a.png", "-o", "b.tif")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "a.png. A picture of 9,000 x 9,000 pixels needs about" in done.stderr

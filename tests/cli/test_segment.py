@@ -1,5 +1,6 @@
 import shlex
 import sys
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import get_args
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import napari_clusterseg as cs
 from napari_clusterseg.cli import segment as command
+from napari_clusterseg.cli import terminal
 from napari_clusterseg.io.images import read_labels
 from napari_clusterseg.pipeline.batch.options import Options
 from tests.pictures import snapshot, two_levels, write_image
@@ -18,36 +20,28 @@ from tests.pictures import snapshot, two_levels, write_image
 EVERY_METHOD = pytest.mark.parametrize("method", cs.METHODS, ids=lambda method: method.name)
 
 
-def others(method, name):
-    """The method with each of several other values of one setting."""
-    annotation = type(method).model_fields[name].annotation
-    words = [word for part in (annotation, *get_args(annotation)) for word in get_args(part)]
-    words = [word for word in words if isinstance(word, str)]
-    for value in (None, True, False, 3, -0.5, 1e-5, 1.5, "auto", (), words[:2], *words[-1:]):
-        try:
-            yield method.changed(**{name: value})
-        except ValueError:
-            continue
+def with_every_setting_changed(method, candidates):
+    """Each setting takes the first of the candidates, or of its own choices, that it accepts."""
+    for name, field in type(method).model_fields.items():
+        parts = (field.annotation, *get_args(field.annotation))
+        words = [word for part in parts for word in get_args(part) if isinstance(word, str)]
+        for value in (*candidates, words[:2], *words):
+            with suppress(ValueError):
+                if (changed := method.changed(**{name: value})) != method:
+                    method = changed
+                    break
+    return method
 
 
+@pytest.mark.parametrize("candidates", [(None, (), -0.5, 1e-5, 3, True, False), (1.5, 0, 1, 7)])
 @EVERY_METHOD
-def test_a_copied_command_gives_back_every_setting(call, monkeypatch, method):
+def test_a_copied_command_gives_back_every_setting(call, monkeypatch, method, candidates):
     received = []
     monkeypatch.setattr(command, "process", lambda chosen, *_: received.append(chosen))
-    names = set(type(method).model_fields) - {"name"}
-    assert not names & {each.name for each in fields(Options)}
-    choices = [[getattr(other, name) for other in others(method, name)] for name in sorted(names)]
-    for turn in range(3):
-        variant = method
-        for name, values in zip(sorted(names), choices, strict=True):
-            if values and (changed := values[turn * (len(values) - 1) // 2]) != getattr(
-                method, name
-            ):
-                variant = next(
-                    (o for o in others(variant, name) if getattr(o, name) == changed), variant
-                )
-        assert call(*shlex.split(cs.Recipe(variant).to_command())[1:]).err == ""
-        assert received.pop() == variant
+    assert not set(type(method).model_fields) & {each.name for each in fields(Options)}
+    variant = with_every_setting_changed(method, candidates)
+    assert call(*shlex.split(cs.Recipe(variant).to_command())[1:]).err == ""
+    assert received == [variant] != [method]
 
 
 @EVERY_METHOD
@@ -86,6 +80,14 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(call, monkeypatch):
     assert call("segment", "fcm", "a.tif", "-o", "b.tif").err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "Labelling" in call("segment", "fcm", "a.tif", "-o", "c.tif").err
+
+
+def test_compiling_is_announced_once(capsys):
+    import numba
+
+    with terminal.progress_bar():
+        assert numba.njit(lambda: 1)() + numba.njit(lambda: 2)() == 3
+    assert capsys.readouterr().err == f"{terminal.COMPILING}\n"
 
 
 def test_a_warning_is_one_line_and_no_failure(call):

@@ -36,6 +36,7 @@ app = App(
     help_epilogue="Exit status: 0 all done, 1 some inputs failed, 2 wrong call.",
     help_format="plaintext",
     version=_version,
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 for _place, (_name, (_target, _help)) in enumerate(_COMMANDS.items()):

@@ -5,10 +5,12 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 
 from napari_clusterseg.progress import Progress, silent
 
 DONE, FAILED, WRONG_CALL = 0, 1, 2
+COMPILING = "Compiling, this once. Later runs start sooner."
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} < {remaining}"
 
 
@@ -27,24 +29,25 @@ def show_warning(message: object, *_: object, **__: object) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A callback that draws on a terminal, and does nothing in a pipe or a log."""
-    if not sys.stderr.isatty():
-        yield silent
-        return
+    """A callback that draws on a terminal, but not in a pipe or a log."""
     from tqdm import tqdm
 
+    from napari_clusterseg.compiled import on_compiling
+
     lock = threading.Lock()
-    with tqdm(total=1, desc="Starting", leave=False, bar_format=_BAR, miniters=0) as bar:
+    say_once = cache(lambda: tqdm.write(COMPILING, file=sys.stderr))
+    bar = tqdm(total=1, desc="Starting", leave=False, bar_format=_BAR, miniters=0, disable=None)
 
-        def progress(stage: str, done: int, total: int) -> None:
-            with lock:
-                if stage != bar.desc:
-                    bar.set_description_str(stage, refresh=False)
-                    bar.reset(total)
-                bar.total = max(total, done, 1)
-                bar.update(done - bar.n)
+    def progress(stage: str, done: int, total: int) -> None:
+        with lock:
+            if stage != bar.desc:
+                bar.set_description_str(stage, refresh=False)
+                bar.reset(total)
+            bar.total = max(total, done, 1)
+            bar.update(done - bar.n)
 
-        yield progress
+    with bar, on_compiling(say_once):
+        yield silent if bar.disable else progress
 
 
 def print_scores(scores: Mapping[str, float]) -> None:

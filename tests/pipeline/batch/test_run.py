@@ -114,6 +114,9 @@ def test_a_table_is_replaced_only_if_nothing_is_lost(folder):
     for _ in range(2):
         assert run(folder).table_path.name == "results-2.csv"
     assert "accuracy" in read_rows(folder / "out/results.csv")[0]
+    assert run(folder, overwrite=True).table_path.name == "results.csv"
+    (folder / "out/results.csv").write_text("mouse,weight\n1,20\n")
+    assert run(folder, overwrite=True).table_path.name == "results-2.csv"
 
 
 @pytest.mark.parametrize("output", ["in", "in/labels"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_clusterseg import notices, tiles
+from napari_clusterseg import metrics, notices, tiles
 from napari_clusterseg.arrays import AnyArray, is_lazy
 from napari_clusterseg.image import Image
 from napari_clusterseg.io import images
@@ -110,22 +110,27 @@ class Job:
             counts = write_labels(path, result.labels, overwrite=self.options.overwrite, **noted)
         if self.options.noise_map and not self.is_current(noise := noise_path(path)):
             write_labels(noise, result.noise, overwrite=self.options.overwrite, **noted)
-        if not counts or (truths and is_lazy(result.labels)):
-            # Reading them back is far quicker than labelling again.
-            outcome = self._measure_file(entry, path, progress, truths, counts)
+        if is_lazy(result.labels) or not counts:  # Reading back is far quicker than labelling.
+            labels, scored = self._reopen(entry, path)
         else:
             labels = replace(stored, data=result.labels, axes=stored.label_axes)
-            scored = result.scored if truths else None
-            outcome = self._outcome(entry, path, labels, counts, truths, scored, result.warnings)
-        return outcome, result.fitted_recipe
+            scored = result.scored
+        counts = counts or count_labels(labels.data, labels.axes, progress)
+        outcome = replace(self._outcome(entry, path, labels, counts), warnings=result.warnings)
+        return self._with_scores(outcome, labels, truths, scored), result.fitted_recipe
 
     def resume(self, entry: images.Entry, progress: Progress) -> Outcome:
         """Segment an image, unless an earlier run did."""
         path = self.task.labels_path(entry.number)
         wanted = [path, noise_path(path)] if self.options.noise_map else [path]
-        if all(map(self.is_current, wanted)):
-            return replace(self._measure_file(entry, path, progress), was_kept=True)
-        return self.segment(entry, path, progress)[0]
+        if not all(map(self.is_current, wanted)):
+            return self.segment(entry, path, progress)[0]
+        labels, scored = self._reopen(entry, path)
+        outcome = self._outcome(
+            entry, path, labels, count_labels(labels.data, labels.axes, progress)
+        )
+        truths = self._truths(entry, labels.data.shape)
+        return self._with_scores(replace(outcome, was_kept=True), labels, truths, scored)
 
     def is_current(self, path: Path) -> bool:
         return self.checksum is not None and is_current(path, self.checksum)
@@ -134,53 +139,26 @@ class Job:
         truth, options = self.task.truth, self.options
         if truth is None:
             return []
-        from napari_clusterseg.metrics import read_truths
-
         if entry.number and not options.series and len(images.list_entries(truth)) == 1:
             raise ValueError(
                 f"{self.task.path} holds several images, and its truth {truth} only one. "
                 "Choose the image with --series."
             )
         people = images.read_truth(truth, entry.number)
-        return read_truths(people, shape, options.truth_as, options.ignore)
+        return metrics.read_truths(people, shape, options.truth_as, options.ignore)
 
-    def _measure_file(
-        self,
-        entry: images.Entry,
-        path: Path,
-        progress: Progress,
-        truths: list[Any] | None = None,
-        counts: Counts | None = None,
-    ) -> Outcome:
+    def _reopen(self, entry: images.Entry, path: Path) -> tuple[StoredImage, AnyArray | None]:
+        """Written labels, and the pixels of them that count in scores."""
         labels = images.read_labels(path)
-        truths = truths or self._truths(entry, labels.data.shape)
-        counts = counts or count_labels(labels.data, labels.axes, progress)
-        scored = labels.scored if truths else None
-        if truths and scored is None and (mask := self.task.guides.get("mask")):
+        scored = labels.scored
+        if scored is None and (mask := self.task.guides.get("mask")):
             inside = images.read_labels(mask, entry.number).data != 0
             scored = np.broadcast_to(inside, labels.data.shape)
-        warnings = labels.note.warnings if labels.note else ()
-        return self._outcome(entry, path, labels, counts, truths, scored, warnings)
+        return labels, scored
 
     def _outcome(
-        self,
-        entry: images.Entry,
-        path: Path,
-        labels: StoredImage,
-        counts: Counts,
-        truths: list[Any],
-        scored: AnyArray,
-        warnings: tuple[str, ...],
+        self, entry: images.Entry, path: Path, labels: StoredImage, counts: Counts
     ) -> Outcome:
-        scores: Mapping[str, float] = {}
-        with notices.collecting() as more:
-            if truths:
-                from napari_clusterseg.metrics import evaluate
-
-                geometry: dict[str, Any] = {"axes": labels.axes, "spacing": labels.spacing}
-                scores = evaluate(labels.data, truths, scored=scored, **geometry)
-            elif self.options.truth:
-                notices.warn(f"No truth in {self.options.truth} is named like it.")
         return Outcome(
             self.task.path,
             self.task.name,
@@ -189,6 +167,17 @@ class Job:
             counts=counts,
             has_frames="T" in labels.axes,
             pixel_size=labels.calibration.pixel_size(labels.axes),
-            scores=scores,
-            warnings=(*warnings, *more),
+            warnings=labels.note.warnings if labels.note else (),
         )
+
+    def _with_scores(
+        self, outcome: Outcome, labels: StoredImage, truths: list[Any], scored: AnyArray | None
+    ) -> Outcome:
+        with notices.collecting() as messages:
+            if truths:
+                geometry: dict[str, Any] = {"axes": labels.axes, "spacing": labels.spacing}
+                scores = metrics.evaluate(labels.data, truths, scored=scored, **geometry)
+                outcome = replace(outcome, scores=scores)
+            elif self.options.truth:
+                notices.warn(f"No truth in {self.options.truth} is named like it.")
+        return replace(outcome, warnings=(*outcome.warnings, *messages))

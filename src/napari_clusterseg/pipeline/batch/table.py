@@ -65,10 +65,14 @@ def save_table(table: Mapping[str, list[Any]], folder: Path, *, overwrite: bool)
     """Write results.csv. If an earlier one holds anything that this lacks, take another name."""
     path = folder / FILE_NAME
     earlier = [path, *sorted(folder.glob(f"{path.stem}-*.csv"))] if path.exists() else []
-    if earlier and not overwrite:
-        facts = _facts(csv_text(table))
-        texts = ((each, each.read_text("utf-8-sig", errors="replace")) for each in earlier)
-        path = next((each for each, text in texts if _facts(text) <= facts), unused(path))
+    facts = _facts(csv_text(table))
+
+    def may_go(each: Path) -> bool:
+        old = _facts(each.read_text("utf-8-sig", errors="replace"))
+        # Even `overwrite` spares a table of that name that no run wrote.
+        return old <= facts or (overwrite and any("n_labels" in fact for fact in old))
+
+    path = next(filter(may_go, earlier), unused(path))
     write_csv(path, table, overwrite=True)
     return path
 
