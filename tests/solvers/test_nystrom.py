@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -5,6 +7,8 @@ from scipy.spatial.distance import cdist
 
 from napari_clusterseg.solvers import landmarks
 from napari_clusterseg.solvers.nystrom import Spectrum, center_distances, kernel_error
+
+spectrum_of = partial(Spectrum.of, floor=0.01, damping=0)
 
 
 def exact(points):
@@ -20,7 +24,7 @@ def blobs():
 def test_with_every_point_a_landmark_the_spectrum_is_exact(blobs):
     roots = np.sqrt(exact(blobs).sum(axis=1))
     values, vectors = np.linalg.eigh(exact(blobs) / np.outer(roots, roots))
-    spectrum = Spectrum.of(blobs, np.ones(60), blobs)
+    spectrum = spectrum_of(blobs, np.ones(60), blobs)
     assert_allclose(spectrum.values[:8], values[::-1][:8], atol=1e-4)
     assert_allclose(np.abs(spectrum.vectors[:, :3].T @ vectors[:, :-4:-1]), np.eye(3), atol=0.02)
     assert kernel_error(blobs, blobs) < 1e-5
@@ -28,13 +32,13 @@ def test_with_every_point_a_landmark_the_spectrum_is_exact(blobs):
 
 def test_a_weight_counts_as_that_many_copies(blobs):
     copies = np.arange(60) % 3 + 1
-    weighted = Spectrum.of(blobs, copies, blobs[::4])
-    repeated = Spectrum.of(blobs.repeat(copies, axis=0), np.ones(copies.sum()), blobs[::4])
+    weighted = spectrum_of(blobs, copies, blobs[::4])
+    repeated = spectrum_of(blobs.repeat(copies, axis=0), np.ones(copies.sum()), blobs[::4])
     assert_allclose(weighted.values, repeated.values, atol=1e-9)
 
 
 def test_the_extension_gives_the_samples_labels_and_reaches_far_points(blobs):
-    labels, extension, centers = Spectrum.of(blobs, np.ones(60), blobs[::4]).clusters(3)
+    labels, extension, centers = spectrum_of(blobs, np.ones(60), blobs[::4]).clusters(3)
     assert_array_equal(labels, labels[::20].repeat(20))
     assert len(set(labels)) == 3
     points = np.vstack([blobs, [500, 0]])
@@ -43,7 +47,7 @@ def test_the_extension_gives_the_samples_labels_and_reaches_far_points(blobs):
 
 
 def test_a_singular_kernel_gives_fewer_clusters(blobs):
-    labels, extension, _ = Spectrum.of(blobs * 1e-6, np.ones(60), blobs * 1e-6).clusters(4)
+    labels, extension, _ = spectrum_of(blobs * 1e-6, np.ones(60), blobs * 1e-6).clusters(4)
     assert np.isfinite(extension).all()
     assert not labels.any()
 

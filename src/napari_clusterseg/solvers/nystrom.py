@@ -15,7 +15,6 @@ from napari_clusterseg.solvers.kmeans import kmeans
 from napari_clusterseg.solvers.spectral import pivoted_rotation
 
 _RANK_CUTOFF = 1e-6
-_DEGREE_FLOOR = 0.01  # of the median; approximate degrees can even be negative
 _LEAST_EIGENVALUE = 1e-5  # of the largest; float32 leaves rounding errors of 1e-6
 _KMEANS_ROUNDS = 20
 _LEAST_LOG_AFFINITY = -30.0  # below it, float32 products turn subnormal and slow
@@ -48,13 +47,20 @@ class Spectrum:
     """(n_landmarks, n_values): turns any point's affinities into the direction of its row."""
 
     @classmethod
-    def of(cls, points: Floats, weights: Floats, landmarks: Floats) -> Self:
-        """`weights` says how many pixels each of the (n_points, n_features) stands for."""
+    def of(
+        cls, points: Floats, weights: Floats, landmarks: Floats, *, floor: float, damping: float
+    ) -> Self:
+        """`weights` says how many pixels each of the (n_points, n_features) stands for.
+
+        Approximate degrees can even be negative. They are raised to at least `floor` times their
+        median, and then by `damping` times it, which ranks a small cluster below a large one.
+        """
         whitening = _whitening(landmarks)
         factor = affinities(points, landmarks) @ whitening.astype(points.dtype)
         weights = weights.astype(points.dtype)
         degrees = factor @ (weights @ factor)
-        degrees = np.maximum(degrees, _DEGREE_FLOOR * np.median(np.abs(degrees)))
+        median = np.median(np.abs(degrees))
+        degrees = np.maximum(degrees, floor * median) + damping * median
         factor *= np.sqrt(weights / degrees)[:, None]
         values, rotation = np.linalg.eigh((factor.T @ factor).astype(np.float64))
         kept = np.flatnonzero(values > _LEAST_EIGENVALUE * values[-1])[::-1]

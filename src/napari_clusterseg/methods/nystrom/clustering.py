@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -27,10 +27,21 @@ if TYPE_CHECKING:
 _PIXELS_A_LANDMARK, _FEWEST_PIXELS = 12, 3000
 _ERROR_PIXELS = 400
 _MOST_AUTOMATIC = 20
-# The eigenvalue above which a cluster counts as apart from the rest.
-_APART = {"regions": 0.985, "classes": 0.7}
-# The kernel's width in grey levels is this times the root of the values' spread.
-_WIDTH = {"regions": 1.35, "classes": 1.6}
+
+
+class _Tuning(NamedTuple):
+    width: float
+    """The kernel's width in grey levels is this times the root of the values' spread."""
+    apart: float
+    """The eigenvalue above which a cluster counts as apart from the rest."""
+    floor: float
+    damping: float
+
+
+_TUNING = {
+    "regions": _Tuning(width=1.35, apart=0.985, floor=0.01, damping=0),
+    "classes": _Tuning(width=1.6, apart=0.7, floor=0, damping=0.002),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +76,9 @@ def cluster_pixels(
         wanted = 1
     elif method.n_clusters == "auto":
         weighed = spectrum.values[:_MOST_AUTOMATIC]
-        wanted = max(2, int((weighed > _APART[method.aim]).sum()))
+        wanted = max(2, int((weighed > _TUNING[method.aim].apart).sum()))
         scores = dict(enumerate(weighed.tolist(), start=1))
-        criterion = f"Eigenvalue (a cluster if over {_APART[method.aim]})"
+        criterion = f"Eigenvalue (a cluster if over {_TUNING[method.aim].apart})"
         report = replace(report, count_scores=scores, count_criterion=criterion)
     else:
         wanted = method.n_clusters
@@ -123,14 +134,15 @@ def _embed(method: "Nystrom", sample: Sample, progress: Progress) -> _Embedding:
         landmarks=sample.places[likest].astype(float),
         kernel_error=kernel_error(checked, landmarks),
     )
-    spectrum = Spectrum.of(points, sample.weights, landmarks)
+    _, _, floor, damping = _TUNING[method.aim]
+    spectrum = Spectrum.of(points, sample.weights, landmarks, floor=floor, damping=damping)
     return _Embedding(offset, widths, landmarks, spectrum, report)
 
 
 def _points_and_widths(method: "Nystrom", sample: Sample) -> tuple[Floats, Floats]:
     mean = np.average(sample.values, 0, sample.weights)
     spread = math.sqrt(np.average(np.square(sample.values - mean), 0, sample.weights).sum())
-    width = method.value_width * _WIDTH[method.aim] * math.sqrt(max(spread, 1))
+    width = method.value_width * _TUNING[method.aim].width * math.sqrt(max(spread, 1))
     widths = np.full(sample.values.shape[1], width, np.float32)
     if not method.finds_regions:
         return sample.values, widths
