@@ -132,8 +132,13 @@ class Canvas:
         words: Floats,
         learned_model: str,
         progress: Progress,
+        *,
+        thinly: bool,
     ) -> dict[str, Floats]:
-        """Each superpixel's mean in the named views and in every extra view."""
+        """Each superpixel's mean in the named views and in every extra view.
+
+        `thinly` counts a quarter of the pixels into histograms, which large superpixels allow.
+        """
         own, *extras = self.layers
         widths = [n_colours(len(own), self.rgb), *map(len, extras)]
         colour, *others = np.split(superpixels.means(self.colours), np.cumsum(widths)[:-1], axis=1)
@@ -143,7 +148,8 @@ class Canvas:
             if name == "colour":
                 means[name] = colour
             elif name == "histogram":
-                shares = superpixels.shares(nearest_words(self._coarse_colours, words), len(words))
+                counted = self._coarse_colours if thinly else self.colours
+                shares = superpixels.shares(nearest_words(counted, words), len(words))
                 means[name] = softened(shares, words, _WORD_WIDTH)
             elif name == "texture":
                 means[name] = superpixels.means(self._texture)

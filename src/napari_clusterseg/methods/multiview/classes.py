@@ -45,6 +45,7 @@ _PLANE_PIXELS, _VOLUME_PIXELS = 25, 64  # of one superpixel
 _FEWEST_SUPERPIXELS = 1000
 _LONGEST_STEP = 1024  # pixels
 _N_ANCHORS = 200
+_WEIGHTS = {"texture": 0.5}  # it reaches beyond a small superpixel, and would make edges a class
 _ANCHOR_SAMPLES = 2**12
 
 
@@ -101,7 +102,7 @@ class Survey(Declared):
             )
         found = Superpixels.numbered(cells, block.valid)
         words = np.array(self.words, np.float32)
-        means = canvas.measure(found, self.views, words, self.learned_model, progress)
+        means = canvas.measure(found, self.views, words, self.learned_model, progress, thinly=False)
         if "position" in means:
             means["position"] += np.multiply(block.origin, block.spacing)
         views = {name: as_features(name, rows) for name, rows in means.items()}
@@ -246,10 +247,12 @@ def _plan_survey(method: "MultiViewMethod", image: Image, blocks: Sequence[Block
 
 
 def _units(views: Mapping[str, Floats]) -> tuple[Floats, Floats]:
-    """The origin and gain of each column, which give every view the same spread."""
-    scales = [ViewScale.measure(rows, "none") for rows in views.values()]
-    origins = np.concatenate([scale.offset for scale in scales])
-    gains = np.concatenate([scale.gain * scale.factor for scale in scales])
+    """The origin and gain of each column, which give each view the spread of its weight."""
+    scales = {name: ViewScale.measure(rows, "none") for name, rows in views.items()}
+    origins = np.concatenate([scale.offset for scale in scales.values()])
+    gains = np.concatenate(
+        [_WEIGHTS.get(name, 1) * s.gain * s.factor for name, s in scales.items()]
+    )
     return origins.astype(np.float32), gains.astype(np.float32)
 
 

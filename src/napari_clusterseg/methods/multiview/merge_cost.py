@@ -28,21 +28,21 @@ class Cue(NamedTuple):
     """For grey and for colour; then for each with the learned view."""
 
 
-BIASES = (1.08, 0.62, 0.46, 0.47)
+BIASES = (0.82, 0.5, 0.5, 0.46)
 CUES = {
-    "smaller size": Cue(0, 0.05, (0.54, 0.57, 0.46, 0.48)),
-    "larger size": Cue(0, 0.18, (0.25, 0.22, 0.04, 0.05)),
-    "border length": Cue(0, 0.45, (-0.41, -0.43, -0.21, -0.22)),
-    "sharp lightness step": Cue(0.1, 10, (0.29, 0.48, 0.15, 0.28)),
-    "sharp colour step": Cue(0.2, 6, (0, -0.4, 0, -0.18)),
-    "broad lightness step": Cue(0.1, 19, (0.66, 0.33, 0.56, 0.28)),
-    "broad colour step": Cue(0.2, 22, (0, 0.55, 0, 0.39)),
-    "lightness": Cue(4, 240, (-0.25, -0.16, -0.12, -0.06)),
-    "histogram": Cue(0.02, 0.7, (0.6, 0.9, 0.3, 0.42)),
-    "textons": Cue(0.02, 0.37, (0.42, 0.36, 0.16, 0.18)),
-    "grain": Cue(0.01, 0.09, (0.05, 0.05, -0.04, -0.03)),
-    "learned step": Cue(0.01, 0.2, (0, 0, 0.52, 0.58)),
-    "learned": Cue(0.01, 0.4, (0, 0, 1.16, 1.12)),
+    "smaller size": Cue(0, 0.05, (0.53, 0.62, 0.5, 0.52)),
+    "larger size": Cue(0, 0.18, (0.3, 0.2, 0.03, 0.01)),
+    "border length": Cue(0, 0.45, (-0.37, -0.41, -0.22, -0.23)),
+    "sharp lightness step": Cue(0.1, 10, (0.24, 0.49, 0.17, 0.31)),
+    "sharp colour step": Cue(0.2, 6, (0, -0.33, 0, -0.17)),
+    "broad lightness step": Cue(0.1, 19, (0.58, 0.19, 0.53, 0.24)),
+    "broad colour step": Cue(0.2, 22, (0, 0.51, 0, 0.38)),
+    "lightness": Cue(4, 240, (-0.2, -0.14, -0.11, -0.07)),
+    "histogram": Cue(0.02, 0.7, (0.53, 0.94, 0.28, 0.49)),
+    "textons": Cue(0.02, 0.37, (0.38, 0.29, 0.18, 0.15)),
+    "grain": Cue(0.01, 0.09, (0.04, 0.07, -0.04, -0.03)),
+    "learned step": Cue(0.01, 0.2, (0, 0, 0.55, 0.57)),
+    "learned": Cue(0.01, 0.4, (0, 0, 1.06, 1.04)),
 }
 _HISTOGRAMS = ("histogram", "textons")
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 MAX_SUPERPIXELS = 100_000
 _PLANE_SUPERPIXELS, _VOLUME_SUPERPIXELS = 400, 800
+_COARSE_PIXELS = 150  # of a superpixel
 _OVERCUT = 16  # clusters that the solver makes for merging, at the least
 _FALLOFF = 8  # a link's weight is exp(-this) at the mean distance
 _SQUARED = ("histogram", "learned")  # views whose squared distance separates best
@@ -77,8 +78,11 @@ class Scene:
                 f"There are {found.count:,} superpixels, and the limit for regions is "
                 f'{MAX_SUPERPIXELS:,}. Use larger ones or a simpler mask, or set aim="classes".'
             )
+        is_coarse = n_valid > _COARSE_PIXELS * found.count
         words = learn_words(canvas.colour_samples(), N_COLOUR_WORDS)
-        means = canvas.measure(found, method.view_names, words, method.learned_model, progress)
+        means = canvas.measure(
+            found, method.view_names, words, method.learned_model, progress, thinly=is_coarse
+        )
         values = canvas.values(found)
         borders = Borders.between(found.ids, found.count)
         touch = np.stack([borders.first, borders.second])

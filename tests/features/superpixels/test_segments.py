@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+from skimage.measure import label
+
+from napari_clusterseg.features.superpixels.borders import Borders, components
+from napari_clusterseg.features.superpixels.segments import Superpixels, smoothed
+from napari_clusterseg.features.superpixels.words import learn_words, nearest_words
+
+
+def random_superpixels(shape=(3, 9, 11), count=6):
+    rng = np.random.default_rng(0)
+    return Superpixels.numbered(rng.integers(count, size=shape) * 1000, rng.random(shape) > 0.2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "steps"), [((1, 90, 70), (1, 11, 11)), ((30, 32, 34), (7, 7, 7))]
+)
+def test_superpixels_are_connected_and_follow_a_grey_edge(shape, steps):
+    offsets = np.indices(shape).T - np.floor_divide(shape, 2)
+    ball = np.linalg.norm(offsets, axis=-1).T < 12
+    colours = (40 * ball + np.random.default_rng(0).normal(0, 5, shape)).astype(np.float32)[None]
+    valid = np.indices(shape)[2] > 4
+    found = Superpixels.connected(smoothed(colours, steps), valid, steps, 10.0)
+    assert_array_equal(found.ids >= 0, valid)
+    assert label(found.ids + 1, connectivity=1).max() == found.count
+    assert found.sizes.min() >= np.prod(steps) / 4
+    inside = found.means(ball[None].astype(np.float32))[:, 0]
+    assert np.average(np.maximum(inside, 1 - inside), weights=found.sizes) > 0.99
+
+
+def test_measurements_agree_with_scipy():
+    found = random_superpixels()
+    planes = np.random.default_rng(1).random((2, *found.ids.shape), np.float32)
+    labels, index = found.ids + 1, np.arange(1, found.count + 1)
+    assert_allclose(found.sizes, ndimage.sum(labels > 0, labels, index))
+    assert_allclose(found.centroids, ndimage.center_of_mass(labels > 0, labels, index))
+    assert_allclose(found.means(planes).T, [ndimage.mean(p, labels, index) for p in planes], 1e-5)
+    words = (planes[0] * 4).astype(np.int32)
+    expected = [ndimage.mean(words == word, labels, index) for word in range(4)]
+    assert_allclose(found.shares(words, 4).T, expected, 1e-5)
+
+
+def test_halved_planes_are_read_at_each_pixels_place():
+    coarse = np.random.default_rng(0).integers(5, size=(2, 4, 6))
+    found = Superpixels.numbered(coarse.repeat(2, 1).repeat(2, 2)[:, :7, :11], None)
+    assert_allclose(found.means(coarse[None].astype(np.float32))[:, 0], np.arange(5))
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 11), (1, 1, 30), (4, 9, 1)])
+@pytest.mark.parametrize("reach", [0, 3])
+def test_borders_follow_a_walk_over_the_faces(shape, reach):
+    found = random_superpixels(shape)
+    colours = np.random.default_rng(1).random((3, *shape), np.float32)
+    steps = {}
+    for place in np.argwhere(found.ids >= 0):
+        for way in np.eye(3, dtype=int):
+            near, far = (
+                np.clip(place + way * n, 0, np.subtract(shape, 1)) for n in (-reach, reach + 1)
+            )
+            if (place + way < shape).all():
+                pair = sorted([found.ids[*place], found.ids[*place + way]])
+                step = colours[:, *near] - colours[:, *far]
+                if 0 <= pair[0] < pair[1]:
+                    steps.setdefault(tuple(pair), []).append([abs(step[0]), np.hypot(*step[1:])])
+    borders = Borders.between(found.ids, found.count)
+    pairs = list(zip(borders.first, borders.second, strict=True))
+    assert pairs == sorted(steps)
+    assert_array_equal(borders.lengths, [len(steps[pair]) for pair in pairs])
+    assert_allclose(borders.contrasts(colours, reach), [np.mean(steps[p], 0) for p in pairs], 1e-5)
+    graph = borders.graph(borders.lengths).toarray()
+    assert_array_equal(graph, graph.T)
+    assert_array_equal(graph[borders.first, borders.second], borders.lengths)
+
+
+def test_bridges_join_all_islands():
+    borders = Borders.between(np.array([[[0, 1, -1, 2, -1, 3, 4]]], np.int32), 5)
+    bridged = borders.bridged(np.array([5, 1, 9, 2, 8]))
+    assert components(5, bridged.first, bridged.second).max() == 0
+    assert bridged.touch.sum() == 2
+
+
+def test_components_are_numbered_by_their_first_nodes():
+    found = components(7, np.array([6, 5, 3, 4]), np.array([4, 3, 0, 2]))
+    assert found.tolist() == [0, 1, 2, 0, 2, 0, 2]
+
+
+def test_pixels_take_their_nearest_word():
+    values = np.random.default_rng(0).random((3, 1300), np.float32)
+    words = learn_words(values, 10)
+    distances = np.square(values.T[:, None] - words).sum(axis=2)
+    assert_array_equal(nearest_words(values, words), distances.argmin(axis=1))

@@ -1,0 +1,91 @@
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import napari_clusterseg as cs
+
+SOLVERS = ["nomf-mvc", "k-lrmc", "lkhr"]
+
+
+def nuclei(seed=0, side=150):
+    y, x = (np.indices((side, side)) + 7 * seed) % 25 - 12
+    truth = np.hypot(y, x) < 6
+    return np.random.default_rng(seed).normal(80 + 80 * truth, 10), truth
+
+
+def classes(image, name="nomf-mvc", **options):
+    return cs.segment(image, name, aim="classes", **options)
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_many_small_nuclei_are_one_class(name):
+    image, truth = nuclei()
+    assert np.mean(classes(image, name, n_clusters=2).labels == truth + 1) > 0.97
+
+
+def test_colours_of_equal_brightness_are_counted():
+    truth = (np.indices((80, 120)) // 20).sum(axis=0) % 3
+    image = np.random.default_rng(0).normal(50 + 150 * np.eye(3)[truth], 4)
+    labels = classes(image).labels
+    assert labels.max() == 3
+    assert cs.evaluate(labels, truth, reading="classes")["accuracy"] > 0.98
+
+
+def test_classes_that_differ_only_in_roughness():
+    truth = np.indices((160, 160))[1] // 80
+    image = np.random.default_rng(0).normal(128, 4 + 26 * truth)
+    assert cs.evaluate(classes(image, n_clusters=2).labels, truth)["accuracy"] > 0.93
+
+
+def test_a_class_that_only_an_extra_view_shows():
+    marker, truth = nuclei()
+    image = np.random.default_rng(1).normal(0, 1, truth.shape) + 50 * (np.arange(150) > 140)
+    result = classes(image, n_clusters=3, extra_views=[marker], views=["colour", "histogram"])
+    assert cs.evaluate(result.labels[:, :138], truth[:, :138])["accuracy"] > 0.95
+    with pytest.raises(ValueError, match="extra view"):
+        cs.segment(image, result.fitted_recipe)
+
+
+def test_a_saved_model_gives_another_image_the_same_classes():
+    recipe = cs.Recipe.from_json(classes(nuclei()[0], n_clusters=2).fitted_recipe.to_json())
+    other, truth = nuclei(seed=1, side=90)
+    assert np.mean(cs.segment(other, recipe).labels == truth + 1) > 0.97
+    assert_array_equal(cs.segment(np.full((30, 30), 160), recipe).labels, 2)
+
+
+def test_a_model_from_patches_of_a_large_image():
+    image, truth = nuclei(side=1500)
+    result = classes(image, n_clusters=2)
+    assert np.mean(result.labels == truth + 1) > 0.97
+    assert result.report.superpixels is None
+
+
+@pytest.mark.usefixtures("small_tiles")
+def test_the_users_superpixels_are_never_cut():
+    image, _ = nuclei()
+    y, x = np.indices(image.shape) // 5
+    labels = classes(image, n_clusters=2, superpixels=y * 30 + x).labels
+    assert_array_equal(labels, labels[::5, ::5].repeat(5, 0).repeat(5, 1))
+    assert labels.max() == 2
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda model: model.update(classes=[-1] * len(model["classes"])),
+        lambda model: model.update(classes=model["classes"][1:]),
+        lambda model: model.update(gains=[1.0]),
+        lambda model: model["survey"].update(steps=[1, 0, 5]),
+        lambda model: model["survey"].update(words=[[1.0, 2.0]]),
+        lambda model: model["survey"].update(rgb=True),
+        lambda model: model["survey"].update(views=["colour"]),
+    ],
+)
+def test_a_damaged_model_is_refused(damage):
+    image, _ = nuclei(side=60)
+    stored = json.loads(classes(image, n_clusters=2).fitted_recipe.to_json())
+    damage(stored["model"])
+    with pytest.raises(ValueError, match=r"should|match"):
+        cs.segment(image, cs.Recipe.from_json(json.dumps(stored)))

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+import napari_clusterseg as cs
+
+
+def blobs(n, n_clusters=5):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(n_clusters, size=n)
+    return [rng.normal(rng.normal(0, 3, (n_clusters, 6))[truth]) for _ in range(2)], truth
+
+
+def test_a_table_gets_its_count_and_a_noise_view_counts_least():
+    views, truth = blobs(400)
+    noise = np.random.default_rng(1).normal(size=(400, 6))
+    found = cs.cluster([*views, noise], "nomf-mvc")
+    assert cs.evaluate(found.labels, truth)["accuracy"] > 0.98
+    assert np.argmin(list(found.report.view_weights.values())) == 2
+
+
+def test_equal_weights_stay_equal():
+    found = cs.cluster(blobs(100)[0], "nomf-mvc", n_clusters=3, adaptive_weights=False)
+    assert list(found.report.view_weights.values()) == [0.5, 0.5]
+
+
+def test_many_samples_go_through_anchors():
+    views, truth = blobs(4000)
+    found = cs.cluster(views, "nomf-mvc", n_clusters=5)
+    assert "anchors" in found.report.form
+    assert cs.evaluate(found.labels, truth)["accuracy"] > 0.98
+
+
+def test_too_few_rounds_are_reported():
+    with pytest.warns(cs.ClusterSegWarning, match="max_iter"):
+        assert not cs.cluster(blobs(100)[0], "nomf-mvc", max_iter=1).report.converged
