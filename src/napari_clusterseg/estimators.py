@@ -118,7 +118,7 @@ class ImageEstimator(PixelEstimator):
 
 
 class TableEstimator(PixelEstimator):
-    """A method that takes each row alone, as a pixel. `predict` clips to the range it was fit on."""
+    """A method that takes each row alone, as a pixel. `predict` clips to the fitted range."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         method = self._checked_method()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -133,6 +134,11 @@ def as_views(tables: Any) -> list[View]:
 
 
 def _checked(name: str, table: Any) -> Any:
+    if isinstance(table, str | Path):
+        raise TypeError(
+            f"{table} is a file name, not a table. "
+            "Pass napari_clusterseg.io.tables.read_tables([name]).views."
+        )
     column_names = getattr(table, "columns", None)
     values = table if sparse.issparse(table) else _numbers(name, table, column_names)
     if values.ndim == 1:
@@ -198,19 +204,24 @@ def _place(row: int, column: int, column_names: Any) -> str:
 def _distinct_rows(views: Sequence[View]) -> tuple[Integers, Integers]:
     """The first of each set of equal samples, and the set of each sample. They share a label."""
     rng = np.random.default_rng(0)
-    # One random projection a view tells rows apart. Not BLAS, which may round equal rows unequally.
-    keys = [
-        view.features @ weights
-        if sparse.issparse(view.features)
-        else np.einsum("ij,j->i", view.features, weights)
-        for view in views
-        if view.features is not None
-        for weights in [rng.random(view.features.shape[1])]
-    ]
-    _, firsts, copies = np.unique(np.transpose(keys), True, True, axis=0)
+    checksums = np.zeros(views[0].n_samples, np.uint64)
+    for table in (view.features for view in views):
+        salts = rng.integers(2**64, size=table.shape[1], dtype=np.uint64) | 1
+        if sparse.issparse(table):
+            stored = table.tocoo()
+            np.add.at(checksums, stored.row, _scrambled(stored.data, salts[stored.col]))
+        else:
+            checksums += _scrambled(table, salts).sum(axis=1)
+    _, firsts, copies = np.unique(checksums, return_index=True, return_inverse=True)
     return firsts, copies
 
 
+def _scrambled(values: np.ndarray, salts: Integers) -> Integers:
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # Adding 0 turns -0 into 0.
+    bits = (bits ^ bits >> 32) * salts
+    return bits ^ bits >> 29
+
+
 def _by_size(labels: Integers) -> Integers:
-    _, firsts, dense, sizes = np.unique(labels, True, True, True)
+    _, firsts, dense, sizes = np.unique_all(labels)
     return (np.argsort(np.lexsort((firsts, -sizes))) + 1).astype(np.int32)[dense]

@@ -18,7 +18,7 @@ from napari_clusterseg.solvers.views import Partition, View
 MOST_AUTOMATIC = 40  # clusters
 
 _CLEAR_GAP = 0.5  # the ratio of two eigenvalues in a row
-_FAINT = 1e-6  # of the strongest link
+_FAINT = 1e-4  # of the strongest link
 _RANDOM_STARTS = 6
 _ROUNDS = 30
 

@@ -10,7 +10,9 @@ from scipy import sparse
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.solvers.views import Scaling, View
 
-WIDE = 100  # columns; such views are histograms, word counts or pixels, all in one unit
+WIDE = 100  # columns; such views are mostly histograms, word counts or pixels, in one unit
+_MIXED = 100  # the ratio of spreads that betrays columns in different units
+_LEAST_GAIN = 1e-15  # below it, unscaled squared distances would overflow float32
 _CLIP = 3.0  # standard deviations
 _ROUNDING = 1e-12  # a spread below this share of the mean is that of a constant
 
@@ -30,7 +32,8 @@ class ViewScale:
     @classmethod
     def measure(cls, features: Any, how: Scaling) -> Self:
         if how == "auto":
-            how = "unit-rows" if features.shape[1] >= WIDE else "z-score"
+            is_uniform = features.shape[1] >= WIDE and not _has_mixed_units(features)
+            how = "unit-rows" if is_uniform else "z-score"
         rows = _as_rows(features, how == "unit-rows")
         mean, spread = _moments(rows)
         varies = spread > _ROUNDING * np.abs(mean)
@@ -61,6 +64,8 @@ def prepare(views: Sequence[View], how: Scaling, *, balance: bool = True) -> lis
     for view in views:
         if not view.prepared and view.features is not None:
             scale = ViewScale.measure(view.features, how)
+            if not balance and scale.gain < _LEAST_GAIN:
+                raise ValueError(f"{view.name!r} is too large in its own units. Set a scaling.")
             scale = scale if balance else replace(scale, gain=1.0)
             view = replace(view, features=scale.apply(view.features), prepared=True)
         prepared.append(view)
@@ -73,6 +78,16 @@ def joined(views: Sequence[View]) -> Any:
     if any(map(sparse.issparse, parts)):
         return sparse.hstack(list(map(sparse.csr_array, parts)), format="csr", dtype=np.float32)
     return np.hstack(parts, dtype=np.float32)
+
+
+def _has_mixed_units(features: Any) -> bool:
+    if sparse.issparse(features):
+        return False
+    # A histogram's rarely filled bins have tiny spreads too, and are passed over.
+    filled = features[:, 2 * np.count_nonzero(features, axis=0) > len(features)]
+    spreads = filled.std(axis=0, dtype=np.float64)
+    spreads = spreads[spreads > 0]
+    return len(spreads) > 0 and np.percentile(spreads, 90) > _MIXED * np.percentile(spreads, 10)
 
 
 def _as_rows(features: Any, unit_length: bool) -> Any:

@@ -125,8 +125,9 @@ def _header(rows: Sequence[_Row], numeric: set[int]) -> tuple[_Row | None, int]:
         return (rows[0], 1) if has_names else (None, 0)
     most = max(map(n_numbers, rows[-_GLANCE:]))
     full = next(at for at, row in enumerate(rows) if n_numbers(row) >= most)
-    if _names_are_numbers(rows[full : full + 2], numeric):
-        return rows[full], full + 1
+    for at in range(max(full - 1, 0), min(full + 1, len(rows) - 1)):
+        if n_numbers(rows[at]) and _names_are_numbers(rows[at].cells, rows[at + 1].cells):
+            return rows[at], at + 1
     worded = [at for at in range(full) if 2 * n_words(rows[at]) >= len(numeric)]
     # Names are more varied than the titles and groups above them, or the units below.
     named = max(worded, key=lambda at: _variety(rows[at].cells), default=-1)
@@ -140,16 +141,13 @@ def _variety(cells: Sequence[str]) -> tuple[bool, int]:
     return any(map(is_usual_heading, cells)), len(set(cells) - {""})
 
 
-def _names_are_numbers(rows: Sequence[_Row], numeric: set[int]) -> bool:
+def _names_are_numbers(cells: Sequence[str], below: Sequence[str]) -> bool:
     """As in spectra ("id,400,410"), and where pandas wrote its default names ("0,1,2")."""
-    first, second = rows[0].cells, rows[-1].cells
-    if any(
-        is_usual_heading(a) and not is_usual_heading(b) for a, b in zip(first, second, strict=True)
-    ):
+    if any(map(is_usual_heading, cells)) and not any(map(is_usual_heading, below)):
         return True
-    names = [first[at] for at in sorted(numeric)]
+    names = list(filter(is_number, cells))
     is_counting = names == [str(number) for number in range(len(names))]
-    return is_counting and (len(names) > 3 or not all(second[at].isdigit() for at in numeric))
+    return is_counting and (len(names) > 3 or not all(map(str.isdigit, filter(is_number, below))))
 
 
 def _check_shape(header: _Row | None, body: Sequence[_Row]) -> None:

@@ -12,8 +12,9 @@ from napari_clusterseg.solvers.lrmc.problem import Fusion, Terms
 from napari_clusterseg.solvers.lrmc.start import Neighborhoods
 from napari_clusterseg.solvers.neighbors import link
 from napari_clusterseg.solvers.simplex import project, project_rows
+from napari_clusterseg.threads import map_strips
 
-_STRIP = 1024  # samples between two reports of progress
+_STRIP = 256  # samples
 
 Graphs: TypeAlias = tuple[Integers, Floats, Integers, Floats]
 """(sources, weights, columns, links), each (n_views, n_samples, k)."""
@@ -60,9 +61,13 @@ def hsic_gradient(columns: Integers, links: Floats, progress: Progress) -> tuple
     inward.eliminate_zeros()
     lists = inward.indptr.astype(np.int64), inward.indices.astype(np.int32), inward.data
     products = np.empty(links.shape)
-    for first in range(0, n, _STRIP):
-        progress("Comparing the views", first, n)
-        _shared_links((first, min(first + _STRIP, n)), columns, links, lists, products)
+    map_strips(
+        lambda *rows: _shared_links(rows, columns, links, lists, products),
+        n,
+        _STRIP,
+        progress,
+        "Comparing the views",
+    )
 
     def at_columns(values: Floats) -> Floats:
         return np.array([own[places] for own, places in zip(values, columns, strict=True)])
@@ -83,17 +88,16 @@ def _column_sums(columns: Integers, values: Floats) -> Floats:
 
 def _fused_graph(graphs: Graphs, progress: Progress) -> Any:
     n_views, n, k = graphs[0].shape
-    room = min(n, n_views * k * k)
-    step = max(1, 2**20 // room)
-    columns, values = np.empty(step * room, np.int32), np.empty(step * room)
-    parts = []
-    for first in range(0, n, step):
-        progress("Fusing the views", first, n)
-        starts = np.zeros(min(step, n - first) + 1, np.int32)
+
+    def strip(first: int, stop: int) -> Any:
+        room = (stop - first) * min(n, n_views * k * k)
+        starts = np.zeros(stop - first + 1, np.int32)
+        columns, values = np.empty(room, np.int32), np.empty(room)
         _write_fused(first, graphs, starts, columns, values)
         stored = values[: starts[-1]].copy(), columns[: starts[-1]].copy(), starts
-        parts.append(sparse.csr_array(stored, shape=(len(starts) - 1, n)))
-    return sparse.vstack(parts, format="csr")
+        return sparse.csr_array(stored, shape=(stop - first, n))
+
+    return sparse.vstack(map_strips(strip, n, _STRIP, progress, "Fusing the views"), format="csr")
 
 
 @kernel

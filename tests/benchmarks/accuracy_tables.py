@@ -1,0 +1,127 @@
+"""The multi-view solvers on feature tables, beside spectral clustering and k-LRMC's paper."""
+
+import warnings
+
+import numpy as np
+from scipy import sparse
+from sklearn.cluster import SpectralClustering
+
+import napari_clusterseg as cs
+from napari_clusterseg import methods
+from napari_clusterseg.io.tables import read_tables
+from napari_clusterseg.pipeline.cluster import as_views
+from napari_clusterseg.solvers.preparation import joined, prepare
+from tests.benchmarks.harness import markdown, parser
+
+TUNED_ON = (
+    *("MSRC-v5", "MSRCV1", "prokaryotic", "Handwritten"),
+    *("3-sources", "ORL_multiview", "webkb", "COIL20"),
+)
+HELD_OUT = ("BBCSport_gbs", "orl", "LandUse-21", "scene-15", "synthetic_data")
+SOLVERS = ("k-lrmc", "lkhr", "nomf-mvc")
+PAPER = [  # The paper gives the weights for each set, but no scaling.
+    ("MSRC-v5", {"fusion": 0.001, "diversity": 0.001, "scaling": "none"}, "79.52 / 74.63"),
+    ("MSRC-v5", {"fusion": 0.001, "diversity": 0.001, "scaling": "unit-rows"}, "79.52 / 74.63"),
+    ("prokaryotic", {"fusion": 0.1, "diversity": 0.001, "scaling": "none"}, "77.25 / 48.07"),
+    ("Handwritten", {"fusion": 0.01, "diversity": 0.1, "scaling": "unit-rows"}, "88.69 / 89.93"),
+]
+ABLATIONS = [
+    {},
+    {"blend": 0},
+    {"hub_damping": 0},
+    {"fade": 0},
+    {"mutual": False},
+    {"taper": False},
+    {"max_iter": 0},
+    {"diversity": 0},
+]
+N_SHUFFLES = 3
+
+
+def shuffled(folder, name, seed=0):
+    """The views and true classes, in a random order: the files are sorted by class."""
+    tables = read_tables([folder / "tables" / f"{name}.mat"])
+    order = np.random.default_rng(seed).permutation(tables.n_samples)
+    return [view[order] for view in tables.views.values()], tables.truth[order]
+
+
+def spectral(views, n_clusters, seed=0):
+    """scikit-learn's spectral clustering with 10 neighbours, given our preparation."""
+    points = joined(prepare(as_views(views), "auto"))
+    peer = SpectralClustering(n_clusters, affinity="nearest_neighbors", random_state=seed)
+    with warnings.catch_warnings(action="ignore"):  # about disconnected graphs
+        return peer.fit_predict(points.toarray() if sparse.issparse(points) else points)
+
+
+def scores(folder, name, solver, seed=0, **settings):
+    """ACC and NMI in percent."""
+    views, truth = shuffled(folder, name, seed)
+    count = int(truth.max())
+    if solver == "spectral":
+        labels = spectral(views, count, seed)
+    else:
+        labels = cs.cluster(views, solver, n_clusters=count, seed=seed, **settings).labels
+    found = cs.evaluate(labels, truth, reading="classes")
+    return 100 * np.array([found["accuracy"], found["nmi"]])
+
+
+def mean_scores(folder, name, solver, **settings):
+    return np.mean([scores(folder, name, solver, s, **settings) for s in range(N_SHUFFLES)], axis=0)
+
+
+def pair(values, decimals=1):
+    return " / ".join(f"{value:.{decimals}f}" for value in values)
+
+
+def defaults_table(folder):
+    solvers = (*SOLVERS, "spectral")
+    found = {
+        name: [mean_scores(folder, name, solver) for solver in solvers]
+        for name in TUNED_ON + HELD_OUT
+    }
+    for title, names in [("tuned on", TUNED_ON), ("held out", HELD_OUT), ("all", tuple(found))]:
+        found[f"**Mean, {title}**"] = np.mean([found[name] for name in names], axis=0)
+    rows = [
+        (
+            f"{name} (held out)" if name in HELD_OUT else name,
+            *map(pair, row),
+            f"{row[0][0] - row[-1][0]:+.1f}",
+        )
+        for name, row in found.items()
+    ]
+    header = ["Set", *(f"`{name}`" for name in SOLVERS), "`SpectralClustering`"]
+    return markdown([*header, "k-LRMC's lead in ACC (target: +3 over all)"], rows)
+
+
+def paper_table(folder):
+    printed = methods.resolve("k-lrmc").as_printed
+    rows = [
+        (name, *own.values(), pair(scores(folder, name, "k-lrmc", **{**printed, **own}), 2), paper)
+        for name, own, paper in PAPER
+    ]
+    return markdown(["Set", "`fusion`", "`diversity`", "`scaling`", "Ours", "The paper"], rows)
+
+
+def ablation_table(folder):
+    rows = [
+        (
+            ", ".join(f"`{name}={value}`" for name, value in settings.items()) or "the defaults",
+            *(
+                pair(np.mean([mean_scores(folder, n, "k-lrmc", **settings) for n in names], axis=0))
+                for names in (TUNED_ON, HELD_OUT)
+            ),
+        )
+        for settings in ABLATIONS
+    ]
+    return markdown(["k-LRMC with", "Mean, tuned on", "Mean, held out"], rows)
+
+
+TABLES = {"defaults": defaults_table, "paper": paper_table, "ablations": ablation_table}
+
+if __name__ == "__main__":
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", choices=TABLES, nargs="+", default=list(TABLES))
+    given = arguments.parse_args()
+    warnings.simplefilter("ignore", cs.ClusterSegWarning)
+    for table in given.only:
+        print(TABLES[table](given.data), end="\n\n", flush=True)
