@@ -1,5 +1,8 @@
 """Carry the labels of a reduced level back to full size, along the image's own edges."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from napari_clusterseg.arrays import Floats, Integers
@@ -31,16 +34,20 @@ def owning_cells(
     ]
     z, y, x = (places[kept] - at for places, kept, at in zip(middles, inside, origin, strict=True))
     owners = np.ravel_multi_index(np.ix_(*inside), cell_labels.shape).astype(np.int32)
-    cells = cell_labels.astype(np.int32).ravel(), cell_values.reshape(len(values), -1)
-    for axis, places, lines in ((2, x, np.ix_(z, y)), (1, y, (z,)), (0, z, ())):
+    labels = cell_labels.astype(np.int32).ravel()
+    means = np.require(cell_values, np.float32, ["C", "W"]).reshape(len(values), -1)
+    steps = (2, x, np.ix_(z, y)), (1, y, (z,)), (0, z, ())
+    for axis, places, lines in steps:
         if len(places) < values.shape[1 + axis]:
-            known = np.ascontiguousarray(values[:, *lines])
-            stack = known.reshape(
-                len(known), -1, known.shape[1 + axis], owners[(0,) * (axis + 1)].size
+            index: tuple[Any, ...] = (slice(None), *lines)
+            known = np.require(values[index], np.float32, ["C", "W"])
+            shape = known.shape[1:]
+            wider = np.empty(
+                (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])), np.int32
             )
-            wider = np.empty(stack.shape[1:], np.int32)
-            _stretch(owners.reshape(len(wider), len(places), -1), places, stack, *cells, wider)
-            owners = wider.reshape(known.shape[1:])
+            owners = owners.reshape(len(wider), len(places), -1)
+            _stretch(owners, places, known.reshape(-1, *wider.shape), labels, means, wider)
+            owners = wider.reshape(shape)
     return owners
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_clusterseg.arrays import Floats, Integers
-from napari_clusterseg.compiled import kernel
+from napari_clusterseg.features.superpixels.borders import components
 
 
 def absorb_specks(labels: Integers, values: Floats, least: float) -> tuple[Integers, Integers]:
@@ -11,26 +11,35 @@ def absorb_specks(labels: Integers, values: Floats, least: float) -> tuple[Integ
 
     A cluster that has only small pieces is made of small things, so it loses only smaller ones.
     `labels` is (Z, Y, X) with 0 left out, and `values` is (C, Z, Y, X). Returns the new labels,
-    and for each pixel the flat index of one pixel of its face-connected piece.
+    and a number from 0 for each of their face-connected pieces.
     """
     flat = labels.ravel()
     first, second = _touching(labels)
-    roots = _join(np.arange(flat.size), first, second, flat[first] == flat[second])
+    same = flat[first] == flat[second]
+    pieces = components(flat.size, first[same], second[same])
+    links = pieces[np.array([first[~same], second[~same]])]
+    sizes, clusters = np.bincount(pieces).astype(float), np.empty(pieces.max() + 1, flat.dtype)
+    clusters[pieces] = flat
+    sums = np.array([np.bincount(pieces, plane.ravel()) for plane in values])
     largest = np.zeros(flat.max() + 1)
-    np.maximum.at(largest, flat, np.bincount(roots)[roots])
-    bounds = np.clip(largest / 4, least / 8, least)[flat]
+    np.maximum.at(largest, clusters, sizes)
+    bounds = np.clip(largest / 4, least / 8, least)
+
+    groups: Integers = np.arange(len(sizes))
     # The smallest go first, so that a mottled patch gathers itself before it is judged.
     for share in (1 / 16, 1 / 4, 1):
-        while True:
-            apart = roots[first] != roots[second]
-            first, second = first[apart], second[apart]
-            specks, hosts = _hosts(roots, first, second, values, share * bounds)
-            if len(specks) == 0:
-                break
-            roots = _join(roots, specks, hosts, np.ones(len(specks), bool))
-    flat = flat[roots]
-    roots = _join(roots, first, second, flat[first] == flat[second])
-    return flat.reshape(labels.shape), roots.reshape(labels.shape)
+        while (merges := _merges(groups[links], sizes, sums, share * bounds[clusters])).size:
+            merged = components(len(sizes), *merges)
+            by_size = np.lexsort((-sizes, merged))
+            clusters = clusters[by_size[np.diff(merged[by_size], prepend=-1) > 0]]
+            groups, sizes = merged[groups], np.bincount(merged, sizes)
+            sums = np.array([np.bincount(merged, each) for each in sums])
+    first, second = groups[links]
+    same = clusters[first] == clusters[second]
+    joined = components(len(sizes), first[same], second[same])
+    return clusters[groups][pieces].reshape(labels.shape), joined[groups][pieces].reshape(
+        labels.shape
+    )
 
 
 def _touching(labels: Integers) -> Integers:
@@ -41,37 +50,11 @@ def _touching(labels: Integers) -> Integers:
     return pairs if labels.all() else pairs.compress(labels.ravel()[pairs].all(axis=0), axis=1)
 
 
-def _hosts(
-    roots: Integers, first: Integers, second: Integers, values: Floats, bounds: Floats
-) -> tuple[Integers, Integers]:
-    """The pieces that are below their bound, smallest first, and each one's likest neighbour."""
-    sizes = np.bincount(roots)
-    own, other = roots[np.append(first, second)], roots[np.append(second, first)]
-    small = sizes[own] < bounds[own]
-    own, other = own[small], other[small]
-    unlike = np.zeros(len(own))
-    for plane in values:
-        sums = np.bincount(roots, plane.ravel())
-        unlike += np.square(sums[own] / sizes[own] - sums[other] / sizes[other])
-    order = np.lexsort((unlike, own, sizes[own]))
-    best = order[np.diff(own[order], prepend=-1) != 0]
-    return own[best], other[best]
-
-
-@kernel
-def _join(parents: Integers, first: Integers, second: Integers, wanted: np.ndarray) -> Integers:
-    """Hang the set of each wanted `first` on that of its `second`. Gives every pixel's root."""
-    for pair in range(len(first)):
-        if wanted[pair]:
-            parents[_root(parents, first[pair])] = _root(parents, second[pair])
-    for pixel in range(len(parents)):
-        parents[pixel] = _root(parents, pixel)
-    return parents
-
-
-@kernel
-def _root(parents: Integers, pixel: int) -> int:
-    while parents[pixel] != pixel:
-        parents[pixel] = parents[parents[pixel]]
-        pixel = parents[pixel]
-    return pixel
+def _merges(links: Integers, sizes: Floats, sums: np.ndarray, bounds: Floats) -> Integers:
+    """(2, n): the pieces that are below their bound, and each one's likest neighbour."""
+    own, other = np.hstack([links, links[::-1]])
+    small = (own != other) & (sizes < bounds)[own]
+    own, other, means = own[small], other[small], sums / sizes
+    order = np.lexsort((np.square(means[:, own] - means[:, other]).sum(axis=0), own))
+    best = order[np.diff(own[order], prepend=-1) > 0]
+    return np.array([own[best], other[best]])

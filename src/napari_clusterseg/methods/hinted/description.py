@@ -92,7 +92,7 @@ class Description(Declared):
         scaled = self.scale.apply(part)
         tokens = [_tokens(scaled[:, z], self.learned_model, progress) for z in range(len(found[0]))]
         grid = np.moveaxis(tokens @ self.learned_axes.astype(np.float32).T, -1, 0)
-        cell = np.divide(part.shape, grid.shape[1:])
+        cell = np.divide(part.shape, grid.shape[1:]).tolist()
         return np.concatenate([found, resampled(grid, cell, (0, 0, 0), part.shape)])
 
 

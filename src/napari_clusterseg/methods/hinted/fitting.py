@@ -107,7 +107,7 @@ def _check_count(numbers: Integers) -> None:
 
 
 def _standardisation(cues: Floats, kinds: np.ndarray) -> tuple[Floats, Floats]:
-    mean, spread = (f(cues, axis=1, dtype=np.float64, keepdims=True) for f in (np.mean, np.std))
+    mean, spread = cues.mean(axis=1, dtype=np.float64), cues.std(axis=1, dtype=np.float64)
     if "learned" in kinds:  # The network's main directions should count for more than its lesser.
         spread[kinds == "learned"] = spread[kinds == "learned"].max()
-    return mean, np.maximum(spread, _LEAST_SPREAD)
+    return mean[:, None], np.maximum(spread, _LEAST_SPREAD)[:, None]

@@ -83,8 +83,8 @@ def _agreement(first: Integers, second: Integers) -> float:
     """Cohen's kappa, or 0 if it is negative."""
     count = 1 + max(first.max(), second.max())
     shares = [np.bincount(labels, minlength=count) / len(labels) for labels in (first, second)]
-    chance = shares[0] @ shares[1]
-    return float(max(0, np.mean(first == second) - chance) / max(1 - chance, 1e-6))
+    chance = float(shares[0] @ shares[1])
+    return max(0, float(np.mean(first == second)) - chance) / max(1 - chance, 1e-6)
 
 
 def likeness(looks: Floats, textures: Floats, classes: Integers) -> Floats:

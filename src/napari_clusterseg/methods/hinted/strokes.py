@@ -48,7 +48,7 @@ def gather(
     usable = np.zeros(block.shape, bool)
     usable[block.core] = True if block.valid is None else block.valid[block.core]
     painted = usable & (block.hints > 0)
-    wanted = painted.any(axis=(1, 2))
+    wanted = np.array([each.any() for each in painted])
     if not wanted.any():
         return []
     key = "hint clusters", method, *map(digest, (block.superpixels, *block.extra_views))
@@ -62,11 +62,11 @@ def gather(
         kept = _thinned(numbers)
         chosen = np.append(strokes[kept], others)
         z, y, x = np.unravel_index(chosen, cues.shape[1:])
-        places = np.transpose([z + slab.start, y, x]) + block.origin
+        corner = np.add((block.frame, *block.origin), (0, slab.start, 0, 0))
         parts.append(
             Pixels(
                 np.append(numbers[kept], np.zeros_like(others)),
-                np.insert(places, 0, block.frame, axis=1).T,
+                np.array([0 * z, z, y, x]) + corner[:, None],
                 cues[:, z, y, x],
                 clusters[slab][z, y, x].astype(np.intp),
             )

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _LEVEL_SHARE = 1 / 12  # of a frame's pixels
 _SMALLEST_LEVEL, _LARGEST_LEVEL = 2**14, 2**18  # pixels
 _TUNED_LEVEL = 10_000  # pixels of a slice, at which a median's radius is as asked
+_SAMPLED_FRAMES = 6  # more would leave each too few of the sample's pixels
 _SAMPLED_VALUES = 2**21
 
 
@@ -68,9 +69,13 @@ def fit_level(method: "Nystrom", image: Image, progress: Progress) -> Fit:
         planes = appearance.values(frame)
         planes[: appearance.n_colours] = sharpened(planes[: appearance.n_colours])
         values.append(planes)
-    clusters, report = cluster_pixels(method, frames, values.__getitem__, progress)
+    every = math.ceil(len(frames) / _SAMPLED_FRAMES)
+    clusters, report = cluster_pixels(
+        method, frames[::every], lambda i: values[i * every], progress
+    )
 
-    labels, certainty = np.zeros(shape, np.int32), np.ones(shape, np.float32)
+    labels: Integers = np.zeros(shape, np.int32)
+    certainty = np.ones(shape, np.float32)
     colours = np.zeros((shape[0], appearance.n_colours, *shape[1:]), np.float32)
     # A mask can cut a piece more finely than the level shows, so pieces are then found afterwards.
     connected = method.splits_pieces and (image.is_lazy or "mask" not in image.guides)

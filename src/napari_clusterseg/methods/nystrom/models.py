@@ -1,9 +1,10 @@
 """Fitted Nyström models: one that labels each pixel, and one that holds a picture's regions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import model_validator
 
 from napari_clusterseg.arrays import Floats, Integers
@@ -88,7 +89,7 @@ class Clusters(Declared):
         map_strips(visit, flat.shape[1], strip, progress, "Labelling")
 
 
-def positions(indices: Sequence[Integers], block: Block) -> Floats:
+def positions(indices: ArrayLike, block: Block) -> Floats:
     """(3, n) places in the frame, in units of the block's finest spacing."""
     steps = np.divide(block.spacing, min(block.spacing))
     return ((np.transpose(indices) + block.origin) * steps).T.astype(np.float32)

@@ -41,11 +41,13 @@ def lattice_sample(blocks: Sequence[Block], values: Callable[[int], Floats], cou
             chosen &= block.valid
         if not chosen.any():  # The lattice has missed a thin mask.
             chosen.flat[0 if block.valid is None else block.valid.argmax()] = True
-        at, planes = np.nonzero(chosen), values(index)
-        places = np.insert(np.transpose(at) + block.origin, 0, block.frame, axis=1)
-        parts.append((places, positions(at, block).T, planes[:, *at].T, _gradients(planes, at)))
+        at, planes = np.array(np.nonzero(chosen)), values(index)
+        places = np.insert(at.T + block.origin, 0, block.frame, axis=1)
+        parts.append(
+            (places, positions(at, block).T, _values_at(planes, at).T, _gradients(planes, at))
+        )
     places, spots, seen, gradients = map(np.concatenate, zip(*parts, strict=True))
-    steps = strides * np.divide(blocks[0].spacing, min(blocks[0].spacing))
+    steps: Floats = np.divide(blocks[0].spacing, min(blocks[0].spacing)) * strides
     return Sample(places, spots, seen, gradients, np.ones(len(places)), steps)
 
 
@@ -57,16 +59,17 @@ def _strides(blocks: Sequence[Block], count: int) -> Integers:
     return strides
 
 
-def _gradients(planes: Floats, at: tuple[Integers, ...]) -> Floats:
+def _values_at(planes: Floats, at: Integers) -> Floats:
+    """(C, n) at the (3, n) places, or at the nearest ones inside."""
+    flat = np.ravel_multi_index(tuple(at), planes.shape[1:], mode="clip")
+    return planes.reshape(len(planes), -1).take(flat, axis=1)
+
+
+def _gradients(planes: Floats, at: Integers) -> Floats:
     """Squared central differences, summed over channels and axes."""
-    total = np.zeros(len(at[0]), np.float32)
-    for axis, size in enumerate(planes.shape[1:]):
-        before, after = (
-            planes[:, *at[:axis], np.clip(at[axis] + step, 0, size - 1), *at[axis + 1 :]]
-            for step in (-1, 1)
-        )
-        total += np.square(after - before).sum(axis=0)
-    return total
+    steps = np.eye(3, dtype=np.intp)[:, :, None]
+    changes = [_values_at(planes, at + step) - _values_at(planes, at - step) for step in steps]
+    return np.square(changes).sum(axis=(0, 1))
 
 
 def value_sample(
