@@ -64,6 +64,7 @@ def test_a_mask_that_opened_as_an_image_is_a_truth(viewer, scores, tmp_path, mod
     viewer.add_labels(with_errors(0), name="found")
     assert scores.column("foreground_dice") == {"found": 1}
     assert "a mask" in scores.reading.text()
+    assert scores.reading.width() > 300
 
 
 def test_zero_can_be_ignored_and_a_wrong_shape_costs_only_its_row(viewer, scores):

@@ -18,7 +18,7 @@ from napari_clusterseg.widgets.truth import TruthPicker
 from napari_clusterseg.widgets.worker import Runner
 
 _NOT_SCORED = ("preview", "hints", "superpixels", "truth")
-_HEIGHT = 185  # pixels; three rows
+_HEIGHT = 200  # pixels; three rows
 _PAUSE = 120  # ms without a change before scoring starts
 
 
@@ -38,7 +38,7 @@ class ScoresDock(Dock):
         controls = row(*map(labelled_rows, self.truth.widgets), self.table.footer)
         controls.layout().setStretch(0, 1)
         controls.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.pin(controls, row(self.reading, self.runner))
+        self.pin(controls, self.reading, self.runner)
         self.add(self.table, stretch=1)
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)

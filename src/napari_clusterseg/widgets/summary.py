@@ -18,7 +18,7 @@ def in_words(result: Result) -> list[str]:
     if result.model.numbers is not None:
         lines.append("Numbered as in the hints.")
     if report.form:
-        lines.append(f"Form: {report.form}.")
+        lines.append(f"{report.form[0].upper()}{report.form[1:]}.")
     if report.view_weights:
         weights = (f"{view} {weight:.2f}" for view, weight in report.view_weights.items())
         lines.append(f"View weights: {', '.join(weights)}.")
