@@ -43,3 +43,9 @@ def test_settings_change_a_recipe_that_has_no_model():
     recipe = cs.segment(BARS, "fcm", fuzziness=1.5).recipe
     method = cs.segment(BARS, recipe, n_clusters=1).recipe.method
     assert (method.n_clusters, method.fuzziness) == (1, 1.5)
+
+
+@pytest.mark.parametrize("given", [{"superpixels": BARS}, {"extra_views": [BARS]}])
+def test_what_a_method_cannot_use_is_refused(given):
+    with pytest.raises(ValueError, match="multi-view method"):
+        cs.segment(BARS, "fcm", **given)

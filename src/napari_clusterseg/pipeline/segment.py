@@ -11,6 +11,7 @@ from napari_clusterseg import methods, notices
 from napari_clusterseg.image import Image, as_array
 from napari_clusterseg.methods import hinted
 from napari_clusterseg.methods.base import Fit, Method, Model, Report
+from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.pipeline.edits import Draft, model_suits
 from napari_clusterseg.pipeline.pieces import split_pieces
 from napari_clusterseg.pipeline.predict import predict_labels
@@ -108,6 +109,13 @@ def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Res
     recipe = replace(recipe, source=Source.of(image))
     has_hints = "hints" in image.guides  # Strokes overrule a model that was fitted without them.
     method, model = recipe.method, None if has_hints else recipe.model
+    if ("superpixels" in image.guides or image.extra_views) and not isinstance(
+        method, MultiViewMethod
+    ):
+        raise ValueError(
+            f"{method.name} clusters pixels, so it has no use for superpixels or extra views. "
+            "Leave them out, or choose a multi-view method such as nomf-mvc."
+        )
     for edit in recipe.edits:
         edit.check(image)
     if model is None or model.n_channels != image.n_channels:
