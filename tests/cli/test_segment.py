@@ -77,7 +77,7 @@ def test_hints_give_the_numbers(call):
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(call, monkeypatch):
     write_image(Path("a.tif"))
-    assert call("segment", "fcm", "a.tif", "-o", "b.tif").err == ""
+    assert call("segment", "KFCM_S1", "a.tif", "-o", "b.tif").err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "Labelling" in call("segment", "fcm", "a.tif", "-o", "c.tif").err
 

@@ -103,6 +103,7 @@ def test_earlier_labels_survive_a_refusal_and_a_failure(tmp_path, name):
         ("a.jpg", labels_of(3, 3), "Use .tif"),
         ("a.png", labels_of(3, 3, 3), "one plane"),
         ("a.png", np.full((3, 3), 70_000), "65,535"),
+        ("a.png", da.ones((20_000, 20_000), "u1"), "would not reopen"),
     ],
 )
 def test_a_format_that_would_change_the_labels_is_refused(tmp_path, name, labels, message):

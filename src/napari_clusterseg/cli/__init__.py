@@ -52,11 +52,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             gc.freeze
         )  # Collecting numba's objects at exit takes a third of a short run.
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[1:] and words[0] in ("segment", "cluster"):  # The papers write C-KPCM-NLS and KFCM_S1.
+        words[1] = words[1].lower().replace("_", "-")
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         warnings.simplefilter("always", ClusterSegWarning)
         try:
-            return app(arguments, exit_on_error=False, print_error=False) or 0
+            return app(words, exit_on_error=False, print_error=False) or 0
         except KeyboardInterrupt:
             complain("Stopped. The same command goes on where a folder run left off.")
             return _INTERRUPTED

@@ -23,6 +23,7 @@ Counts: TypeAlias = Counter[tuple[int, int]]
 
 _PLANE_CHUNK = {"T": 1, "Z": 1, "Y": 1024, "X": 1024}
 _VOLUME_CHUNK = {"T": 1, "Z": 32, "Y": 256, "X": 256}
+_LARGEST_PNG = 178_956_970  # pixels; Pillow opens no more
 _COUNTED_AT_ONCE = 2**20  # pixels; counting widens each to 8 bytes
 
 
@@ -60,6 +61,10 @@ def write_labels(
     order = "".join(axis for axis in "TZYX" if axis in axes)
     labels = labels.transpose([axes.index(axis) for axis in order])
     writer, suffix = format_of(path), path.suffix.lower()
+    if suffix == ".png" and labels.size > _LARGEST_PNG:
+        raise ValueError(
+            f"A PNG of {labels.size:,} pixels would not reopen. Write .tif or .ome.zarr."
+        )
     if suffix == ".png" and is_lazy(labels):
         require_memory(4 * labels.nbytes, "A PNG this large", "Write .tif or .ome.zarr.")
         (labels,) = tiles.compute([labels], progress, "Labelling")

@@ -51,6 +51,17 @@ def test_inputs_with_one_stem_do_not_collide(tmp_path):
         assert_array_equal(read_labels(outcome.path).data, labels)
 
 
+def test_namesakes_in_subfolders_never_share_a_truth(tmp_path):
+    truths = [write_image(tmp_path / f"in/day {day}/a.tif", day) for day in (1, 2)]
+    (tmp_path / "truth").mkdir()
+    tifffile.imwrite(tmp_path / "truth/a.tif", truths[0])
+    with pytest.raises(ValueError, match="named like both"):
+        run(tmp_path, recursive=True, truth=tmp_path / "truth")
+    (tmp_path / "truth/day 2").mkdir()
+    tifffile.imwrite(tmp_path / "truth/day 2/a.tif", truths[1])
+    assert run(tmp_path, recursive=True, truth=tmp_path / "truth").table["accuracy"] == [1, 1]
+
+
 def test_every_series_gets_its_labels(tmp_path):
     with tifffile.TiffWriter(tmp_path / "plate.ome.tif") as file:
         for seed in range(2):

@@ -68,19 +68,18 @@ def is_one_file(output: Path) -> bool:
 
 def plan(inputs: Sequence[Path], output: Path, options: Options) -> list[Task]:
     found = _find_inputs(inputs, options.recursive)
-    paths = list(found)
     if is_one_file(output):
         check_writable(output)
-        if len(paths) > 1:
-            raise ValueError(f"There are {len(paths)} images, so {output} must be a folder.")
+        if len(found) > 1:
+            raise ValueError(f"There are {len(found)} images, so {output} must be a folder.")
         if options.format is not None:
             raise ValueError(f"The name {output.name} sets the format. Leave out --format.")
     elif output.exists() and not output.is_dir():
         raise ValueError(f"{output} is a file. Name a folder, or a .tif, .png or .ome.zarr.")
     given = {"mask": options.mask, "hints": options.hints, "superpixels": options.superpixels}
-    guides = {name: _paired(paths, where) for name, where in given.items() if where}
-    views = [_paired(paths, where) for where in options.extra_views]
-    truths = _paired(paths, options.truth) if options.truth else {}
+    guides = {name: _paired(found, where) for name, where in given.items() if where}
+    views = [_paired(found, where) for where in options.extra_views]
+    truths = _paired(found, options.truth) if options.truth else {}
     # Masks and truths that lie among a folder's images are not to be segmented themselves.
     helpers = {p.resolve() for pairs in (truths, *guides.values()) for p in pairs.values()}
     helpers -= {path.resolve() for path in inputs}
@@ -114,10 +113,25 @@ def _find_inputs(inputs: Sequence[Path], recursive: bool) -> dict[Path, Path]:
     return dict(found.values())
 
 
-def _paired(images: Sequence[Path], where: Path) -> dict[Path, Path]:
-    pairs = folders.pair_truths(images, where)
+def _paired(found: dict[Path, Path], where: Path) -> dict[Path, Path]:
+    """An image in a subfolder looks in the subfolder of that name, if there is one."""
+    if not folders.is_folder(where):
+        return folders.pair_truths(list(found), where)
+    by_folder = defaultdict(list)
+    for path, below in found.items():
+        mirror = where / below.parent
+        by_folder[mirror if mirror.is_dir() else where].append(path)
+    pairs: dict[Path, Path] = {}
+    for folder, paths in by_folder.items():
+        pairs |= folders.pair_truths(paths, folder)
     if not pairs:
-        raise ValueError(f"No file in {where} is named like an image, such as {images[0].name}.")
+        raise ValueError(f"No file in {where} is named like an image, such as {min(found).name}.")
+    claimed: dict[Path, Path] = {}
+    for path, partner in pairs.items():
+        if (other := claimed.setdefault(partner, path)).parent != path.parent:
+            raise ValueError(
+                f"{partner} is named like both {other} and {path}. Run their folders one by one."
+            )
     return pairs
 
 
