@@ -8,6 +8,8 @@ from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.compiled import kernel
 from napari_clusterseg.progress import Progress, silent
 
+_THIN_DISCOUNT = 10.0  # more than the spread of all other costs
+
 
 class Pieces(NamedTuple):
     """A graph in which every quantity adds up when two pieces, or two borders, become one."""
@@ -47,6 +49,8 @@ class Cost(NamedTuple):
     """The column of `Pieces.sums` where each group starts, and where the last ends."""
     rooted: Integers
     """1 for a group that is a histogram, and is compared by its square roots."""
+    thinnest: float
+    """Pieces whose size is below this times half their outline go before all others."""
 
 
 def border_costs(pieces: Pieces, cost: Cost) -> Floats:
@@ -64,13 +68,31 @@ def merge_order(pieces: Pieces, cost: Cost, progress: Progress = silent) -> tupl
     costs = []
     while prices.min(initial=np.inf) < np.inf:
         progress("Merging", len(pairs), len(pieces.sums))
-        best = prices.argmin()
+        best, price = _cheapest(pieces, cost.thinnest, prices)
         kept, gone = pieces.first[best], pieces.second[best]
         pairs.append((kept, gone))
-        costs.append(prices[best])
+        costs.append(price)
         _join(pieces, kept, gone, prices)
         _price(pieces, cost, kept, prices)
     return np.array(pairs, np.int64).reshape(-1, 2), np.array(costs)
+
+
+@kernel
+def _cheapest(pieces: Pieces, thinnest: float, prices: Floats) -> tuple[int, float]:
+    sums, first, second, borders = pieces
+    outlines = np.zeros(len(sums))
+    for e in range(len(first)):
+        if first[e] >= 0:
+            outlines[first[e]] += borders[e, 0]
+            outlines[second[e]] += borders[e, 0]
+    best, least = 0, np.inf
+    for e, price in enumerate(prices):
+        a, b = first[e], second[e]
+        if 2 * sums[a, 0] < thinnest * outlines[a] or 2 * sums[b, 0] < thinnest * outlines[b]:
+            price -= _THIN_DISCOUNT
+        if price < least:
+            best, least = e, price
+    return best, least
 
 
 @kernel

@@ -64,7 +64,7 @@ def test_borders_follow_a_walk_over_the_faces(shape, reach):
                 step = colours[:, *near] - colours[:, *far]
                 if 0 <= pair[0] < pair[1]:
                     steps.setdefault(tuple(pair), []).append([abs(step[0]), np.hypot(*step[1:])])
-    borders = Borders.between(found.ids, found.count)
+    borders = Borders.between(found.ids, found.count, (1, 1, 1))
     pairs = list(zip(borders.first, borders.second, strict=True))
     assert pairs == sorted(steps)
     assert_array_equal(borders.lengths, [len(steps[pair]) for pair in pairs])
@@ -74,11 +74,16 @@ def test_borders_follow_a_walk_over_the_faces(shape, reach):
     assert_array_equal(graph[borders.first, borders.second], borders.lengths)
 
 
+def test_borders_between_thick_slices_are_small():
+    borders = Borders.between(np.array([[[0, 1]], [[2, 1]]], np.int32), 3, (5, 2, 1))
+    assert borders.lengths.tolist() == [10, 2, 10]
+
+
 def test_bridges_join_all_islands():
-    borders = Borders.between(np.array([[[0, 1, -1, 2, -1, 3, 4]]], np.int32), 5)
+    borders = Borders.between(np.array([[[0, 1, -1, 2, -1, 3, 4]]], np.int32), 5, (1, 1, 1))
     bridged = borders.bridged(np.array([5, 1, 9, 2, 8]))
     assert components(5, bridged.first, bridged.second).max() == 0
-    assert bridged.touch.sum() == 2
+    assert bridged.n_faces.tolist() == [1, 1, 0, 0]
 
 
 def test_components_are_numbered_by_their_first_nodes():

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_clusterseg.arrays import Booleans, Floats, Integers
+from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.block import Spacing
 from napari_clusterseg.compiled import kernel
 
 
@@ -21,14 +22,14 @@ class Borders:
     second: Integers
     """Always above `first`."""
     lengths: Floats
-    """How many faces of pixels lie on each border."""
+    """Each border's length, or its area in a volume."""
     faces: Integers
     """(2, n_faces): the flat indices of the pixels on either side of each face."""
     border_of_face: Integers
 
     @classmethod
-    def between(cls, ids: Integers, count: int) -> Self:
-        """Of (Z, Y, X) superpixels. Pixels marked -1 touch nothing."""
+    def between(cls, ids: Integers, count: int, sides: Spacing) -> Self:
+        """Of (Z, Y, X) superpixels whose pixels have these sides. Pixels marked -1 touch nothing."""
         flat, found = ids.ravel(), [np.empty((2, 0), np.intp)]
         for axis in np.flatnonzero(np.greater(ids.shape, 1)):
             stride = math.prod(ids.shape[axis + 1 :])
@@ -37,18 +38,21 @@ class Borders:
             differs.swapaxes(0, axis)[-1] = False
             found.append(np.flatnonzero(differs) + np.array([[0], [stride]]))
         faces = np.concatenate(found, axis=1)
-        sides = flat[faces]
-        low, high = np.minimum(*sides), np.maximum(*sides)
+        ends = flat[faces]
+        low, high = np.minimum(*ends), np.maximum(*ends)
         if len(low) and low.min() < 0:
             faces, low, high = (part.compress(low >= 0, -1) for part in (faces, low, high))
         pairs, border_of_face = np.unique(low * np.int64(count) + high, return_inverse=True)
-        lengths = np.bincount(border_of_face).astype(float)
+        areas = math.prod(sides) / np.array(sides)
+        strides, (_, height, width) = faces[1] - faces[0], ids.shape
+        axes = np.add(strides < width, strides < width * height, dtype=np.intp)
+        lengths = np.bincount(border_of_face, areas[axes])
         return cls(count, *np.divmod(pairs, count), lengths, faces, border_of_face)
 
     @cached_property
-    def touch(self) -> Booleans:
-        """False for the borders that `bridged` added."""
-        return np.bincount(self.border_of_face, minlength=len(self.lengths)) > 0
+    def n_faces(self) -> Integers:
+        """On each border; 0 on those that `bridged` added."""
+        return np.bincount(self.border_of_face, minlength=len(self.lengths))
 
     def bridged(self, lightness: Floats) -> Self:
         """Link the islands of a mask, by short borders between superpixels of like lightness."""
@@ -75,7 +79,7 @@ class Borders:
         sums = np.zeros((len(self.lengths), 2))
         planes, (_, height, width) = colours.reshape(len(colours), -1), colours.shape[1:]
         _add_steps(planes, width, width * height, self.faces, self.border_of_face, reach, sums)
-        return sums / self.lengths[:, None]
+        return sums / np.maximum(self.n_faces, 1)[:, None]
 
     def squared_steps(self, features: Floats) -> Floats:
         """The squared distance across each border, between rows of (count, D) features."""

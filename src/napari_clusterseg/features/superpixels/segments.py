@@ -25,7 +25,7 @@ def smoothed(colours: Floats, steps: Shape) -> Floats:
 
 
 def blur_sigmas(steps: Shape) -> tuple[float, float, float]:
-    z, y, x = (BLUR if 2 * step > max(steps) > 1 else 0.0 for step in steps)
+    z, y, x = (min(BLUR, step / 10) if 2 * step > max(steps) else 0.0 for step in steps)
     return z, y, x
 
 

@@ -85,6 +85,13 @@ class Canvas:
     def of(cls, block: Block, scales: Sequence[IntensityScale], rgb: bool) -> Self:
         return cls(scaled_layers(block, scales), rgb, block.valid, block.spacing)
 
+    @property
+    def pixel_sides(self) -> Spacing:
+        """The spacing in units of the finest one, and 1 along an axis of one pixel."""
+        sides = np.where(np.greater(self.layers[0].shape[1:], 1), self.spacing, np.inf)
+        z, y, x = np.divide(sides, sides.min(), out=np.ones(3), where=sides < np.inf).tolist()
+        return z, y, x
+
     def denoised(self) -> Self:
         """Smoothed as far as its noise calls for, which would hide colours and textures."""
         excess = noise_level(self.layers[:1], [self.valid]) - _HARMLESS_NOISE

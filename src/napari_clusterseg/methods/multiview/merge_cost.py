@@ -4,6 +4,7 @@ The weights are a logistic regression on the BSDS500 training photographs, in co
 `python -m tests.benchmarks.fit_merge_cost` prints the table.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from napari_clusterseg.features.texture import N_DIRECTIONS
 from napari_clusterseg.solvers.merging import Cost, Pieces
 
 _BROAD_REACH = 3  # pixels
+_EDGE_WIDTH = 3.5  # pixels
+_WIDEST_EDGE = 0.08  # of the image's side
 
 
 class Cue(NamedTuple):
@@ -55,6 +58,8 @@ class Evidence(NamedTuple):
     widths: Mapping[str, int]
     """The number of columns of each cue that compares the pieces' means."""
     has_colour: bool
+    thinnest: float
+    """Thinner pieces are blurred edges, not regions. As a share of the image's side."""
 
     @property
     def cost(self) -> Cost:
@@ -68,6 +73,7 @@ class Evidence(NamedTuple):
             floors,
             np.cumsum([1, *self.widths.values()]),
             np.array([name in _HISTOGRAMS for name in self.widths], np.int64),
+            self.thinnest,
         )
 
 
@@ -99,18 +105,21 @@ def gather_evidence(
         contrasts["learned step"] = borders.squared_steps(means["learned"])
         features["learned"] = means["learned"]
     for name, values in contrasts.items():
-        values[~borders.touch] = CUES[name].typical
+        values[borders.n_faces == 0] = CUES[name].typical
 
-    total = superpixels.sizes.sum()
-    lengths = borders.lengths / total ** (2 / 3 if len(superpixels.ids) > 1 else 1 / 2)
+    shares = superpixels.sizes / superpixels.sizes.sum()
+    n_dimensions = 3 if len(superpixels.ids) > 1 else 2
+    side = (superpixels.sizes.sum() * math.prod(canvas.pixel_sides)) ** (1 / n_dimensions)
+    lengths = borders.lengths / side ** (n_dimensions - 1)
     sums = np.column_stack([np.ones(superpixels.count), *features.values()])
     along = np.column_stack([np.ones(len(lengths)), *contrasts.values()])
     pieces = Pieces(
-        sums * (superpixels.sizes / total)[:, None],
+        sums * shares[:, None],
         borders.first,
         borders.second,
         along * lengths[:, None],
     )
     names = ("smaller size", "larger size", "border length", *contrasts, *features)
     widths = {name: values.shape[1] for name, values in features.items()}
-    return Evidence(pieces, names, widths, has_colour)
+    thinnest = min((_EDGE_WIDTH + 2 * canvas.blur) / side, _WIDEST_EDGE)
+    return Evidence(pieces, names, widths, has_colour, thinnest)

@@ -1,6 +1,7 @@
 """One frame as superpixels, cut into regions by any of the solvers."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -36,6 +37,7 @@ _PLANE_SUPERPIXELS, _VOLUME_SUPERPIXELS = 400, 800
 _COARSE_PIXELS = 150  # of a superpixel
 _OVERCUT = 16  # clusters that the solver makes for merging, at the least
 _FALLOFF = 8  # a link's weight is exp(-this) at the mean distance
+_BLEND = 0.25  # the share of all views' mean distance in each one's
 _SQUARED = ("histogram", "learned")  # views whose squared distance separates best
 _HARD_BORDER = -1.5  # the cost of merging two superpixels
 _COUNTS_SHOWN = 30
@@ -84,13 +86,10 @@ class Scene:
             found, method.view_names, words, method.learned_model, progress, thinly=is_coarse
         )
         values = canvas.values(found)
-        borders = Borders.between(found.ids, found.count)
+        borders = Borders.between(found.ids, found.count, canvas.pixel_sides)
         touch = np.stack([borders.first, borders.second])
         borders = borders.bridged(values.mean(axis=1))
-        views = [
-            _view(name, as_features(name, rows), borders if method.adjacency else None)
-            for name, rows in means.items()
-        ]
+        views = _views(means, borders if method.adjacency else None)
         evidence = gather_evidence(canvas, smooth, found, borders, means)
         return cls(scales, found.ids, found.sizes, values, views, evidence, touch)
 
@@ -141,16 +140,21 @@ def _key(method: "MultiViewMethod", block: Block) -> tuple[object, ...]:
     return "scene", drawing, method.view_names, method.learned_model, method.adjacency, guides
 
 
-def _view(name: str, features: Floats, borders: Borders | None) -> View:
-    """The features in comparable units, with a graph that links touching superpixels by them."""
-    graph = None
+def _views(means: Mapping[str, Floats], borders: Borders | None) -> list[View]:
+    """Each view's features in comparable units, and its graph of the superpixels that touch."""
+    features = {name: as_features(name, rows) for name, rows in means.items()}
+    graphs = [None] * len(features)
     if borders is not None and len(borders.lengths):
-        distances = borders.squared_steps(features).astype(float) ** (
-            1 if name in _SQUARED else 0.5
-        )
-        likeness = np.exp(-_FALLOFF * distances / max(distances.mean(), 1e-6))
-        graph = borders.graph(borders.lengths * (likeness + 1e-8))
-    return View(name, ViewScale.measure(features, "none").apply(features), graph, prepared=True)
+        steps = np.array([borders.squared_steps(rows) for rows in features.values()], float)
+        steps **= [[1 if name in _SQUARED else 0.5] for name in features]
+        steps /= np.maximum(steps.mean(axis=1, keepdims=True), 1e-6)
+        # A view that is blind to a border must not link firmly across it.
+        steps += _BLEND * (steps.mean(axis=0) - steps)
+        graphs = list(map(borders.graph, borders.lengths * (np.exp(-_FALLOFF * steps) + 1e-8)))
+    return [
+        View(name, ViewScale.measure(rows, "none").apply(rows), graph, prepared=True)
+        for (name, rows), graph in zip(features.items(), graphs, strict=True)
+    ]
 
 
 def _split(labels: Integers, first: Integers, second: Integers) -> Integers:
