@@ -32,7 +32,7 @@ def lrmc_rows(folder):
     peer = SpectralClustering(10, affinity="nearest_neighbors", random_state=0)
     theirs = seconds(lambda: peer.fit(joined(prepare(as_views(views), "auto"))))
     yield "k-LRMC, handwritten", "scikit-learn `SpectralClustering`", ours, theirs, 1 / 3
-    if find_spec("mvlearn"):  # It pins a matplotlib that napari's other dependencies refuse.
+    if find_spec("mvlearn"):  # Install it with --no-deps: it pins an old matplotlib.
         from mvlearn.cluster import MultiviewCoRegSpectralClustering
 
         prepared = [view.features for view in prepare(as_views(views), "auto")]

@@ -9,6 +9,7 @@ import napari_clusterseg as cs
 from napari_clusterseg.methods.multiview.lkhr import LKHR
 from napari_clusterseg.progress import silent
 from napari_clusterseg.solvers import kernel_bank, lkhr
+from napari_clusterseg.solvers.shrinkage import SymmetricShrinker, shrink_singular_values
 from tests.benchmarks import literal_lkhr
 from tests.benchmarks.accuracy_tables import scores
 
@@ -45,11 +46,24 @@ def test_the_hypergraph_laplacian_is_normalised():
 def test_shrinking_agrees_with_a_full_svd(threshold):
     matrix = np.random.default_rng(0).normal(size=(30, 30))
     for shrink, given in [
-        (lkhr.shrink_singular_values, matrix),
-        (lkhr.shrink_eigenvalues, matrix + matrix.T),
-        (lkhr.shrink_eigenvalues, matrix @ matrix.T + np.eye(30)),
+        (shrink_singular_values, matrix),
+        (SymmetricShrinker().shrink, matrix + matrix.T),
+        (SymmetricShrinker().shrink, matrix @ matrix.T + np.eye(30)),
     ]:
-        assert_allclose(shrink(given, threshold), literal_lkhr.svt(given, threshold), atol=1e-8)
+        assert_allclose(
+            shrink(given.copy(), threshold), literal_lkhr.svt(given, threshold), atol=1e-8
+        )
+
+
+def test_following_the_eigenvectors_errs_by_a_small_share_of_the_threshold():
+    rng = np.random.default_rng(0)
+    axes, _ = np.linalg.qr(rng.normal(size=(200, 200)))
+    matrix, shrinker = axes * np.linspace(0.01, 1, 200) @ axes.T, SymmetricShrinker()
+    for threshold in (0.1, 0.08, 0.06, 0.5):  # The last outgrows the vectors that it follows.
+        drift = rng.normal(0, 1e-4, (200, 200))
+        matrix = matrix + drift + drift.T
+        error = shrinker.shrink(matrix.copy(), threshold) - literal_lkhr.svt(matrix, threshold)
+        assert np.linalg.norm(error, 2) < 0.02 * threshold
 
 
 @pytest.mark.parametrize(
@@ -68,7 +82,7 @@ def test_the_full_loop_agrees_with_its_equations(changes):
 def test_the_quick_form_agrees_with_its_equation():
     mean = KERNELS.mean(axis=0)
     expected = np.linalg.solve(mean + 20 * literal_laplacian(np.full(4, 0.25)), mean)
-    found = lkhr.quick_coefficients(KERNELS, lkhr.Hypergraph(KERNELS, 4), 10)
+    found = lkhr.quick_coefficients(KERNELS, lkhr.Hypergraph(KERNELS, 4), 10, silent)
     assert_allclose(found, np.maximum(expected, 0), atol=2e-4)
 
 

@@ -26,6 +26,11 @@ def test_the_mean_squared_distance_is_one_whether_dense_or_sparse(how, n_columns
     assert_allclose(pdist(sparse.csr_array(other).toarray()), pdist(dense), atol=1e-5)
 
 
+def test_a_scale_measured_on_sparse_rows_treats_dense_ones_alike():
+    scale = ViewScale.measure(sparse.csr_array(counts(150)), "auto")
+    assert (scale.apply(counts(150)) != scale.apply(sparse.csr_array(counts(150)))).nnz == 0
+
+
 def test_a_narrow_view_does_not_depend_on_its_columns_units():
     table = np.random.default_rng(0).normal(size=(40, 3))
     assert_allclose(prepared(table * [1e-30, 1, 1e30] + [0, 1e6, 0]), prepared(table), atol=1e-6)

@@ -11,8 +11,9 @@ import scipy.linalg
 from scipy import sparse
 
 from napari_clusterseg.arrays import Floats
-from napari_clusterseg.progress import Progress
+from napari_clusterseg.progress import Progress, within
 from napari_clusterseg.solvers.neighbors import link, smallest
+from napari_clusterseg.solvers.shrinkage import SymmetricShrinker, shrink_singular_values
 from napari_clusterseg.solvers.simplex import minimize_quadratic
 
 _GROWTH = 1.2  # of the penalty, each round
@@ -46,8 +47,8 @@ class Hypergraph:
 
     def add_laplacian(self, matrix: Floats, mix: Floats, weight: float) -> None:
         """Add `weight` times the normalised Laplacian under this mix of the kernels."""
-        incidence = sum(g * each for g, each in zip(mix, self._neighborhoods, strict=True)).T
-        incidence = incidence.maximum(0)  # The linear kernel has negative entries.
+        mixed: Any = sum(g * each for g, each in zip(mix, self._neighborhoods, strict=True))
+        incidence = mixed.T.maximum(0)  # The linear kernel has negative entries.
         degrees = incidence @ incidence.sum(axis=0)
         scaled = incidence * (1 / np.sqrt(np.maximum(degrees, _NEGLIGIBLE)))[:, None]
         shared = (scaled @ scaled.T).tocoo()
@@ -55,13 +56,15 @@ class Hypergraph:
         matrix[np.diag_indices_from(matrix)] += weight
 
 
-def quick_coefficients(kernels: Floats, hypergraph: Hypergraph, smoothness: float) -> Floats:
+def quick_coefficients(
+    kernels: Floats, hypergraph: Hypergraph, smoothness: float, progress: Progress
+) -> Floats:
     """One solve, under the mean kernel."""
     mean = kernels.mean(axis=0)
     system = mean.copy()
     hypergraph.add_laplacian(system, np.full(len(kernels), 1 / len(kernels)), 2 * smoothness)
     system[np.diag_indices_from(system)] += 1e-4  # Equal samples make the kernel singular.
-    return _positive_solution(system, mean)
+    return _positive_solution(system, mean, progress)
 
 
 def learned_coefficients(
@@ -73,42 +76,55 @@ def learned_coefficients(
     overlaps = np.array([_inner_products(kernels, kernel) for kernel in kernels])
     mix = np.full(n_kernels, 1 / n_kernels if settings.consensus_start else 1.0)
     kernel = kernels.mean(axis=0) * settings.consensus_start
-    kernel_copy = kernel
-    coefficients = copy = np.eye(n, dtype=np.float32)
-    dual, kernel_dual = np.zeros((2, n, n), np.float32)
+    kernel_copy = kernel.copy()
+    coefficients, copy = np.eye(n, dtype=np.float32), np.eye(n, dtype=np.float32)
+    # The duals are kept divided by mu. Arithmetic is in place: new matrices cost page faults.
+    dual, kernel_dual, scratch = np.zeros((3, n, n), np.float32)
     mu, beta = settings.penalty, settings.kernel_fidelity
     diagonal = np.diag_indices(n)
+    shrinker = SymmetricShrinker()
+    norm = np.linalg.norm
 
     for done in range(settings.max_iter):
-        progress("Learning the kernel", done, settings.max_iter)
-        system = kernel.copy()
-        system[diagonal] += mu
-        hypergraph.add_laplacian(system, mix, 2 * settings.smoothness)
-        previous = coefficients
-        coefficients = _positive_solution(system, kernel + mu * copy + dual)
+        this_round = within(progress, "Learning the kernel", done, settings.max_iter)
+        copy += dual
+        copy *= mu
+        copy += kernel
+        kernel[diagonal] += mu
+        hypergraph.add_laplacian(kernel, mix, 2 * settings.smoothness)
+        previous, coefficients = coefficients, _positive_solution(kernel, copy, this_round)
+        change = norm(np.subtract(coefficients, previous, out=scratch))
 
-        residual = coefficients.copy()
-        residual[diagonal] -= 1
-        kernel = ((2 * beta * mix).astype(np.float32) @ flat).reshape(n, n)
-        kernel += mu * kernel_copy + kernel_dual - residual @ residual.T / 2
-        kernel = np.maximum(kernel / (2 * beta + mu), 0)
+        np.copyto(scratch, coefficients)
+        scratch[diagonal] -= 1
+        np.matmul(scratch, scratch.T, out=kernel)
+        kernel *= -0.5
+        kernel_copy += kernel_dual
+        kernel_copy *= mu
+        kernel += kernel_copy
+        np.matmul((2 * beta * mix).astype(np.float32), flat, out=scratch.reshape(-1))
+        kernel += scratch
+        kernel /= 2 * beta + mu
+        np.maximum(kernel, 0, out=kernel)
 
-        progress("Learning the kernel", done, settings.max_iter)
-        shrink = shrink_singular_values if settings.low_rank else np.subtract
-        copy = np.maximum(shrink(coefficients - dual / mu, settings.regularization / mu), 0)
-        kernel_copy = shrink_eigenvalues(kernel - kernel_dual / mu, settings.kernel_rank / mu)
-        kernel_copy = np.maximum(kernel_copy, 0)
+        this_round("Shrinking", 0, 1)
+        copy = np.subtract(coefficients, dual, out=previous)
+        if settings.low_rank:
+            copy = shrink_singular_values(copy, settings.regularization / mu)
+        else:
+            copy -= settings.regularization / mu
+        np.subtract(kernel, kernel_dual, out=kernel_copy)
+        shrinker.shrink(kernel_copy, settings.kernel_rank / mu)
         mix = minimize_quadratic(overlaps, _inner_products(kernels, kernel))
 
-        gap, kernel_gap = copy - coefficients, kernel_copy - kernel
-        dual += mu * gap
-        kernel_dual += mu * kernel_gap
-        mu = min(_GROWTH * mu, _LARGEST_PENALTY)
-        norm = np.linalg.norm
-        change = max(norm(gap), norm(coefficients - previous))
-        if change <= settings.tol * norm(coefficients) and (
-            norm(kernel_gap) <= settings.tol * norm(kernel)
-        ):
+        last_mu, mu = mu, min(_GROWTH * mu, _LARGEST_PENALTY)
+        gaps = [change / (norm(coefficients) + _NEGLIGIBLE)]
+        for own, twin, multiplier in (coefficients, copy, dual), (kernel, kernel_copy, kernel_dual):
+            np.maximum(twin, 0, out=twin)
+            multiplier += np.subtract(twin, own, out=scratch)
+            multiplier *= last_mu / mu
+            gaps.append(norm(scratch) / (norm(own) + _NEGLIGIBLE))
+        if max(gaps) <= settings.tol:
             return coefficients, done + 1, True
     return coefficients, settings.max_iter, False
 
@@ -125,37 +141,23 @@ def strongest(matrix: Floats, count: int) -> Any:
     return link(columns, np.take_along_axis(matrix, columns, axis=1))
 
 
-def shrink_eigenvalues(symmetric: Floats, threshold: float) -> Floats:
-    """Lower each singular value of a symmetric matrix by `threshold`, to no less than 0."""
-    if threshold == 0:
-        return symmetric
-    # Subtracting the threshold from the diagonal is right for all eigenvalues above it,
-    # so only the few below it need finding.
-    values, vectors = scipy.linalg.eigh(
-        symmetric, subset_by_value=(-np.inf, threshold), check_finite=False
-    )
-    lifted = vectors * np.sqrt(np.clip(threshold - values, 0, 2 * threshold))
-    shrunk = symmetric + lifted @ lifted.T
-    shrunk[np.diag_indices_from(shrunk)] -= threshold
-    return shrunk
-
-
-def shrink_singular_values(matrix: Floats, threshold: float) -> Floats:
-    """Lower each singular value by `threshold`, to no less than 0."""
-    squares, vectors = scipy.linalg.eigh(matrix.T @ matrix, driver="evd", check_finite=False)
-    kept = squares > threshold**2
-    vectors = vectors[:, kept] * np.sqrt(1 - threshold / np.sqrt(squares[kept]))
-    return matrix @ (vectors @ vectors.T)
-
-
 def _inner_products(kernels: Floats, other: Floats) -> Floats:
     return np.vecdot(kernels, other).sum(axis=1, dtype=np.float64)
 
 
-def _positive_solution(system: Floats, targets: Floats) -> Floats:
+def _positive_solution(system: Floats, targets: Floats, progress: Progress) -> Floats:
+    """``max(system^-1 targets, 0)`` for a symmetric system. The targets are overwritten."""
+    progress("Solving", 0, 3)
     try:
-        factor = scipy.linalg.cho_factor(system, check_finite=False)
-        solution = scipy.linalg.cho_solve(factor, targets, check_finite=False)
+        # On the transposes, which BLAS reads without copying.
+        factor, _ = scipy.linalg.cho_factor(system.T, lower=True, check_finite=False)
+        solution = targets
+        for done, transpose in enumerate((True, False), 1):
+            progress("Solving", done, 3)
+            solution = scipy.linalg.blas.strsm(
+                1, factor, solution.T, side=1, lower=True, trans_a=transpose, overwrite_b=True
+            ).T
     except np.linalg.LinAlgError:  # A clipped kernel need not stay positive definite.
         solution = np.linalg.solve(system, targets)
-    return np.multiply(solution, solution > _NEGLIGIBLE, order="C")
+    solution *= solution > _NEGLIGIBLE
+    return solution

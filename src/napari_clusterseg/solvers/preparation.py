@@ -21,6 +21,8 @@ _ROUNDING = 1e-12  # a spread below this share of the mean is that of a constant
 class ViewScale:
     """``gain * clip(factor * (row - offset))``, measured on some samples and applied to any."""
 
+    is_sparse: bool
+    """Whether rows are held sparse, and so not centred, which changes no distance."""
     unit_rows: bool
     """Whether rows are first scaled to unit length."""
     offset: Floats
@@ -34,18 +36,19 @@ class ViewScale:
         if how == "auto":
             is_uniform = features.shape[1] >= WIDE and not _has_mixed_units(features)
             how = "unit-rows" if is_uniform else "z-score"
-        rows = _as_rows(features, how == "unit-rows")
+        is_sparse = sparse.issparse(features) and features.shape[1] >= WIDE
+        rows = _as_rows(features, is_sparse, how == "unit-rows")
         mean, spread = _moments(rows)
         varies = spread > _ROUNDING * np.abs(mean)
         factor = varies / np.where(varies & (how == "z-score"), spread, 1)
-        scale = cls(how == "unit-rows", mean, factor, how == "z-score", 1.0)
+        scale = cls(is_sparse, how == "unit-rows", mean, factor, how == "z-score", 1.0)
         spread = _moments(scale._standardise(rows))[1] if scale.clip else spread * factor
         size = float(np.sqrt(2) * np.hypot.reduce(spread))
         return replace(scale, gain=1 / size) if size > 0 else scale
 
     def apply(self, features: Any) -> Any:
-        """float32 features. Sparse ones are not centred, which changes no distance."""
-        rows = _as_rows(features, self.unit_rows)
+        """float32 features."""
+        rows = _as_rows(features, self.is_sparse, self.unit_rows)
         return (self._standardise(rows) * self.gain).astype(np.float32)
 
     def _standardise(self, rows: Any) -> Any:
@@ -90,17 +93,16 @@ def _has_mixed_units(features: Any) -> bool:
     return len(spreads) > 0 and np.percentile(spreads, 90) > _MIXED * np.percentile(spreads, 10)
 
 
-def _as_rows(features: Any, unit_length: bool) -> Any:
-    if not sparse.issparse(features):
-        rows = np.asarray(features, dtype=np.float64, order="C")
-    elif features.shape[1] < WIDE:
-        rows = features.toarray().astype(np.float64)  # as small either way, and can be centred
-    else:
+def _as_rows(features: Any, is_sparse: bool, unit_length: bool) -> Any:
+    if is_sparse:
         rows = sparse.csr_array(features, dtype=np.float64)
+    else:
+        dense = features.toarray() if sparse.issparse(features) else features
+        rows = np.asarray(dense, dtype=np.float64, order="C")
     if not unit_length:
         return rows
     lengths = np.sqrt((rows * rows).sum(axis=1))
-    scaled = rows * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    scaled: Any = rows * (1 / np.where(lengths > 0, lengths, 1))[:, None]
     return scaled.tocsr() if sparse.issparse(scaled) else scaled
 
 

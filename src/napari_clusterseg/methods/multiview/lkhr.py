@@ -82,7 +82,7 @@ class LKHR(GraphCutMethod):
         hypergraph = lkhr.Hypergraph(kernels, self.n_neighbors)
         form = self.form if self.form != "auto" else "full" if n <= _FULL_UP_TO else "quick"
         if form == "quick":
-            coefficients = lkhr.quick_coefficients(kernels, hypergraph, self.smoothness)
+            coefficients = lkhr.quick_coefficients(kernels, hypergraph, self.smoothness, progress)
             n_rounds, settled = 1, True
         else:
             low_rank = self.regularizer == "low-rank"

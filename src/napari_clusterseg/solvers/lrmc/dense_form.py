@@ -26,7 +26,7 @@ def fuse(
     links = [link(*view).toarray() for view in zip(start.columns, start.links, strict=True)]
     weights = [link(*view) for view in zip(sources, start.weights, strict=True)]
     overlaps = list(map(_centred_overlap, links))
-    rebuilt = sum(w @ s for w, s in zip(weights, links, strict=True))
+    rebuilt: Any = sum(w @ s for w, s in zip(weights, links, strict=True))
     objective: list[float] = []
     while len(objective) < n_rounds and not _has_settled(objective):
         report = partial(progress, "Fusing the views", len(objective), n_rounds)

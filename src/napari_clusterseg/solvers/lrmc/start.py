@@ -42,24 +42,7 @@ def from_features(
     progress: Progress,
 ) -> Neighborhoods:
     """Link each sample to its `count` nearest, under each view's distance blended with all."""
-    n = views[0].n_samples
-    damping = _damping(views, hub_damping, progress) if hub_damping else np.float32(1)
-    measures = [Distances(view.features) for view in views]
-    found = []
-    for rows in strips(n, n, progress):
-        distances = [
-            measure.to(view.features[rows]) for measure, view in zip(measures, views, strict=True)
-        ]
-        shared = sum(distances) * (blend / len(views))
-        for own in distances:
-            own *= 1 - blend
-            own += shared
-            own *= damping
-        found.append([smallest(own, count + 1, rows.start) for own in distances])
-    columns, distances = (
-        np.concatenate([[pair[part] for pair in strip] for strip in found], axis=1)
-        for part in range(2)
-    )
+    columns, distances = _blended_nearest(views, count + 1, blend, hub_damping, progress)
     # Neighbours far beyond the first few belong to another cluster, or lie further along a curve.
     reach = distances[..., min(_SCALE_NEIGHBORS, count) - 1, None].astype(np.float64)
     reach = np.maximum(reach, reach.mean(axis=1, keepdims=True) + 1e-30)
@@ -90,6 +73,26 @@ def from_graphs(graphs: Sequence[Any], count: int) -> Neighborhoods:
     weights = np.roll(links, 1, axis=2) / 2
     weights[..., 0] += 0.5
     return Neighborhoods(columns, links, weights)
+
+
+def _blended_nearest(
+    views: Sequence[View], count: int, blend: float, hub_damping: float, progress: Progress
+) -> tuple[Integers, Floats]:
+    """Indices and squared distances, both (n_views, n_samples, count)."""
+    n = views[0].n_samples
+    damping = _damping(views, hub_damping, progress) if hub_damping else np.float32(1)
+    measures = [(Distances(view.features), view.features) for view in views]
+    columns = np.empty((len(views), n, count), np.int32)
+    distances = np.empty(columns.shape, np.float32)
+    for rows in strips(n, n, progress):
+        strip = [measure.to(features[rows]) for measure, features in measures]
+        shared = sum(strip) * (blend / len(views))
+        for view, own in enumerate(strip):
+            own *= 1 - blend
+            own += shared
+            own *= damping
+            columns[view, rows], distances[view, rows] = smallest(own, count, rows.start)
+    return columns, distances
 
 
 def _damping(views: Sequence[View], power: float, progress: Progress) -> Floats:
