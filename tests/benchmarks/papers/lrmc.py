@@ -127,8 +127,9 @@ def section(bench):
                 In percent, from one run on shuffled rows. The printed form has the paper's weights
                 for each set. The paper does not say how views are scaled, and the result depends on
                 it: unit rows for MSRC-v1 and handwritten and no scaling for prokaryotic were chosen
-                because they reach its figures. On handwritten it runs three rounds. The default has one
-                setting for all sets, and these three were among those that it was tuned on."""),
+                because they reach its figures. On handwritten it runs three rounds. The default has
+                one setting for all sets, and these three were among those that it was tuned
+                on."""),
             markdown(["Set", "ACC", "NMI", "F", "Rand index"], rows),
             "### Similarity matrices",
             page.prose("Samples are sorted by their true class, and the classes are outlined."),
