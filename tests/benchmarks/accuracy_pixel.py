@@ -46,7 +46,7 @@ THRESHOLDS = {
 }
 SETTINGS = [
     {"generosity": generosity, "adaptation": adaptation}
-    for generosity, adaptation in itertools.product((0, 0.15, 0.3), (0, 0.3, 0.6))
+    for generosity, adaptation in itertools.product((0.05, 0.2, 0.35), (0, 0.3, 0.6))
 ]
 
 
@@ -156,7 +156,7 @@ def nuclei(folder):
     pooled, by_set = errors.mean(axis=0) / errors[:, 0].mean(), (errors / errors[:, :1]).mean(0)
     print(
         f"\nMean error over the best recipes' mean error: default {pooled[2]:.2f}, left out "
-        f"{pooled[3]:.2f} (target 0.75). Mean of the rows' ratios: {by_set[2]:.2f}, {by_set[3]:.2f}."
+        f"{pooled[3]:.2f} (target 0.75). Mean row ratio: {by_set[2]:.2f}, {by_set[3]:.2f}."
     )
 
 

@@ -51,7 +51,7 @@ class IntensityScale(NamedTuple):
 
         def scale(start: int, stop: int) -> None:
             strip = (slice(None),) * axis + (slice(start, stop),)
-            values = pixels[strip].astype(exact, order="C")
+            values: Floats = pixels[strip].astype(exact, order="C")
             with np.errstate(over="ignore", invalid="ignore"):
                 values -= min(self.low)
                 np.divide(values, self.span, out=scaled[strip], casting="same_kind")

@@ -34,7 +34,7 @@ def local_mean(planes: Floats, reach: Shape) -> Floats:
 
 def _smooth(planes: Floats, taps: Sequence[Floats]) -> Floats:
     """Average with odd, symmetric weights along each of Z, Y and X."""
-    planes = np.require(planes, np.float32, "CW")
+    planes = np.require(planes, np.float32, ["C", "W"])
     n_channels, depth, height, width = planes.shape
     across_slices, across_rows, along_row = ((t / t.sum()).astype(np.float32) for t in taps)
     if depth > 1 and len(across_slices) > 1:
@@ -81,15 +81,15 @@ def _smooth_rows(
             middle[x] = 0
             target[x] = 0
         for tap in range(len(down)):
-            add_scaled(middle, sheets[sheet, rows[y + tap]], down[tap], width)
+            _add_scaled(middle, sheets[sheet, rows[y + tap]], down[tap], width)
         for x in range(margin):
             line[x] = middle[columns[x]]
             middle[width + x] = middle[columns[margin + width + x]]
         for tap in range(len(along)):
-            add_scaled(target, line[tap:], along[tap], width)
+            _add_scaled(target, line[tap:], along[tap], width)
 
 
 @kernel
-def add_scaled(total: Floats, values: Floats, weight: np.float32, count: int) -> None:
+def _add_scaled(total: Floats, values: Floats, weight: np.float32, count: int) -> None:
     for x in range(count):
         total[x] += weight * values[x]

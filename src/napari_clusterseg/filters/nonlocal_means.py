@@ -68,7 +68,7 @@ def non_local_means(
         pitch = columns + 2 * reach[2]
         window = padded[:, z : z + 2 * reach[0] + 1, y : y + rows + 2 * reach[1], x : x + pitch]
         tile = np.ascontiguousarray(window).reshape(n_channels, -1)
-        first = flat_offsets(np.array(reach), window.shape)
+        first = int(flat_offsets(np.array(reach), window.shape))
         count = (rows - 1) * pitch + columns
         sums = np.ones((n_channels + 1, rows * pitch), np.float32)
         sums[:-1, :count] = tile[:, first : first + count]

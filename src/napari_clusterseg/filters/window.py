@@ -22,20 +22,19 @@ def offsets_within(reach: Shape) -> Integers:
     return np.argwhere(np.ones([2 * side + 1 for side in reach], bool)) - reach
 
 
-def neighbours(radius: int, spacing: Spacing, depth: int) -> tuple[Integers, Floats]:
-    """The (n, 3) offsets around a pixel, and their weights 1 / (1 + distance).
+def neighbour_weights(radius: int, spacing: Spacing, depth: int) -> Floats:
+    """A (Z, Y, X) window of 1 / (1 + distance), with 0 at its centre.
 
     The weights sum to those of a plane of square pixels, so that one strength suits all images.
     """
 
-    def around(spacing: Spacing, depth: int) -> tuple[Integers, Floats]:
-        offsets = offsets_within(reach_of(radius, spacing, depth))
-        offsets = np.ascontiguousarray(offsets[offsets.any(axis=1)])
-        return offsets, 1 / (1 + np.linalg.norm(offsets * relative_steps(spacing), axis=1))
+    def window(spacing: Spacing, depth: int) -> Floats:
+        reach = reach_of(radius, spacing, depth)
+        distances = np.linalg.norm(offsets_within(reach) * relative_steps(spacing), axis=1)
+        return ((distances > 0) / (1 + distances)).reshape([2 * side + 1 for side in reach])
 
-    offsets, weights = around(spacing, depth)
-    _, plain = around((1, 1, 1), 1)
-    return offsets, (weights * plain.sum() / weights.sum()).astype(np.float32)
+    weights = window(spacing, depth)
+    return (weights * window((1, 1, 1), 1).sum() / weights.sum()).astype(np.float32)
 
 
 def mirrored(planes: Floats, reach: Shape) -> Floats:

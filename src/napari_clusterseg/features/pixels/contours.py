@@ -47,14 +47,14 @@ class Contours:
 
     @classmethod
     def of(cls, images: Sequence[Floats]) -> Self | None:
-        """None if the images are flat."""
+        """None if the images are flat, or next to nothing is valid."""
         step = 1 + sum(image.size for image in images) // _MOST_SQUARES
         corners = np.concatenate([_corners(image, step) for image in images], axis=1)
         lows, highs = corners.min(axis=0), corners.max(axis=0)
         if not (known := ~np.isnan(lows)).all():
             corners, lows, highs = corners[:, known], lows[known], highs[known]
         values = np.sort(corners[0])
-        if not len(values):
+        if len(values) < _N_LEVELS:
             return None
         bottom, top = values[len(values) // 10], values[-1 - len(values) // 2000]
         if top - bottom < 1e-6:

@@ -12,12 +12,15 @@ from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.filters.median import ADAPTIVE_REACH, adaptive_median
 from napari_clusterseg.filters.nonlocal_means import noise_level, non_local_means, nonlocal_reach
 from napari_clusterseg.filters.window import reach_of
-from napari_clusterseg.progress import Progress
+from napari_clusterseg.progress import Progress, silent
 from napari_clusterseg.threads import map_threads
 
 MedianUse: TypeAlias = Literal["impulses", "everywhere", "off"]
 
 _LEAST_NOISE = 1e-6
+_SQUEEZED = 0.25  # of the range
+_JUMP = 0.2  # likewise
+_BAND = 64  # rows
 
 
 class Versions(NamedTuple):
@@ -49,14 +52,20 @@ class Denoiser(NamedTuple):
 
         def compute() -> tuple[Self, list[Versions]]:
             raw = [scale.apply(block) for block in blocks]
-            # On a clean two-level image, the median would only erase thin lines.
+            # Without impulses, the median would only erase thin lines.
             needless = median == "impulses" and not any(_has_impulse(x, scale) for x in raw)
             first = cls(scale, "off" if needless else median, 0, search_radius)
-            cleaned = [first._clean(planes, progress) for planes in raw]
+            inner = progress if len(blocks) == 1 else silent
+            cleaned = map_threads(lambda x: first._clean(x, inner), raw, progress, "Denoising")
+            if first.median != "off" and (narrower := _range_of(cleaned, blocks)).span < _SQUEEZED:
+                # Many hot pixels far above the data had squeezed it into a corner of the range.
+                low, high = (tuple(scale.restore(np.array(end)).tolist()) for end in narrower)
+                return cls.fit(blocks, IntensityScale(low, high), median, search_radius, progress)
             fitted = first._replace(noise=noise_level(cleaned, [block.valid for block in blocks]))
             parts = list(zip(blocks, raw, cleaned, strict=True))
-            versions = map_threads(lambda part: fitted._finish(*part, progress), parts)
-            return fitted, versions
+            return fitted, map_threads(
+                lambda part: fitted._finish(*part, inner), parts, progress, "Denoising"
+            )
 
         if len(blocks) > 1:
             return compute()
@@ -95,6 +104,10 @@ class Denoiser(NamedTuple):
         return across, y, x
 
 
+def _range_of(images: Sequence[Floats], blocks: Sequence[Block]) -> IntensityScale:
+    return IntensityScale.fit([Block(x, b.valid) for x, b in zip(images, blocks, strict=True)])
+
+
 def extremes(raw: Floats, scale: IntensityScale) -> Booleans:
     """Where values lie at an end of their channel's range, as impulses do."""
     low, high = (end.reshape(-1, 1, 1, 1) for end in scale.limits)
@@ -102,11 +115,16 @@ def extremes(raw: Floats, scale: IntensityScale) -> Booleans:
 
 
 def _has_impulse(raw: Floats, scale: IntensityScale) -> bool:
-    """Whether some pixel at an end of the range differs from all its eight neighbours."""
+    """Whether some pixel at an end of the range stands out from all its eight neighbours."""
     height, width = raw.shape[2:]
-    middle = raw[..., 1:-1, 1:-1]
-    lone = extremes(middle, scale)
-    for dy, dx in np.ndindex(3, 3):
-        if (dy, dx) != (1, 1) and lone.size:
-            lone &= middle != raw[..., dy : height - 2 + dy, dx : width - 2 + dx]
-    return bool(lone.any())
+    for top in range(0, height - 2, _BAND):  # The first band nearly always settles it.
+        band = raw[..., top : top + _BAND + 2, :]
+        middle = band[..., 1:-1, 1:-1]
+        lone = extremes(middle, scale)
+        for dy, dx in np.ndindex(3, 3):
+            if (dy, dx) != (1, 1) and lone.any():
+                beside = band[..., dy : dy + middle.shape[2], dx : width - 2 + dx]
+                lone &= np.abs(middle - beside) > _JUMP
+        if lone.any():
+            return True
+    return False

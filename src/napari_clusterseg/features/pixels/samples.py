@@ -1,6 +1,5 @@
 """Small stand-ins for filtered images, on which centres settle in a few milliseconds."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from napari_clusterseg.arrays import Booleans, Floats, Integers
 from napari_clusterseg.block import Block, Shape
+from napari_clusterseg.features.reduction import box_sums
 from napari_clusterseg.filters.linear import local_mean
 
 _SAMPLE_SIZE = 2**16
@@ -60,9 +60,10 @@ def sample_places(images: Sequence[Floats], blocks: Sequence[Block]) -> tuple[Fl
         if block.valid is None:
             chosen = _evenly(planes[0].size, count)
         else:
-            chosen = np.flatnonzero(block.valid)[_evenly(np.count_nonzero(block.valid), count)]
+            usable = np.flatnonzero(block.valid)
+            chosen = usable[_evenly(len(usable), count)]
         index = np.unravel_index(chosen, block.shape)
-        values.append(planes[:, *index])
+        values.append(planes.reshape(len(planes), -1)[:, chosen])
         places.append([along[at] for along, at in zip(coordinates(block), index, strict=True)])
     return np.concatenate(values, axis=1), np.concatenate(places, axis=1)
 
@@ -113,19 +114,17 @@ class Mosaic(NamedTuple):
 
 def _patches(planes: Floats, valid: Booleans, patch: Shape) -> tuple[Integers, Floats]:
     """The (n, 3) corners of the patches with a valid pixel, and a glance at their brightness."""
-    glance = planes[:, :, ::4, ::4].sum(axis=0)
-    for axis, side in enumerate(patch):
-        valid = np.logical_or.reduceat(valid, np.arange(0, valid.shape[axis], side), axis)
-        side = math.ceil(side / 4) if axis else side
-        glance = np.add.reduceat(glance, np.arange(0, glance.shape[axis], side), axis)
-    return np.argwhere(valid) * patch, glance[valid]
+    glance = box_sums(planes[:, :, ::4, ::4], (patch[0], -(-patch[1] // 4), -(-patch[2] // 4)))
+    usable = np.ones(glance.shape[1:], bool) if valid.all() else box_sums(valid[None], patch)[0] > 0
+    return np.argwhere(usable) * patch, glance.sum(axis=0)[usable]
 
 
 def _cut(
     layers: Sequence[Floats], valid: Booleans, corners: Integers, patch: Shape
 ) -> list[np.ndarray]:
     """Each layer's patches, then their validity. What overhangs the image is not valid."""
-    places, inside = np.zeros(1, np.intp), np.ones(1, bool)
+    places: Integers = np.zeros(1, np.intp)
+    inside: Booleans = np.ones(1, bool)
     for starts, steps, size in zip(
         corners.T, np.ogrid[*map(slice, patch)], valid.shape, strict=True
     ):

@@ -6,7 +6,7 @@ which the contours are steepest does neither, and does not care how sparse the o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,26 +25,34 @@ from napari_clusterseg.features.pixels.outline import (
 from napari_clusterseg.features.pixels.samples import sample_pixels
 from napari_clusterseg.progress import Progress
 
+Parts: TypeAlias = Sequence[tuple[Floats, Block]]
+"""Images, each with the block that it lies on."""
+
 _LEAST_SIDE = 32  # pixels
-_CONVEX = 0.65
 _SCALES = ((2, 1.0), (6, 1.4))  # a cell's side, and the blur in cells
-_TILT = (0.35, 0.35, -0.9)
+_CONVEX = 0.65
+
 _FIRST_RADIUS = 48
 _LEAST_RADIUS = 4
 _N_ROUNDS = 3
 _CELLS_A_RADIUS = 6
 _MOST_CELLS = 2**19
-_UNEVEN = 0.2  # the background's range, in units of contrast
-_HILLY = 0.8  # likewise
-_IMPLAUSIBLE = 6  # likewise
-_TISSUE = 0.28  # likewise
+_DETAIL = 0.1  # the blur under the contours, in radii
+
+# The range of the background, in units of the objects' contrast.
+_UNEVEN = 0.2
+_TISSUE = 0.28
+_HILLY = 0.8
+_IMPLAUSIBLE = 6
+
+_SHARP = 0.2  # the length of sharp edges in the background, over that of the outlines
 _CROWDED = 0.75  # of the area; nuclei do not cover so much
-_SHARP = 0.2  # the share of the outlines' length that the background may repeat
-_PLATEAU = 0.18  # in units of contrast
-_DETAIL = 0.1  # radii
-_SMOOTHING = 0.03
+_PLATEAU = 0.18  # of the contrast
+_SMOOTHING = 0.03  # radii
 _NOISE_SMOOTHING = 0.22
+
 _HAEMATOXYLIN = Signal((1.0, 0.0, 0.0), dark=True, density=True)  # Eosin lets red through.
+_TOWARDS_BLUE = (0.35, 0.35, -0.9)  # Pale blue nuclei then count nearly as much as brown ones.
 
 
 class Objects(NamedTuple):
@@ -62,13 +70,22 @@ class _Look:
     signal: Signal
     radius: float
     side: int
-    shaded: bool
     contours: Contours
     level: float
-    base: float
-    contrast: float
-    ground_range: float
-    sharp_ground: float
+    ground: Contours | None
+    """Of what lies under the objects, if the background was followed."""
+
+    @property
+    def base(self) -> float:
+        return self.contours.medians(self.level)[0]
+
+    @property
+    def contrast(self) -> float:
+        return self.contours.medians(self.level)[1] - self.base
+
+    @property
+    def area(self) -> float:
+        return self.contours.area(self.level)
 
     @property
     def steepness(self) -> float:
@@ -76,8 +93,16 @@ class _Look:
         return self.contours.slope(self.level)
 
     @property
-    def area(self) -> float:
-        return self.contours.area(self.level)
+    def ground_range(self) -> float:
+        return self.ground.range / self.contrast if self.ground else 0
+
+    @property
+    def is_shaded(self) -> bool:
+        """Whether the background varies, but not in steps: those would be large objects."""
+        if self.ground is None or not _UNEVEN < self.ground_range < _IMPLAUSIBLE:
+            return False
+        steps = self.ground.length_steeper_than(0.7 * self.steepness)
+        return steps < _SHARP * self.contours.length(self.level)
 
 
 @dataclass(frozen=True)
@@ -93,64 +118,58 @@ class Survey:
     ) -> Objects | None:
         """The objects in these denoised images of the blocks, or None if there are none."""
         parts = [p for p in zip(images, blocks, strict=True) if min(p[1].shape[1:]) >= _LEAST_SIDE]
-        if not parts:
-            return None
         colours = sample_pixels(images, [block.valid for block in blocks])
-        plain = Signal(_main_axis(colours), dark=False)
-        bulge = _bulge([(plain.of(planes), block) for planes, block in parts])
-        stained = self.stains and bulge < _CONVEX and _is_stained(colours)
-        if abs(bulge) < _CONVEX and not stained:
+        signal = Signal(_main_axis(colours), dark=False)
+        bulge = _bulge([(signal.of(planes), block) for planes, block in parts])
+        maybe_tissue = abs(bulge) < _CONVEX
+        if not parts or (maybe_tissue and not (self.stains and _is_stained(colours))):
             return None
-        signal = plain._replace(dark=stained or bulge < 0)
-        if signal.dark and self.stains:
-            signal = signal._replace(mix=tuple(np.add(signal.mix, _TILT).tolist()))
-        widest = max(min(block.shape[1:]) for _, block in parts)
-        look = self._settle(
-            parts, signal, min(_FIRST_RADIUS, widest / 6), shaded=self.shading or stained
-        )
-        if look and abs(bulge) < _CONVEX and (look.ground_range > _TISSUE or look.area > _CROWDED):
-            look = self._settle(parts, _HAEMATOXYLIN, look.radius, shaded=False)
-        elif look and look.shaded:
-            if look.ground_range > _HILLY and look.radius > 4 * _LEAST_RADIUS:
-                # The top of a strong vignette passes for one large object with soft edges.
-                finer = self._settle(parts, signal, look.radius / 4, shaded=True)
-                if finer and finer.steepness > look.steepness:
-                    look = finer
-            smooth = look.sharp_ground < _SHARP and _UNEVEN < look.ground_range < _IMPLAUSIBLE
-            if not (self.shading and smooth):
-                look = self._settle(parts, signal, look.radius, shaded=False)
-        return look and self._describe(look, colours, noise)
+        if bulge < _CONVEX:
+            mix = np.add(signal.mix, _TOWARDS_BLUE if self.stains else 0)
+            signal = Signal(tuple(mix.tolist()), dark=True)
+        look = self._best_look(parts, signal, maybe_tissue)
+        return None if look is None else self._describe(look, colours, noise)
 
-    def _settle(
-        self, parts: Sequence[tuple[Floats, Block]], signal: Signal, radius: float, *, shaded: bool
-    ) -> _Look | None:
+    def _best_look(self, parts: Parts, signal: Signal, maybe_tissue: bool) -> _Look | None:
+        widest = max(min(block.shape[1:]) for _, block in parts)
+        look = self._settle(parts, signal, min(_FIRST_RADIUS, widest / 6), follow=True)
+        if look is None:
+            return None
+        if maybe_tissue and (look.ground_range > _TISSUE or look.area > _CROWDED):
+            return self._settle(parts, _HAEMATOXYLIN, look.radius, follow=False)
+        if look.ground_range > _HILLY and look.radius > 4 * _LEAST_RADIUS:
+            # The top of a strong vignette passes for one large object with soft edges.
+            finer = self._settle(parts, signal, look.radius / 4, follow=True)
+            if finer and finer.steepness * finer.contrast > look.steepness * look.contrast:
+                look = finer
+        if self.shading and look.is_shaded:
+            return look
+        return self._settle(parts, signal, look.radius, follow=False)
+
+    def _settle(self, parts: Parts, signal: Signal, radius: float, *, follow: bool) -> _Look | None:
         """Look again until the objects have the radius that was assumed."""
         signals = [(signal.of(planes), block) for planes, block in parts]
         for done in range(_N_ROUNDS):
             self.progress("Looking for objects", done, _N_ROUNDS)
-            look = self._look(signals, signal, radius, shaded)
+            look = self._look(signals, signal, radius, follow)
             if look is None:
                 break
-            radius = float(
-                np.clip(look.side * look.contours.radius(look.level), _LEAST_RADIUS, MAX_RADIUS)
-            )
+            found = look.side * look.contours.radius(look.level)
+            radius = min(max(found, _LEAST_RADIUS), MAX_RADIUS)
             if 0.85 < radius / look.radius < 1.2:
                 break
         return look
 
-    def _look(
-        self, signals: Sequence[tuple[Floats, Block]], signal: Signal, radius: float, shaded: bool
-    ) -> _Look | None:
+    def _look(self, signals: Parts, signal: Signal, radius: float, follow: bool) -> _Look | None:
         n_pixels = sum(values.size for values, _ in signals)
         side = max(int(radius / _CELLS_A_RADIUS), 1 + (n_pixels > _MOST_CELLS))
-        span = radius / side
         heights, grounds = [], []
         for values, block in signals:
             cells = to_cells(values, block, side)
-            height = blurred(cells, _DETAIL * span) + 0 * cells  # Invalid cells stay NaN.
-            if shaded:
-                grounds.append(opened(cells, span))
-                height -= background_under(grounds[-1], span)
+            height = np.where(np.isnan(cells), cells, blurred(cells, _DETAIL * radius / side))
+            if follow:
+                grounds.append(opened(cells, radius / side))
+                height -= background_under(grounds[-1], radius / side)
             heights.append(height)
         contours = Contours.of(heights)
         if contours is None:
@@ -158,27 +177,9 @@ class Survey:
         level = contours.upper_split() if signal.density else contours.steepest()
         if not signal.dark:
             level -= self.generosity * (level - contours.medians(level)[0])
-        base, top = contours.medians(level)
-        if top - base < 1e-6:
-            return None
-        ground_range = sharp_ground = 0.0
-        if shaded and (ground := Contours.of(grounds)):
-            ground_range = ground.range / (top - base)
-            sharp_ground = ground.length_steeper_than(
-                0.7 * contours.slope(level)
-            ) / contours.length(level)
-        return _Look(
-            signal,
-            radius,
-            side,
-            shaded,
-            contours,
-            level,
-            base,
-            top - base,
-            ground_range,
-            sharp_ground,
-        )
+        ground = Contours.of(grounds) if follow else None
+        look = _Look(signal, radius, side, contours, level, ground)
+        return look if look.contrast > 1e-6 else None
 
     def _describe(self, look: _Look, colours: Floats, noise: float) -> Objects:
         noisiness = _NOISE_SMOOTHING * np.sqrt(look.radius * noise / look.contrast)
@@ -186,22 +187,19 @@ class Survey:
             signal=look.signal,
             radius=look.radius,
             side=look.side,
-            shaded=look.shaded,
+            shaded=look.ground is not None,
             base=look.base,
             contrast=look.contrast,
-            level=(look.level - look.base) / look.contrast,
+            level=np.clip((look.level - look.base) / look.contrast, 0, 1),
             adaptation=self.adaptation,
             smoothing=min(np.hypot(_SMOOTHING * look.radius, noisiness), look.radius),
         )
         order = np.argsort(look.signal.of(colours)[0])
-        rest, objects = np.split(
-            order, [min(max(1, int(len(order) * (1 - look.area))), len(order) - 1)]
-        )
-        centers = np.array([np.median(colours[:, each], axis=1) for each in (rest, objects)], float)
-        are_even = (
-            not (look.shaded or look.signal.density)
-            and look.contours.unevenness(look.level) < _PLATEAU * look.contrast
-        )
+        n_objects = min(max(1, round(look.area * len(order))), len(order) - 1)
+        classes = np.split(colours.take(order, axis=1), [len(order) - n_objects], axis=1)
+        centers = np.array([np.median(each, axis=1) for each in classes], float)
+        flat = look.contours.unevenness(look.level) < _PLATEAU * look.contrast
+        are_even = flat and not (outline.shaded or look.signal.density)
         return Objects(outline, centers[::-1] if look.signal.dark else centers, are_even)
 
 
@@ -211,7 +209,7 @@ def _main_axis(colours: Floats) -> tuple[float, ...]:
     return tuple((axis if axis.sum() >= 0 else -axis).tolist())
 
 
-def _bulge(signals: Sequence[tuple[Floats, Block]]) -> float:
+def _bulge(signals: Parts) -> float:
     """The convexity at the scale where it is clearest."""
     found = [
         convexity([blurred(to_cells(values, block, side), width) for values, block in signals])

@@ -44,7 +44,7 @@ class CKPCMNLS(FuzzyMethod):
     cut: float = Field(0.2, gt=0, le=1)
     """A pixel this typical of one cluster no longer pulls on the others (beta)."""
     safeguards: bool = True
-    """Start from the denoised image, keep centres from drifting, and catch pixels far from all of them."""
+    """Start from the denoised image, keep centres from drifting, and catch far-off pixels."""
     tidy: bool = True
     """Finish by learning each class's own noise, and smoothing boundaries with it."""
     outline_objects: bool = True
@@ -53,7 +53,7 @@ class CKPCMNLS(FuzzyMethod):
     """Allow for uneven light or a hazy background, where the image clearly has it."""
     read_stains: bool = True
     """In tissue stained with haematoxylin and eosin, take the nuclei as the objects."""
-    generosity: float = Field(0.15, ge=0, le=0.9)
+    generosity: float = Field(0.2, ge=0, le=0.9)
     """How far down their flanks bright objects are outlined. 0 is where they are steepest."""
     adaptation: float = Field(0.3, ge=0, le=1)
     """How much higher the outline lies around brighter objects, which keeps their glow out."""

@@ -25,6 +25,7 @@ def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
     denoiser, filtered = Denoiser.fit(
         job.blocks, job.scale, method.median, method.search_radius, job.progress
     )
+    job = replace(job, scale=denoiser.scale)
     mosaic, start = _start(method, job, filtered)
     light = None
     if method.correct_shading and len(start.centers) > 1:
@@ -85,18 +86,16 @@ def _seek_modes(
     method: CKPCMNLS, job: Job, mosaic: Mosaic, lattice: Lattice, start: Solution
 ) -> Solution:
     _, cleaned, denoised = mosaic.layers
-    width = gap(start.centers) / 2
-    if not method.safeguards:
+    stopping = method.stopping(job)._replace(min_iterations=N_PASSES)
+    if method.safeguards:
+        width = gap(start.centers) / 2
+        # Where classes are no clear modes, centres drift towards the largest one, and may merge.
+        stopping = stopping._replace(leash=_DRIFT * separations(start.centers))
+    else:
         values = mosaic.values(cleaned)
         width = max(float(np.linalg.norm(values.T - values.mean(axis=1), axis=1).std()), 1e-6)
-    stopping = method.stopping(job)._replace(min_iterations=N_PASSES)
     constants = CutKernel(width, method.cut, method.fuzziness)
-    solution = nls(cleaned, denoised, mosaic.weights, lattice, start.centers, constants, stopping)
-    # Where classes are no clear modes, centres drift towards the largest one, and may merge.
-    drift = np.linalg.norm(solution.centers - start.centers, axis=1) / separations(start.centers)
-    if method.safeguards and drift.max() > _DRIFT:
-        return replace(solution, centers=start.centers, converged=start.converged)
-    return solution
+    return nls(cleaned, denoised, mosaic.weights, lattice, start.centers, constants, stopping)
 
 
 def _with_tidying(

@@ -7,10 +7,10 @@ from pydantic import Field, model_validator
 
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
-from napari_clusterseg.features.pixels.denoising import Denoiser, Versions, extremes
 from napari_clusterseg.features.intensity import IntensityScale
-from napari_clusterseg.features.pixels.samples import coordinates
+from napari_clusterseg.features.pixels.denoising import Denoiser, Versions, extremes
 from napari_clusterseg.features.pixels.outline import Outline
+from napari_clusterseg.features.pixels.samples import coordinates
 from napari_clusterseg.image import Image
 from napari_clusterseg.methods.base import StoredArray
 from napari_clusterseg.methods.pixel.base import Radius

@@ -46,7 +46,7 @@ class FCM(PointwiseMethod, FuzzyMethod):
 
 
 class PFCM(PointwiseMethod, FuzzyMethod):
-    """Possibilistic fuzzy c-means (Pal, Pal, Keller and Bezdek, 2005): FCM that resists outliers."""
+    """Possibilistic fuzzy c-means (Pal, Pal, Keller and Bezdek, 2005): resists outliers."""
 
     title: ClassVar[str] = "PFCM"
     name: Literal["pfcm"] = "pfcm"

@@ -16,6 +16,8 @@ class Stopping(NamedTuple):
     max_iterations: int
     progress: Progress
     min_iterations: int = 1
+    leash: Floats | float = np.inf
+    """If a centre strays further than this from its start, all go back to theirs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +40,18 @@ def settle(
     update: Callable[[Floats], tuple[Floats, float]], centers: Floats, stopping: Stopping
 ) -> Solution:
     """Repeat `update`, which gives the next centres and the objective at the present ones."""
+    start = centers
     objective: list[float] = []
     for done in range(stopping.max_iterations):
         stopping.progress("Clustering", done, stopping.max_iterations)
         previous = centers
         centers, value = update(previous)
         objective.append(float(value))
-        moved = np.square(centers - previous).sum(axis=1).max()
-        if moved <= stopping.tolerance**2 and done + 1 >= stopping.min_iterations:
+        if done + 1 < stopping.min_iterations:
+            continue
+        if (np.linalg.norm(centers - start, axis=1) > stopping.leash).any():
+            return Solution(start, tuple(objective))
+        if np.linalg.norm(centers - previous, axis=1).max() <= stopping.tolerance:
             return Solution(centers, tuple(objective))
     return Solution(centers, tuple(objective), converged=False)
 

@@ -46,7 +46,7 @@ class Samples(NamedTuple):
             return type(self)(means[None], counts[used].astype(np.float32))
         if len(self.weights) <= size:
             return self
-        # Half the draws go by weight and half by spread: a lightweight coreset (Bachem et al. 2018).
+        # Half the draws go by weight and half by distance from the mean; weights undo the bias.
         spread = steps.squared_distances(self.values, self.values.mean(axis=1)[None])[0, 0]
         running = np.cumsum(self.weights * (1 + spread / (spread.mean() or 1)), dtype=np.float64)
         marks = (np.arange(size) + np.random.default_rng(0).random(size)) * (running[-1] / size)
@@ -89,7 +89,8 @@ def _fuzzy_c_means(
     def update(centers: Floats) -> tuple[Floats, float]:
         costs = steps.squared_distances(samples.values, centers)
         weights = _fuzzy_weights(samples, costs, fuzziness)
-        return steps.weighted_centers(centers, (weights, samples.values)), np.vdot(weights, costs)
+        moved = steps.weighted_centers(centers, (weights, samples.values))
+        return moved, float(np.vdot(weights, costs))
 
     return settle(update, centers, stopping)
 

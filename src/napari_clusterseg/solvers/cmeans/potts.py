@@ -25,8 +25,8 @@ _FINE = 0.15  # the share of neighbours with unlike labels, in a structure too f
 def coarseness(labels: Integers, counted: Booleans) -> float:
     """1 for wide regions, falling to 0 for structures a few pixels across."""
     pairs = counted[..., 1:] & counted[..., :-1]
-    unlike = np.count_nonzero((labels[..., 1:] != labels[..., :-1]) & pairs)
-    return max(0, 1 - unlike / max(1, np.count_nonzero(pairs)) / _FINE)
+    unlike = (labels[..., 1:] != labels[..., :-1])[pairs]
+    return max(0.0, 1 - float(unlike.mean()) / _FINE) if unlike.size else 0.0
 
 
 def _bins(values: Floats, low: np.float32, high: np.float32) -> Integers:

@@ -20,6 +20,7 @@ POWERS = np.array(
 
 _QUADRATIC = POWERS[1:].sum(axis=1) <= 2
 _N_ROUNDS = 6
+_N_BANDS = 16
 _NEGLIGIBLE = 0.02  # of the least gap between centres, and of the pixels
 _CRISP = 0.07  # of the least gap
 _PROMISING, _CONVINCING, _OVERWHELMING = 0.8, 0.5, 0.25  # of the misfit without shading
@@ -54,7 +55,7 @@ def fit_shading(values: Floats, places: Floats, centers: Floats) -> Floats | Non
     terms = terms[POWERS, [0, 1, 2]].prod(axis=1)
     means = terms.mean(axis=1)
     varying = (terms - means[:, None])[1:]
-    level = values - _dominant_surface(values.mean(axis=0), varying[_QUADRATIC])
+    level: Floats = values - _trend(values.mean(axis=0), varying[_QUADRATIC], places)
     seeds = spread_centers(level.T, len(centers), np.random.default_rng(0))
     centers = kmeans(level.T, seeds, _N_ROUNDS)[1]
     centers = centers[np.argsort(centers.sum(axis=1))]
@@ -72,15 +73,19 @@ def fit_shading(values: Floats, places: Floats, centers: Floats) -> Floats | Non
     return np.column_stack([np.array([1, 0]) - slopes @ means[1:], slopes])
 
 
-def _dominant_surface(values: Floats, terms: Floats) -> Floats:
-    """The smooth surface that most values lie on, the largest class's, less its mean."""
-    design = np.concatenate([np.ones((1, len(values))), terms])
-    weights = np.ones(len(values))
+def _trend(values: Floats, terms: Floats, places: Floats) -> Floats:
+    """The smooth surface that explains the differences between near samples, edges aside."""
+    bands = np.floor(places * _N_BANDS / 2)
+    # Within a band along one axis, each sample is near the next.
+    order = np.concatenate([np.lexsort([places[a], *np.delete(bands, a, 0)]) for a in (1, 2)])
+    rises, design = np.diff(values[order]), np.diff(terms[:, order])
+    near = np.abs(np.diff(places[:, order])).max(axis=0) < 4 / _N_BANDS
+    misses = np.square(rises)
     for _ in range(_N_ROUNDS):
-        slopes = _least_squares(design * weights, values * weights, _RIDGES[1])
-        misses = np.square(values - slopes @ design)
-        weights = 1 / (1 + misses / (2 * np.median(misses) + 1e-9))
-    return slopes[1:] @ terms
+        weights = near / (1 + misses / (8 * np.median(misses) + 1e-9))
+        slopes = _least_squares(design * weights, rises * weights, _RIDGES[1])
+        misses = np.square(rises - slopes @ design)
+    return slopes @ terms
 
 
 def _alternate(

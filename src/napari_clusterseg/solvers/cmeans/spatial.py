@@ -10,11 +10,10 @@ from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.arrays import Floats
 from napari_clusterseg.block import Shape, Spacing
 from napari_clusterseg.compiled import kernel
-from napari_clusterseg.filters.linear import add_scaled
-from napari_clusterseg.filters.window import neighbours
+from napari_clusterseg.filters.window import neighbour_weights
 from napari_clusterseg.progress import Progress, silent
 from napari_clusterseg.solvers.cmeans import steps
 from napari_clusterseg.solvers.cmeans.iteration import Solution, Stopping, settle
@@ -45,13 +44,15 @@ class Lattice:
     """The pixels of a block, and how much each neighbour's vote weighs."""
 
     shape: Shape
-    offsets: Integers
     weights: Floats
+    """The right half of the window, from its middle column on: the left mirrors it."""
     progress: Progress
 
     @classmethod
     def of(cls, shape: Shape, spacing: Spacing, radius: int, progress: Progress = silent) -> Self:
-        return cls(shape, *neighbours(radius, spacing, shape[0]), progress)
+        window = neighbour_weights(radius, spacing, shape[0])
+        half = window[..., window.shape[2] // 2 :]
+        return cls(shape, np.pad(half, [(0, 0), (0, 0), (0, int(half.shape[2] == 1))]), progress)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, weights=self.weights * np.float32(strength))
@@ -70,7 +71,7 @@ class Lattice:
         return self.relax(own, votes, lambda *_: None, 0)
 
     def relax(self, own: Floats, votes: Floats, vote: Vote, n_passes: int) -> Floats:
-        """The costs after all pixels have voted again `n_passes` times, which overwrites `votes`."""
+        """The costs after all pixels have voted `n_passes` more times. It overwrites `votes`."""
         out = np.empty_like(own)
         for remaining in range(n_passes, -1, -1):
             self._pass(own, votes, vote if remaining else None, out)
@@ -78,8 +79,10 @@ class Lattice:
         return votes
 
     def _pass(self, own: Floats, votes: Floats, vote: Vote | None, out: Floats) -> None:
+        first, cast, totals = (each.reshape(len(own), -1) for each in (own, votes, out))
+
         def update(rows: slice) -> None:
-            _add_votes(own, votes, self.shape[1], self.offsets, self.weights, rows.start, out[rows])
+            _add_votes(first, cast, *self.shape[1:], self.weights, rows.start, totals[rows])
             if vote:
                 vote(out[rows], rows)
 
@@ -88,33 +91,40 @@ class Lattice:
 
 @kernel
 def _add_votes(
-    own: Floats,
-    votes: Floats,
-    height: int,
-    offsets: Integers,
-    weights: Floats,
-    start: int,
-    out: Floats,
+    own: Floats, votes: Floats, height: int, width: int, weights: Floats, start: int, out: Floats
 ) -> None:
-    """Beyond the border, the pixel at the border votes."""
-    n_rows, n_clusters, width = own.shape
-    for row in range(start, start + len(out)):
-        z, y = row // height, row % height
-        for cluster in range(n_clusters):
-            total, first = out[row - start, cluster], own[row, cluster]
-            for x in range(width):
-                total[x] = first[x]
-            for tap in range(len(weights)):
-                other_z = min(max(z + offsets[tap, 0], 0), n_rows // height - 1)
-                other_y = min(max(y + offsets[tap, 1], 0), height - 1)
-                source, weight = votes[other_z * height + other_y, cluster], weights[tap]
-                left = min(max(-offsets[tap, 2], 0), width)
-                right = min(max(offsets[tap, 2], 0), width)
-                add_scaled(total[left:], source[right:], weight, width - left - right)
-                for x in range(left):
-                    total[x] += weight * source[0]
-                for x in range(width - right, width):
-                    total[x] += weight * source[width - 1]
+    """A row holds all its clusters end to end. Beyond the border, the border's pixel votes.
+
+    It indexes rather than slices, as counting a slice's references costs as much as a short row.
+    """
+    n_rows, length = own.shape
+    n_slices, n_lines, n_columns = weights.shape
+    reach = n_columns - 1
+    for here in range(len(out)):
+        row = start + here
+        for x in range(length):
+            out[here, x] = own[row, x]
+        # One long run is fast, but mixes the clusters at their ends, so those are done afresh.
+        for at_ends in range(2):
+            for dz in range(n_slices):
+                z = min(max(row // height + dz - n_slices // 2, 0), n_rows // height - 1)
+                for dy in range(n_lines):
+                    other = z * height + min(max(row % height + dy - n_lines // 2, 0), height - 1)
+                    for dx in range(1, 1 if at_ends else n_columns):
+                        middle = weights[dz, dy, 0] if dx == 1 else np.float32(0)
+                        side, step = weights[dz, dy, dx], np.uint64(dx)
+                        for x in range(np.uint64(max(0, length - 2 * dx))):
+                            pair = votes[other, x] + votes[other, x + step + step]
+                            out[here, x + step] += middle * votes[other, x + step] + side * pair
+                    for left in range(0, length if at_ends else 0, width):
+                        right = left + width - 1
+                        for end in range(min(2 * reach, width)):
+                            at = left + end if end < reach else right + reach - end
+                            total = out[here, at] if dz or dy else own[row, at]
+                            for dx in range(-reach, n_columns):
+                                vote = votes[other, min(max(at + dx, left), right)]
+                                total += weights[dz, dy, abs(dx)] * vote
+                            out[here, at] = total
 
 
 def _to_dissent(shares: Floats, distances: Floats, fuzziness: float) -> Floats:
@@ -153,7 +163,7 @@ def flicm(
         costs = lattice.costs(own, _to_dissent(shares, own, fuzziness))
         shares = steps.to_memberships(costs.copy(), fuzziness)
         weights = shares**fuzziness * counted
-        return steps.weighted_centers(centers, (weights, planes)), np.vdot(weights, costs)
+        return steps.weighted_centers(centers, (weights, planes)), float(np.vdot(weights, costs))
 
     return settle(update, start, stopping)
 
