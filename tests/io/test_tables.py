@@ -48,7 +48,7 @@ SAME_AS_CLEAN = {
     "old line ends": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", " , "),
-    "capitals": CLEAN.replace("id", "ID").replace("class", "Class"),
+    "capitals": CLEAN.replace("id", "ID").replace("class", "Class").replace("5,a", "5,A", 1),
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "title": "Cells; day 2\nExported,2024\n\n" + CLEAN,
@@ -125,7 +125,8 @@ def test_the_user_can_name_the_classes_and_what_to_leave_out(read):
     tables = read(CLEAN.replace("class", "Kind"), truth="kind", ignore=["AREA"])
     assert tables.views["cells"].shape == (3, 1)
     assert tables.truth.tolist() == [1, 2, 1]
-    assert len(tables.notes) == 3
+    assert len(tables.notes) == 4
+    assert tables.notes[0] == "cells.csv has 1 feature(s): mean."
     with pytest.raises(ValueError, match=r"no column or variable 'size'.*area"):
         read(CLEAN, ignore=["size"])
 

@@ -1,6 +1,7 @@
 """One CSV file as one view."""
 
 import csv
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -17,6 +18,7 @@ _SEPARATORS = "\t;, "  # Commas also mark decimals, and spaces thousands, so the
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "?"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 _GLANCE = 200  # rows that decide the separator and which columns hold numbers
+_LONGEST_NOTE = 200  # characters
 _BYTES_A_CHARACTER = 30
 
 
@@ -26,6 +28,49 @@ class _Row(NamedTuple):
 
 
 def read_delimited(path: Path, roles: Roles) -> Tables:
+    rows, separator = _grid(path)
+    numeric = _numeric_columns(rows)
+    header, start = _header(rows, numeric)
+    body = rows[start:]
+    _check_shape(header, body)
+    mark = decimal_mark((row.cells[at] for row in body for at in numeric), separator)
+    names = header.cells if header else [f"#{at + 1}" for at in range(len(body[0].cells))]
+    if header is None and len(names) == 1 and is_usual_heading(path.stem):
+        names = [path.stem]  # labels.csv
+
+    features: dict[int, np.ndarray] = {}
+    set_aside: list[tuple[str, Role, Any]] = []
+    for at, cells in enumerate(zip(*(row.cells for row in body), strict=True)):
+        if not any(cells) and not (header and names[at]):
+            continue
+        values = as_numbers(cells, mark) if at in numeric else _as_words(cells)
+        role = roles.of(names[at], values, names) if any(cells) else "ignored"
+        title = f"Column {names[at] or at + 1!r}"
+        if role == "features":
+            _check_features(title, values, cells, body)
+            features[at] = values
+            continue
+        if role == "truth":
+            _check_classes(title, values, cells, body)
+        kept = _checked_ids(title, cells) if role == "id" else values
+        set_aside.append((f"{title} of {path.name}", role, kept))
+
+    skipped = ", ".join(str(row.line) for row in rows[:start] if row is not header)
+    notes = [f"Line(s) {skipped} of {path.name} are not data."] if skipped else []
+    if not features:
+        if all(role == "ignored" for _, role, _ in set_aside):
+            raise ValueError("It has no column left to cluster.")
+        return gather({}, set_aside, notes)
+    table = np.stack(list(features.values()), axis=1)
+    if _ends_in_its_sums(table):
+        raise _summary_error(body[-1])
+    listed = textwrap.shorten(", ".join(names[at] for at in features), _LONGEST_NOTE)
+    notes.append(f"{path.name} has {len(features):,} feature(s): {listed}.")
+    return gather({path.stem: table}, set_aside, notes)
+
+
+def _grid(path: Path) -> tuple[list[_Row], str]:
+    """The file's rows, padded to one width, and its separator."""
     require_memory(_BYTES_A_CHARACTER * path.stat().st_size, "Reading it", "Save it as .mat.")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
@@ -39,41 +84,11 @@ def read_delimited(path: Path, roles: Roles) -> Tables:
     require_memory(16 * width * len(rows), "Reading it", "Make its rows equally long.")
     for row in rows:
         row.cells.extend([""] * (width - len(row.cells)))
-    numeric = _numeric_columns(rows)
-    header, start = _header(rows, numeric)
-    body = rows[start:]
-    if len(body) < 2:
-        raise ValueError("It has fewer than two rows of data.")
-    _check_shape(header, body)
-    mark = decimal_mark((row.cells[at] for row in body for at in numeric), separator)
+    return rows, separator
 
-    names = header.cells if header else [f"column {at + 1}" for at in range(width)]
-    if header is None and width == 1 and is_usual_heading(path.stem):
-        names = [path.stem]  # labels.csv
-    features: list[np.ndarray] = []
-    set_aside: list[tuple[str, Role, Any]] = []
-    for at, cells in enumerate(zip(*(row.cells for row in body), strict=True)):
-        if not any(cells) and not (header and names[at]):
-            continue
-        values = as_numbers(cells, mark) if at in numeric else np.array(cells, dtype=object)
-        role = roles.of(names[at], values, names) if any(cells) else "ignored"
-        title = f"Column {names[at] or at + 1!r}"
-        if role == "features":
-            _check_features(title, values, cells, body)
-            features.append(values)
-        elif role == "id":
-            set_aside.append((f"{title} of {path.name}", role, _checked_ids(title, cells)))
-        else:
-            if role == "truth":
-                _check_classes(title, values, cells, body)
-            set_aside.append((f"{title} of {path.name}", role, values))
-    if not features and all(role == "ignored" for _, role, _ in set_aside):
-        raise ValueError("It has no column left to cluster.")
-    if len(body) > 4 and len(features) > 1 and all(map(_ends_in_its_sum, features)):
-        raise _summary_error(body[-1])
-    skipped = ", ".join(str(row.line) for row in rows[:start] if row is not header)
-    notes = [f"Line(s) {skipped} of {path.name} are not data."] if skipped else []
-    return gather({path.stem: np.stack(features, axis=1)} if features else {}, set_aside, notes)
+
+def _as_words(cells: Sequence[str]) -> np.ndarray:
+    return np.array([cell.casefold() for cell in cells], dtype=object)
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
@@ -154,6 +169,8 @@ def _check_shape(header: _Row | None, body: Sequence[_Row]) -> None:
     def extent(row: _Row) -> int:
         return max(at + 1 for at, cell in enumerate(row.cells) if cell)
 
+    if len(body) < 2:
+        raise ValueError("It has fewer than two rows of data.")
     usual = Counter(map(extent, body[:_GLANCE])).most_common(1)[0][0]
     allowed = extent(header) if header else usual
     for row in body:
@@ -167,8 +184,9 @@ def _check_shape(header: _Row | None, body: Sequence[_Row]) -> None:
             raise _summary_error(row)
 
 
-def _ends_in_its_sum(values: np.ndarray) -> bool:
-    return bool(values[-1] and np.isclose(values[:-1].sum(), values[-1], rtol=1e-4, atol=0))
+def _ends_in_its_sums(table: np.ndarray) -> bool:
+    could_tell = len(table) > 4 and table.shape[1] > 1 and table[-1].all()
+    return bool(could_tell and np.allclose(table[:-1].sum(axis=0), table[-1], rtol=1e-4, atol=0))
 
 
 def _summary_error(row: _Row) -> ValueError:

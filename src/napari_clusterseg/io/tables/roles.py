@@ -14,6 +14,7 @@ Role = Literal["features", "truth", "id", "ignored"]
 _TRUTH = re.compile(
     r"(true|real|ground|cell)? ?(class|label|truth)(e?s)?( ?(id|name))?"
     r"|y( ?true)?|gnd|gt|targets?|species|category|(cell )?type|group|diagnosis"
+    r"|variety|phenotype|true (cluster|group|type)"
 )
 _ID = re.compile(
     r"|unnamed 0|(.* )?(ids?|index)|(sample|file|image|object|cell|row) ?(ids?|names?|number|no)"

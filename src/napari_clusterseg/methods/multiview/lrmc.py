@@ -14,6 +14,7 @@ from napari_clusterseg.solvers.views import Partition, View
 _FEWEST_NEIGHBORS = 5
 _MOST_NEIGHBORS = 20
 _TOUCHING = 8  # the strongest links kept from a view that is a graph
+_TETHER = 1e-3  # the share of such views that is added to the fused graph
 
 
 class KLRMC(GraphCutMethod):
@@ -47,7 +48,7 @@ class KLRMC(GraphCutMethod):
     mutual: bool = True
     """Trust a link most where both of its samples choose each other."""
     form: Literal["sparse", "dense"] = "sparse"
-    """Dense is the paper's exact solver, in the views' own units: slow, and for small inputs."""
+    """Dense is the paper's exact solver, on features in their own units: for small inputs."""
     fusion: float = Field(100.0, ge=1e-6, le=1e6)
     """How closely the views' graphs must rebuild the fused one (lambda 1)."""
     diversity: float = Field(0.1, ge=0, le=1e6)
@@ -98,7 +99,11 @@ class KLRMC(GraphCutMethod):
         else:
             costs = [squared_distances(view.features, view.features) for view in views]
             fused = dense_form.fuse(costs, first, terms, self.max_iter, progress)
-        partition = self._cut(fused.affinity(mutual=self.mutual), views, progress)
+        affinity = fused.affinity(mutual=self.mutual)
+        for graph in graphs:
+            # Fusing leaves some samples with no link, and each would take a cluster for itself.
+            affinity += graph * (_TETHER * n / len(graphs) / (graph.sum() or 1))
+        partition = self._cut(affinity, views, progress)
         return replace(
             partition, form=self.form, objective=fused.objective, n_iterations=len(fused.objective)
         )
