@@ -12,16 +12,37 @@ import pytest
 from npe2 import PluginManifest
 from numpy.testing import assert_array_equal
 from qtpy.QtCore import QEvent, QThreadPool
-from qtpy.QtWidgets import QScrollArea
+from qtpy.QtWidgets import QPushButton, QScrollArea, QTableView
 
 from napari_clusterseg import samples
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets import layers
 from napari_clusterseg.widgets.dock import PLUGIN, Fold, open_dock
-from napari_clusterseg.widgets.menu import menu_name
+from napari_clusterseg.widgets.menu import METHOD_WIDGETS, menu_name
 from napari_clusterseg.widgets.worker import Runner
+from tests.widgets.conftest import TIMEOUT
 
 WIDGETS = [w.display_name for w in PluginManifest.from_distribution(PLUGIN).contributions.widgets]
+
+
+def run_buttons(dock):
+    return [each for each in dock.findChildren(QPushButton) if each.text() == "Run"]
+
+
+@pytest.mark.parametrize("name", METHOD_WIDGETS)
+def test_a_script_that_knows_only_the_public_names_gets_layers_and_scores(viewer, qtbot, name):
+    method = METHOD_WIDGETS[name][0]
+    sample = samples.phantom()
+    viewer.add_image(sample.image[::2, ::2], name="cells")
+    viewer.add_labels(sample.truth[::2, ::2], name="truth")
+    _, scores = viewer.window.add_plugin_dock_widget("napari-clusterseg", "Scores")
+    _, widget = viewer.window.add_plugin_dock_widget("napari-clusterseg", menu_name(method))
+    (run,) = run_buttons(widget)
+    run.click()
+    qtbot.waitUntil(lambda: f"cells: {method.name} noise" in viewer.layers, timeout=TIMEOUT)
+    model = scores.findChild(QTableView).model()
+    qtbot.waitUntil(lambda: model.columnCount() > 5, timeout=TIMEOUT)
+    assert model.index(0, 0).data() == f"cells: {method.name}"
 
 
 def test_every_dock_fits_a_small_screen_when_unfolded(viewer, qtbot):
@@ -36,7 +57,7 @@ def test_every_dock_fits_a_small_screen_when_unfolded(viewer, qtbot):
         window = dock.window()
         assert window.width() <= 1366, name
         assert window.height() <= 768, name
-        assert dock.runner.run_button.isHidden() or dock.runner.visibleRegion().rectCount(), name
+        assert all(not each.visibleRegion().isEmpty() for each in run_buttons(dock)), name
         assert dock.findChild(QScrollArea).horizontalScrollBar().maximum() == 0, name
     assert len(window.tabifiedDockWidgets(dock.parent())) == len(WIDGETS) - 2
 

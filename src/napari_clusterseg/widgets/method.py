@@ -151,8 +151,7 @@ class MethodWidget(Dock):
         )
         self.live.keep_hints_in_hand(was_painting)
         self._unsettled.append(labels)
-        self.runner.say("")
-        self.runner.note(*summary.in_words(result))
+        self.runner.say(*summary.in_words(result))
         report = result.report
         self.details.set_title("Why this count" if report.count_scores else "Convergence")
         self.details.setVisible(bool(report.count_scores or report.objective))

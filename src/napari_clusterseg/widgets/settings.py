@@ -9,6 +9,7 @@ from napari_clusterseg.methods.base import Method
 from napari_clusterseg.widgets.dock import button, labelled_rows, row
 from napari_clusterseg.widgets.form import Form, drop_down
 
+NOT_FOR_IMAGES = ("scaling",)  # Superpixels' views come scaled.
 _SET_ELSEWHERE = ("n_clusters", "per_slice")
 
 
@@ -17,7 +18,9 @@ class Settings(QWidget):
 
     changed = Signal()
 
-    def __init__(self, methods: Sequence[Method], exclude: Collection[str] = ()) -> None:
+    def __init__(
+        self, methods: Sequence[Method], exclude: Collection[str] = NOT_FOR_IMAGES
+    ) -> None:
         super().__init__()
         self._methods = {method.name: method for method in methods}
         self._excluded = (*_SET_ELSEWHERE, *exclude)

@@ -11,7 +11,7 @@ from napari_clusterseg.pipeline.recipe import Recipe
 from napari_clusterseg.pipeline.segment import run_recipe
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.dock import Dock
-from napari_clusterseg.widgets.worker import Runner
+from napari_clusterseg.widgets.jobs import Jobs
 
 _SIDE = 48  # pixels
 # napari's first labels layer, and our first plot, would import these on the GUI thread.
@@ -34,17 +34,16 @@ def _rehearse(method: Method, progress: Progress) -> None:
     _warm.add(method.name)
 
 
-class WarmUp(Runner):
+class WarmUp(Jobs):
     """Works out of sight. A fault here would show in the real run too."""
 
     def __init__(self, dock: Dock) -> None:
         super().__init__(dock)
         self._wanted = ""
-        self.setParent(dock)
-        self.hide()
+        self.failed.connect(lambda _: _warm.add(self._wanted))
 
     def prepare(self, method: Method) -> None:
         is_underway = self.is_running and method.name == self._wanted
-        if not (method.name in _warm or is_underway or self.has_failed):
+        if not (method.name in _warm or is_underway):
             self._wanted = method.name
             self.start(partial(_rehearse, method), lambda _: None)

@@ -11,6 +11,7 @@ from napari_clusterseg.methods.base import AimedMethod
 from napari_clusterseg.noise import Noise
 from napari_clusterseg.pipeline.compare import DEFAULT_METHODS, Plan
 from napari_clusterseg.widgets.form import Checklist, drop_down, offer
+from napari_clusterseg.widgets.settings import NOT_FOR_IMAGES
 
 _KINDS = [
     ("Gaussian (variance)", "gaussian_variance"),
@@ -18,7 +19,7 @@ _KINDS = [
     ("speckle (variance)", "speckle_variance"),
     ("Poisson (photons)", "photons"),
 ]
-_NOT_SWEPT = {"name", "per_slice"}
+_NOT_SWEPT = {"name", "per_slice", *NOT_FOR_IMAGES}
 
 
 def typed_values(text: str) -> list[str]:
