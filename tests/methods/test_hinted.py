@@ -63,6 +63,23 @@ def test_nearness_parts_things_that_look_the_same():
     assert min(np.mean(labels[classes == each] == each) for each in (1, 2, 3)) > 0.95
 
 
+def test_a_correcting_stroke_claims_its_own_thing_and_no_other():
+    y, x = np.indices((256, 256))
+    discs = np.where(np.hypot(y % 64 - 32, x % 64 - 32) < 18, 1 + y // 64 * 4 + x // 64, 0)
+    hints = np.zeros_like(discs)
+    for row, column, number in [
+        (64, 64, 1),
+        (128, 192, 1),
+        (32, 32, 2),
+        (224, 160, 2),
+        (96, 224, 1),
+    ]:
+        hints[np.hypot(y - row, x - column) <= 4] = number
+    labels = cs.segment(picture(1 + (discs > 0), (60, 180)), hints=hints).labels
+    assert np.mean(labels[discs == 8] == 1) > 0.85
+    assert np.mean(labels[(discs > 0) & (discs != 8)] == 2) > 0.99
+
+
 def test_the_regions_of_the_method_shape_the_result():
     hints = np.zeros((200, 300), np.uint8)
     hints[20:160, 15:18], hints[25:28, 120:170], hints[165:168, 130:170] = 1, 2, 1

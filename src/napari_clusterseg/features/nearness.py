@@ -30,7 +30,8 @@ def distances(painted: Booleans, costs: Floats) -> Floats:
     """The cheapest path to each cell from a painted one, for each of (k, Z, Y, X) classes."""
     found = np.where(painted, np.float32(0), np.float32(np.inf))
     for each in found:
-        _sweep(each, costs)
+        if not each.all():
+            _sweep(each, costs)
     return found
 
 

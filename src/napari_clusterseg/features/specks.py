@@ -14,10 +14,7 @@ def absorb_specks(labels: Integers, values: Floats, least: float) -> tuple[Integ
     and a number from 0 for each of their face-connected pieces.
     """
     flat = labels.ravel()
-    first, second = _touching(labels)
-    same = flat[first] == flat[second]
-    pieces = components(flat.size, first[same], second[same])
-    links = pieces[np.array([first[~same], second[~same]])]
+    pieces, links = pieces_and_links(labels)
     sizes, clusters = np.bincount(pieces).astype(float), np.empty(pieces.max() + 1, flat.dtype)
     clusters[pieces] = flat
     sums = np.array([np.bincount(pieces, plane.ravel()) for plane in values])
@@ -42,15 +39,18 @@ def absorb_specks(labels: Integers, values: Floats, least: float) -> tuple[Integ
     )
 
 
-def _touching(labels: Integers) -> Integers:
-    """(2, n) flat indices of the labelled pixels that share a face."""
-    index = np.arange(labels.size).reshape(labels.shape)
+def pieces_and_links(labels: Integers) -> tuple[Integers, Integers]:
+    """Each pixel's face-connected piece, flat, and (2, n) pieces that touch. 0 touches nothing."""
+    flat, index = labels.ravel(), np.arange(labels.size).reshape(labels.shape)
     lines = [np.moveaxis(index, axis, 0) for axis in range(3)]
     pairs = np.hstack([[line[:-1].ravel(), line[1:].ravel()] for line in lines])
-    return pairs if labels.all() else pairs.compress(labels.ravel()[pairs].all(axis=0), axis=1)
+    first, second = flat[pairs]
+    labelled = (first > 0) & (second > 0)
+    pieces = components(flat.size, *pairs.compress(labelled & (first == second), axis=1))
+    return pieces, pieces[pairs.compress(labelled & (first != second), axis=1)]
 
 
-def _merges(links: Integers, sizes: Floats, sums: np.ndarray, bounds: Floats) -> Integers:
+def _merges(links: Integers, sizes: np.ndarray, sums: np.ndarray, bounds: Floats) -> Integers:
     """(2, n): the pieces that are below their bound, and each one's likest neighbour."""
     own, other = np.hstack([links, links[::-1]])
     small = (own != other) & (sizes < bounds)[own]

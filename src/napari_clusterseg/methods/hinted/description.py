@@ -40,6 +40,8 @@ class Description(Declared):
         n_channels = len(self.scale.low)
         if len(self.scale.high) != n_channels or (self.rgb and n_channels != 3):
             raise ValueError("has a scale that does not fit its channels")
+        if self.learned_axes.ndim != 2 and self.learned_model is not None:
+            raise ValueError("lacks the axes of its learned cues")
         return self
 
     @classmethod
@@ -58,7 +60,8 @@ class Description(Declared):
 
     @property
     def kinds(self) -> list[str]:
-        return cues.kinds(len(self.scale.low)) + ["learned"] * len(self.learned_axes)
+        n_learned = 0 if self.learned_model is None else len(self.learned_axes)
+        return cues.kinds(len(self.scale.low)) + ["learned"] * n_learned
 
     def colours(self, block: Block) -> Floats:
         return perceptual(self.scale.apply(block), self.rgb)

@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 
 from napari_clusterseg import notices, tiles
-from napari_clusterseg.arrays import Booleans, Floats, Integers
+from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.methods.base import Fit, Method
 from napari_clusterseg.methods.hinted.description import HALO
 from napari_clusterseg.methods.hinted.groundwork import Groundwork
 from napari_clusterseg.methods.hinted.model import HintedModel
-from napari_clusterseg.methods.hinted.place import Nearness, likeness
+from napari_clusterseg.methods.hinted.place import Place, likeness
 from napari_clusterseg.methods.hinted.strokes import Pixels, gather
 from napari_clusterseg.progress import Progress, silent
 from napari_clusterseg.solvers.discriminant import Points, fit_scores, split_classes
@@ -23,7 +23,7 @@ _RIDGE = {
     "smooth": 0.03,
     "slope": 0.05,
     "side": 0.08,
-    "learned": 0.3,
+    "learned": 1.0,
     "surround": 0.7,
     "texture": 1.0,
     "blob": 1.5,
@@ -57,16 +57,12 @@ def _learn(ground: Groundwork, pixels: Pixels) -> HintedModel:
     components, owners = split_classes(Points(looks, painted.clusters), classes)
     alike = likeness(looks, labelled.features[kinds == "texture"], classes)
 
-    def within(frame: int, some: Pixels) -> tuple[Booleans, Integers]:
-        here = some.places[0] == frame
-        return here, some.places[1:, here] // np.reshape(ground.cell, (3, 1))
-
-    nearness, training = {}, np.zeros((len(numbers), len(others.numbers)))
+    places, training = {}, np.zeros((len(numbers), len(others.numbers)))
     for frame in np.unique(painted.places[0]).tolist():
-        strokes, cells = within(frame, painted)
-        nearness[frame] = Nearness.of(classes[strokes], cells, ground.step_costs(frame), alike)
-        here, cells = within(frame, others)
-        training[:, here] = nearness[frame].in_training(cells)
+        here, cells = painted.cells_in(frame, ground.cell)
+        places[frame] = Place(classes[here], cells, ground.step_costs(frame), alike)
+        here, cells = others.cells_in(frame, ground.cell)
+        training[:, here] = places[frame].in_training(cells)
 
     weights = 1 / (np.bincount(classes)[classes] * len(numbers))
     ridge = np.array([_RIDGE[kind] for kind in kinds])
@@ -82,15 +78,15 @@ def _learn(ground: Groundwork, pixels: Pixels) -> HintedModel:
         cell=ground.cell,
     )
 
-    def leanings(frame: int) -> Floats:
-        if not ground.method.finds_regions:
-            return nearness[frame].leanings()
-        (strokes, stroke_cells), (here, cells) = within(frame, painted), within(frame, others)
-        scores = model.scores(others.cues[:, here])
-        regions = ground.regions()[frame]
-        return nearness[frame].by_region(regions, stroke_cells, classes[strokes], cells, scores)
-
-    return model.model_copy(update={"leanings": {frame: leanings(frame) for frame in nearness}})
+    leanings = {}
+    for frame, place in places.items():
+        here, _ = painted.cells_in(frame, ground.cell)
+        leanings[frame] = place.leanings(model.scores(painted.cues[:, here]))
+        if ground.method.finds_regions:
+            here, cells = others.cells_in(frame, ground.cell)
+            scores = model.scores(others.cues[:, here])
+            leanings[frame] = place.by_region(leanings[frame], ground.regions[frame], cells, scores)
+    return model.model_copy(update={"leanings": leanings})
 
 
 def _check_count(numbers: Integers) -> None:

@@ -52,6 +52,7 @@ class Groundwork:
         method = self.method.changed(n_clusters=max(asked, _FEWEST_CLUSTERS), **aim)
         return self._remembered(("clustered", method), lambda: self._fit(method))
 
+    @cached_property
     def regions(self) -> Integers:
         """(T, Z, Y, X): the method's own regions, on the level."""
 

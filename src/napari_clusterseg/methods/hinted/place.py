@@ -3,16 +3,18 @@
 It is worked out on a reduced level, as log odds of shape (k, Z, Y, X) for each painted frame.
 """
 
-from dataclasses import dataclass
 
 import numpy as np
 
-from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.arrays import Booleans, Floats, Integers
 from napari_clusterseg.features import nearness
+from napari_clusterseg.features.specks import pieces_and_links
 from napari_clusterseg.solvers.discriminant import group_means, softmax
 
 _NEAR = 0.5  # distance within which all cells are about as near
 _NEARNESS_IN_TRAINING = 0.3
+_MISSED = 0.9  # of a stroke's pixels
+_CLAIM = 15.0
 _TWIN_NEARNESS = 40.0
 _TWIN_GAP = 0.05
 _TWIN_TEXTURE = 0.1
@@ -20,55 +22,54 @@ _REGION_NEARNESS = 4.0
 _REGION_PULL = 4.0
 
 
-@dataclass(frozen=True, eq=False)
-class Nearness:
-    """Log odds from the distance to each class's strokes."""
+class Place:
+    """The strokes of one frame, as the `classes` of painted pixels and their (3, n) `cells`."""
 
-    plain: Floats
-    twins: Floats
-    """Strong, but only between classes that nothing else tells apart."""
-
-    @classmethod
-    def of(cls, classes: Integers, cells: Integers, costs: Floats, likeness: Floats) -> "Nearness":
-        strokes = np.zeros((len(likeness), *costs.shape[1:]), bool)
-        strokes[classes, *cells] = True
-        present = strokes.any(axis=(1, 2, 3))
-        near = np.empty(strokes.shape, np.float32)
-        near[present] = -np.log(_NEAR + nearness.distances(strokes[present], costs))
-        near[~present] = near[present].mean()  # It is painted in other frames only.
+    def __init__(self, classes: Integers, cells: Integers, costs: Floats, likeness: Floats) -> None:
+        self._classes, self._cells, self._costs = classes, cells, costs
+        self._n_classes = len(likeness)
+        self._near = -np.log(_NEAR + self._distances(np.ones(len(classes), bool)))
+        absent = np.isinf(self._near)  # That class is painted in other frames only.
+        self._near[absent] = self._near[~absent].mean()
         behind = [
-            (alike.reshape(-1, 1, 1, 1) * (own - near)).min(axis=0)
-            for own, alike in zip(near, likeness, strict=True)
+            (alike.reshape(-1, 1, 1, 1) * (own - self._near)).min(axis=0)
+            for own, alike in zip(self._near, likeness, strict=True)
         ]
-        return cls(near, _TWIN_NEARNESS * np.array(behind))
+        self._twins = _TWIN_NEARNESS * np.array(behind)
+
+    def _distances(self, chosen: Booleans) -> Floats:
+        strokes = np.zeros((self._n_classes, *self._costs.shape[1:]), bool)
+        strokes[self._classes[chosen], *self._cells[:, chosen]] = True
+        return nearness.distances(strokes, self._costs)
 
     def in_training(self, cells: Integers) -> Floats:
-        """Less than in the result, or the cues would learn the strokes' layout."""
-        return _NEARNESS_IN_TRAINING * self.plain[:, *cells] + self.twins[:, *cells]
+        """Nearness counts less than in the result, or the cues would learn the strokes' layout."""
+        return _NEARNESS_IN_TRAINING * self._near[:, *cells] + self._twins[:, *cells]
 
-    def leanings(self) -> Floats:
-        return self.plain + self.twins
+    def leanings(self, scores: Floats) -> Floats:
+        """Nearness, given the cues' `scores` at the painted pixels.
+
+        A stroke that they get wholly wrong is a correction, and claims the thing that it lies on.
+        """
+        level = np.zeros(self._costs.shape[1:], np.intp)
+        level[*self._cells] = self._classes + 1
+        stroke = pieces_and_links(level)[0].reshape(level.shape)[*self._cells]
+        n_missed = np.bincount(stroke, scores.argmax(axis=0) != self._classes)
+        corrects = (n_missed > _MISSED * np.bincount(stroke))[stroke]
+        return self._near + self._twins + _CLAIM * np.exp(-self._distances(corrects))
 
     def by_region(
-        self,
-        regions: Integers,
-        painted: Integers,
-        classes: Integers,
-        cells: Integers,
-        scores: Floats,
+        self, leanings: Floats, regions: Integers, cells: Integers, scores: Floats
     ) -> Floats:
-        """Leanings that also keep each region in one class, as far as the classes are regions.
-
-        `painted` are the cells of the strokes, of `classes`; `scores` are the cues' at `cells`.
-        """
+        """Keep each region in one class, as far as the `scores` at `cells` bear the regions out."""
         own, count = regions[*cells], regions.max() + 1
-        guesses = softmax(scores + self.leanings()[:, *cells])
+        guesses = softmax(scores + leanings[:, *cells])
         majorities = _votes(guesses, own, count).argmax(axis=0)
         # Many small things inside one region, such as nuclei, must not be voted away.
         trust = _agreement(guesses.argmax(axis=0), majorities[own]) ** 2
-        leanings = self.leanings() + _REGION_NEARNESS * trust * self.plain
+        leanings = leanings + _REGION_NEARNESS * trust * self._near
         votes = _votes(softmax(scores + leanings[:, *cells]), own, count)
-        votes += _votes(np.eye(len(scores))[:, classes], regions[*painted], count)
+        votes += _votes(np.eye(self._n_classes)[:, self._classes], regions[*self._cells], count)
         pull = _REGION_PULL * trust * np.log(votes + 0.02)
         return leanings + pull.astype(np.float32)[:, regions]
 

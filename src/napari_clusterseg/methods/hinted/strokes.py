@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from napari_clusterseg.arrays import Booleans, Floats, Integers
-from napari_clusterseg.block import Block
+from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.cache import digest
 from napari_clusterseg.methods.base import Method, Model
 from napari_clusterseg.methods.hinted.description import Description
@@ -34,6 +34,11 @@ class Pixels:
 
     def where(self, chosen: np.ndarray) -> "Pixels":
         return Pixels(*(array[..., chosen] for array in vars(self).values()))
+
+    def cells_in(self, frame: int, cell: Shape) -> tuple[Booleans, Integers]:
+        """Which pixels lie in a frame, and their (3, n) places on a level with such cells."""
+        here = self.places[0] == frame
+        return here, self.places[1:, here] // np.reshape(cell, (3, 1))
 
 
 def gather(
