@@ -46,7 +46,7 @@ THRESHOLDS = {
 }
 SETTINGS = [
     {"generosity": generosity, "adaptation": adaptation}
-    for generosity, adaptation in itertools.product((0.05, 0.2, 0.35), (0, 0.3, 0.6))
+    for generosity, adaptation in itertools.product((0.12, 0.24, 0.36), (0, 0.2, 0.4))
 ]
 
 

@@ -48,6 +48,7 @@ _IMPLAUSIBLE = 6
 _SHARP = 0.2  # the length of sharp edges in the background, over that of the outlines
 _CROWDED = 0.75  # of the area; nuclei do not cover so much
 _PLATEAU = 0.18  # of the contrast
+_CAUTION = 0.5  # the generosity is halved for a level this many noise deviations high
 _SMOOTHING = 0.03  # radii
 _NOISE_SMOOTHING = 0.22
 
@@ -111,11 +112,10 @@ class Survey:
     stains: bool
     generosity: float
     adaptation: float
+    noise: float
     progress: Progress
 
-    def find(
-        self, images: Sequence[Floats], blocks: Sequence[Block], noise: float
-    ) -> Objects | None:
+    def find(self, images: Sequence[Floats], blocks: Sequence[Block]) -> Objects | None:
         """The objects in these denoised images of the blocks, or None if there are none."""
         parts = [p for p in zip(images, blocks, strict=True) if min(p[1].shape[1:]) >= _LEAST_SIDE]
         colours = sample_pixels(images, [block.valid for block in blocks])
@@ -128,7 +128,7 @@ class Survey:
             mix = np.add(signal.mix, _TOWARDS_BLUE if self.stains else 0)
             signal = Signal(tuple(mix.tolist()), dark=True)
         look = self._best_look(parts, signal, maybe_tissue)
-        return None if look is None else self._describe(look, colours, noise)
+        return None if look is None else self._describe(look, colours)
 
     def _best_look(self, parts: Parts, signal: Signal, maybe_tissue: bool) -> _Look | None:
         widest = max(min(block.shape[1:]) for _, block in parts)
@@ -176,13 +176,15 @@ class Survey:
             return None
         level = contours.upper_split() if signal.density else contours.steepest()
         if not signal.dark:
-            level -= self.generosity * (level - contours.medians(level)[0])
+            # Denoising blurs the flanks, so in noise the same generosity would reach further.
+            rise = level - contours.medians(level)[0]
+            level -= self.generosity * rise**2 / (rise + _CAUTION * self.noise + 1e-9)
         ground = Contours.of(grounds) if follow else None
         look = _Look(signal, radius, side, contours, level, ground)
         return look if look.contrast > 1e-6 else None
 
-    def _describe(self, look: _Look, colours: Floats, noise: float) -> Objects:
-        noisiness = _NOISE_SMOOTHING * np.sqrt(look.radius * noise / look.contrast)
+    def _describe(self, look: _Look, colours: Floats) -> Objects:
+        noisiness = _NOISE_SMOOTHING * np.sqrt(look.radius * self.noise / look.contrast)
         outline = Outline(
             signal=look.signal,
             radius=look.radius,

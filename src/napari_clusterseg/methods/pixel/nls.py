@@ -53,9 +53,9 @@ class CKPCMNLS(FuzzyMethod):
     """Allow for uneven light or a hazy background, where the image clearly has it."""
     read_stains: bool = True
     """In tissue stained with haematoxylin and eosin, take the nuclei as the objects."""
-    generosity: float = Field(0.2, ge=0, le=0.9)
+    generosity: float = Field(0.24, ge=0, le=0.9)
     """How far down their flanks bright objects are outlined. 0 is where they are steepest."""
-    adaptation: float = Field(0.3, ge=0, le=1)
+    adaptation: float = Field(0.2, ge=0, le=1)
     """How much higher the outline lies around brighter objects, which keeps their glow out."""
 
     @property

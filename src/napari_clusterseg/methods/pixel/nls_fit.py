@@ -68,9 +68,10 @@ def _find_objects(
         stains=method.read_stains and job.blocks[0].rgb,
         generosity=method.generosity,
         adaptation=method.adaptation,
+        noise=noise,
         progress=job.progress,
     )
-    return survey.find([each.denoised for each in filtered], job.blocks, noise)
+    return survey.find([each.denoised for each in filtered], job.blocks)
 
 
 def _strength(method: CKPCMNLS, mosaic: Mosaic, start: Solution) -> float:
