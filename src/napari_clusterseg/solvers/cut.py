@@ -18,6 +18,7 @@ from napari_clusterseg.solvers.views import Partition, View
 MOST_AUTOMATIC = 40  # clusters
 
 _CLEAR_GAP = 0.5  # the ratio of two eigenvalues in a row
+_CHASM = 0.1  # likewise
 _FAINT = 1e-4  # of the strongest link
 _RANDOM_STARTS = 6
 _ROUNDS = 30
@@ -45,7 +46,7 @@ def cut(
     count = max(scores, key=scores.__getitem__, default=most)
 
     rng = np.random.default_rng(seed)
-    pieces = _pieces(affinity)
+    pieces = _pieces(affinity, values, vectors, count)
     if pieces.max() >= count and all(view.graph is None for view in views):
         labels = _join_pieces(pieces, joined(views), count, rng, progress)
     else:
@@ -77,10 +78,14 @@ def _tapered(values: Floats, vectors: Floats, count: int) -> Floats:
     return vectors[:, : len(values)] * (1 - values / (values[-1] + 1e-12))
 
 
-def _pieces(affinity: Any) -> Integers:
-    """The connected components, not counting links too faint to say which pieces are near."""
+def _pieces(affinity: Any, values: Floats, vectors: Floats, count: int) -> Integers:
+    """The parts of the graph that are not linked, or too faintly to say which are near."""
     links = sparse.csr_array(affinity)
-    return connected_components(links > _FAINT * links.max(), directed=False)[1]
+    n_components, components = connected_components(links > _FAINT * links.max(), directed=False)
+    chasms = np.flatnonzero(values[count:-1] < _CHASM * values[count + 1 :])
+    if n_components > count or not len(chasms):
+        return components
+    return pivoted_rotation(vectors[:, : count + 1 + chasms[-1]]).argmax(axis=1)
 
 
 def _join_pieces(
