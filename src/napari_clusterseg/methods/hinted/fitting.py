@@ -41,9 +41,8 @@ def fit_strokes(method: Method, image: Image, progress: Progress) -> Fit:
     if not any(found):
         notices.warn("No usable pixel is painted in the hints, so they had no effect.")
         return method.fit(ground.image, progress)
-    return Fit(
-        _learn(ground, Pixels.joined([p for parts in found for p in parts])), clustered.report
-    )
+    pixels = Pixels.joined([part for parts in found for part in parts])
+    return Fit(_learn(ground, pixels), clustered.report)
 
 
 def _learn(ground: Groundwork, pixels: Pixels) -> HintedModel:

@@ -96,8 +96,6 @@ class Groundwork:
 
 
 def _label(model: Model, block: Block, progress: Progress) -> Integers:
-    return (
-        np.zeros((1, *block.shape), np.uint8)
-        if block.is_empty
-        else model.predict(block, progress)[None]
-    )
+    if block.is_empty:
+        return np.zeros((1, *block.shape), np.uint8)
+    return model.predict(block, progress)[None]

@@ -71,10 +71,7 @@ def _roughness(light: Floats) -> Floats:
 
 
 def sharpened(values: Floats) -> Floats:
-    """Cells that lie across an edge take the values of the nearer side.
-
-    Their mixed colours would otherwise form thin clusters of their own.
-    """
+    """Cells that lie across an edge take the values of the nearer side, not a mixture."""
     for axis in range(1, 4):
         if values.shape[axis] < 3:
             continue
