@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 
 from napari_clusterseg.arrays import Floats
@@ -15,6 +15,7 @@ from napari_clusterseg.progress import Progress, silent
 _DENSE_UP_TO = 250  # samples
 _FACTORED_UP_TO = 1000  # samples; beyond, a neighbour graph's factors can fill in
 _LANCZOS_RESTARTS = 100
+_AFFORDABLE = 1e11  # operations
 _SHIFT = 1e-6
 _WIDEST_BAND = 100
 
@@ -68,11 +69,12 @@ def _further_eigenpairs(
         return eigsh(operator, count, which="LA", v0=start, tol=1e-7, **options)
 
     if n > _FACTORED_UP_TO:
+        restarts = _LANCZOS_RESTARTS if _factoring_cost(normalised) < _AFFORDABLE else None
         try:
-            values, vectors = largest_of(lambda x: normalised @ x + x, maxiter=_LANCZOS_RESTARTS)
+            values, vectors = largest_of(lambda x: normalised @ x + x, maxiter=restarts)
             return 2 - values, vectors
         except ArpackNoConvergence:
-            pass  # Crowded eigenvalues mean narrow cuts, and such a graph is cheap to factor.
+            pass  # Long, thin graphs have crowded eigenvalues.
     values, vectors = largest_of(_shifted_inverse(normalised))
     return 1 / values - _SHIFT, vectors
 
@@ -90,6 +92,13 @@ def _shifted_inverse(normalised: Any) -> Callable[[Floats], Floats]:
     shifted = sparse.csc_array((1 + _SHIFT) * sparse.eye_array(n) - normalised)
     factors = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     return factors.solve
+
+
+def _factoring_cost(links: Any) -> float:
+    """An upper bound, from the width of the band into which the links can be ordered."""
+    places = np.argsort(reverse_cuthill_mckee(links, symmetric_mode=True))
+    rows, columns = links.nonzero()
+    return len(places) * float(np.abs(places[rows] - places[columns]).max()) ** 2
 
 
 def pivoted_rotation(vectors: Floats) -> Floats:

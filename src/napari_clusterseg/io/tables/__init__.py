@@ -10,9 +10,9 @@ from napari_clusterseg.io.tables.delimited import read_delimited
 from napari_clusterseg.io.tables.matlab import read_matlab
 from napari_clusterseg.io.tables.roles import Roles, Tables
 
-__all__ = ["TABLE_SUFFIXES", "Tables", "read_tables"]
+__all__ = ["Tables", "read_tables"]
 
-TABLE_SUFFIXES = (".mat", ".csv", ".tsv", ".txt")
+_SUFFIXES = (".mat", ".csv", ".tsv", ".txt")
 
 
 def read_tables(
@@ -40,8 +40,8 @@ def read_tables(
 
 
 def _read(path: Path, roles: Roles) -> Tables:
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise ValueError(f"{path} is not a table. Save it as {' or '.join(TABLE_SUFFIXES[:2])}.")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"{path} is not a table. Save it as .csv or .mat.")
     try:
         return (read_matlab if path.suffix.lower() == ".mat" else read_delimited)(path, roles)
     except ValueError as error:

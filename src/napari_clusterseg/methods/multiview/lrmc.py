@@ -76,8 +76,10 @@ class KLRMC(GraphCutMethod):
 
         n = views[0].n_samples
         count = self._neighbors_among(n)
+        # With one view, the fused graph keeps all the neighbours' neighbours.
+        sparse_row = 200 * len(views) * count + 80 * min(n, count**2) / len(views)
         require_memory(
-            200 * len(views) * n * count if self.form == "sparse" else 20 * (len(views) + 3) * n**2,
+            n * (sparse_row if self.form == "sparse" else 20 * (len(views) + 3) * n),
             f"k-LRMC on {n:,} samples",
             "Use the sparse form, fewer neighbours or fewer samples.",
         )
