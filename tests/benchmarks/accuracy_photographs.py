@@ -7,6 +7,7 @@ from skimage.segmentation import felzenszwalb
 
 import napari_clusterseg as cs
 from napari_clusterseg import notices
+from napari_clusterseg.methods.multiview.nomf import NOMFMVC
 from tests.benchmarks.datasets import bsds
 from tests.benchmarks.harness import markdown, parser
 
@@ -21,16 +22,10 @@ LEARNED = [
     ("k-lrmc", {"learned": True}, ""),
     ("lkhr", {"learned": True}, ""),
 ]
-ABLATIONS = [
-    ("nomf-mvc", settings, "")
-    for settings in (
-        {"merge": False},
-        {"merge": False, "adjacency": False},
-        {"merge": False, "views": ["histogram"]},
-        {"merge": False, "spectral_blocks": False},
-        {"merge": False, "adaptive_weights": False},
-        {"n_clusters": 8},
-    )
+STEPS = [
+    ("nomf-mvc", {"merge": False}, ""),
+    ("nomf-mvc", NOMFMVC.as_printed, ""),
+    ("nomf-mvc", {"n_clusters": 8}, ""),
 ]
 
 
@@ -70,8 +65,7 @@ def rows(photographs, runs):
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--split", choices=["val", "train"], default="val")
-    arguments.add_argument("--ablations", action="store_true", help="also switch steps off")
     options = arguments.parse_args()
-    runs = DEFAULTS + LEARNED * bool(find_spec("transformers")) + ABLATIONS * options.ablations
+    runs = DEFAULTS + LEARNED * bool(find_spec("transformers")) + STEPS
     table = rows(list(bsds(options.data, options.split)), runs)
     print(markdown(["Method", "PRI ↑", "VoI ↓", "Covering ↑", "Regions", "Target"], table))

@@ -22,7 +22,7 @@ from tests.benchmarks.datasets import bsds
 from tests.benchmarks.harness import parser
 
 ROUNDS = 2
-LIMITS = np.arange(-1, 0.55, 0.1)
+LIMITS = np.arange(-0.8, 0.35, 0.1)
 
 
 def log_cues(pieces, cost):
@@ -117,7 +117,7 @@ def fit(cases):
                 bias=model.intercept_[0], weights=model.coef_[0].round(2)
             )
     scores = np.mean([case.scores() for case in cases], axis=0)
-    merit = np.convolve(scores @ [1, -0.12, 1], np.ones(3), "same")
+    merit = np.convolve(scores @ [2, -0.12, 1], np.ones(3), "same")
     best, cost = merit.argmax(), cases[0].cost
     return cost._replace(bias=cost.bias - LIMITS[best]), np.average(cues, 0, weights), scores[best]
 

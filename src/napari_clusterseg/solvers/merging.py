@@ -6,7 +6,6 @@ import numpy as np
 
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.compiled import kernel
-from napari_clusterseg.progress import Progress, silent
 
 _THIN_DISCOUNT = 10.0  # more than the spread of all other costs
 
@@ -60,21 +59,29 @@ def border_costs(pieces: Pieces, cost: Cost) -> Floats:
     return prices
 
 
-def merge_order(pieces: Pieces, cost: Cost, progress: Progress = silent) -> tuple[Integers, Floats]:
-    """Every merge until nothing touches: the (n, 2) pieces that it joins, and its cost."""
-    pieces = Pieces(*(array.copy() for array in pieces))
-    prices = border_costs(pieces, cost)
-    pairs: list[tuple[int, int]] = []
-    costs = []
-    while prices.min(initial=np.inf) < np.inf:
-        progress("Merging", len(pairs), len(pieces.sums))
+def merge_order(pieces: Pieces, cost: Cost) -> tuple[Integers, Floats]:
+    """Every merge until nothing touches: the (n, 2) pieces that it joins, and its cost.
+
+    The time grows with the square of the number of pieces.
+    """
+    pairs, costs = np.empty((len(pieces.sums), 2), np.int64), np.empty(len(pieces.sums))
+    spent = Pieces(*(array.copy() for array in pieces))
+    count = _merge(spent, cost, border_costs(pieces, cost), pairs, costs)
+    return pairs[:count], costs[:count]
+
+
+@kernel
+def _merge(pieces: Pieces, cost: Cost, prices: Floats, pairs: Integers, costs: Floats) -> int:
+    count = 0
+    while True:
         best, price = _cheapest(pieces, cost.thinnest, prices)
+        if price == np.inf:
+            return count
         kept, gone = pieces.first[best], pieces.second[best]
-        pairs.append((kept, gone))
-        costs.append(price)
+        pairs[count, 0], pairs[count, 1], costs[count] = kept, gone, price
         _join(pieces, kept, gone, prices)
         _price(pieces, cost, kept, prices)
-    return np.array(pairs, np.int64).reshape(-1, 2), np.array(costs)
+        count += 1
 
 
 @kernel

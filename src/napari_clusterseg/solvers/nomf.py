@@ -13,6 +13,7 @@ from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.neighbors import link, nearest
 from napari_clusterseg.solvers.spectral import pivoted_rotation
 
+_FALLOFF = 1.5
 _LEAST_GAP = 1e-3  # keeps the weight of a view that equals S finite
 
 
@@ -30,8 +31,11 @@ class Factorisation(NamedTuple):
 def neighbor_graph(features: Any, n_neighbors: int, progress: Progress) -> Any:
     """Gaussian links to each sample's nearest others, kept if either end chose the other."""
     indices, sq_distances = nearest(features, n_neighbors, progress)
-    width = max(float(np.sqrt(sq_distances).mean()) / 2, 1e-6)
-    graph = link(indices, np.exp(-sq_distances.astype(np.float64) / (2 * width**2)) + 1e-8)
+    # Each sample has its own width, or those in a sparse tail would be cut off as a cluster.
+    widths = np.sqrt(sq_distances).mean(axis=1, dtype=np.float64)
+    widths = np.maximum(widths, np.median(widths) / 2 + 1e-6)
+    exponents = _FALLOFF * sq_distances / (widths[:, None] * widths[indices])
+    graph = link(indices, np.exp(-exponents) + 1e-8)
     return graph.maximum(graph.T)
 
 
@@ -76,8 +80,9 @@ def factorise(
         )
         fused, gaps, shortfall = fuse(np.append(weights, 1))
         objective.append(float(gaps.sum() + shortfall + np.square(indicators).sum()))
-        converged = len(objective) > 1 and abs(objective[-2] - objective[-1]) <= tol * max(
-            objective[-1], _LEAST_GAP
+        # J falls towards 0 where the views agree, so a share of it alone would never be enough.
+        converged = len(objective) > 1 and objective[-2] - objective[-1] <= tol * max(
+            objective[-1], 1
         )
     return Factorisation(indicators, fused, weights / weights.sum(), tuple(objective), converged)
 

@@ -36,7 +36,8 @@ def test_colours_of_equal_brightness_are_counted():
 def test_classes_that_differ_only_in_roughness():
     truth = np.indices((160, 160))[1] // 80
     image = np.random.default_rng(0).normal(128, 4 + 26 * truth)
-    assert cs.evaluate(classes(image, n_clusters=2).labels, truth)["accuracy"] > 0.93
+    labels = classes(image, n_clusters=2, views=["texture"]).labels
+    assert cs.evaluate(labels, truth)["accuracy"] > 0.95
 
 
 def test_a_class_that_only_an_extra_view_shows():

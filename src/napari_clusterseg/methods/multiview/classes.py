@@ -45,7 +45,7 @@ _PLANE_PIXELS, _VOLUME_PIXELS = 25, 64  # of one superpixel
 _FEWEST_SUPERPIXELS = 1000
 _LONGEST_STEP = 1024  # pixels
 _N_ANCHORS = 200
-_WEIGHTS = {"texture": 0.5}  # it reaches beyond a small superpixel, and would make edges a class
+_WEIGHTS = {"texture": 0.7}  # it reaches beyond a small superpixel, and would make edges a class
 _ANCHOR_SAMPLES = 2**12
 
 

@@ -31,21 +31,21 @@ class Cue(NamedTuple):
     """For grey and for colour; then for each with the learned view."""
 
 
-BIASES = (0.82, 0.5, 0.5, 0.46)
+BIASES = (1.02, 0.61, 0.33, 0.45)
 CUES = {
-    "smaller size": Cue(0, 0.05, (0.53, 0.62, 0.5, 0.52)),
-    "larger size": Cue(0, 0.18, (0.3, 0.2, 0.03, 0.01)),
-    "border length": Cue(0, 0.45, (-0.37, -0.41, -0.22, -0.23)),
-    "sharp lightness step": Cue(0.1, 10, (0.24, 0.49, 0.17, 0.31)),
-    "sharp colour step": Cue(0.2, 6, (0, -0.33, 0, -0.17)),
-    "broad lightness step": Cue(0.1, 19, (0.58, 0.19, 0.53, 0.24)),
-    "broad colour step": Cue(0.2, 22, (0, 0.51, 0, 0.38)),
-    "lightness": Cue(4, 240, (-0.2, -0.14, -0.11, -0.07)),
-    "histogram": Cue(0.02, 0.7, (0.53, 0.94, 0.28, 0.49)),
-    "textons": Cue(0.02, 0.37, (0.38, 0.29, 0.18, 0.15)),
-    "grain": Cue(0.01, 0.09, (0.04, 0.07, -0.04, -0.03)),
-    "learned step": Cue(0.01, 0.2, (0, 0, 0.55, 0.57)),
-    "learned": Cue(0.01, 0.4, (0, 0, 1.06, 1.04)),
+    "smaller size": Cue(0, 0.05, (0.53, 0.6, 0.5, 0.5)),
+    "larger size": Cue(0, 0.18, (0.26, 0.21, 0.04, 0.02)),
+    "border length": Cue(0, 0.45, (-0.37, -0.43, -0.23, -0.21)),
+    "sharp lightness step": Cue(0.1, 10, (0.25, 0.5, 0.19, 0.31)),
+    "sharp colour step": Cue(0.2, 6, (0, -0.35, 0, -0.17)),
+    "broad lightness step": Cue(0.1, 19, (0.61, 0.21, 0.5, 0.27)),
+    "broad colour step": Cue(0.2, 22, (0, 0.54, 0, 0.38)),
+    "lightness": Cue(4, 240, (-0.22, -0.14, -0.11, -0.07)),
+    "histogram": Cue(0.02, 0.7, (0.57, 0.92, 0.29, 0.47)),
+    "textons": Cue(0.02, 0.37, (0.38, 0.31, 0.18, 0.15)),
+    "grain": Cue(0.01, 0.09, (0.03, 0.04, -0.03, -0.03)),
+    "learned step": Cue(0.01, 0.2, (0, 0, 0.57, 0.5)),
+    "learned": Cue(0.01, 0.4, (0, 0, 1.02, 1.03)),
 }
 _HISTOGRAMS = ("histogram", "textons")
 

@@ -26,7 +26,7 @@ class NOMFMVC(MultiViewMethod):
 
     name: Literal["nomf-mvc"] = "nomf-mvc"
     n_neighbors: int | None = Field(None, ge=1, le=200)
-    """Samples linked to each one, where touching does not link them. Left unset: 10 to 40."""
+    """Samples linked to each one, where touching does not link them. Left unset: 6 to 40."""
     adaptive_weights: bool = True
     """Trust each view by how well it agrees with the others. Off, all count alike (w)."""
     spectral_blocks: bool = True
@@ -86,7 +86,7 @@ class NOMFMVC(MultiViewMethod):
         graph = view.graph
         if graph is None:
             size = view.n_samples // (2 if self.n_clusters == "auto" else self.n_clusters)
-            usual = int(np.clip(size // 2, 10, 40))
+            usual = int(np.clip(size // 2, 6, 40))
             graph = neighbor_graph(view.features, self.n_neighbors or usual, progress)
         kept = _FEATURE_PAIRS if view.graph is None else _GRAPH_PAIRS
         count = max(kept, 0 if self.n_clusters == "auto" else self.n_clusters)

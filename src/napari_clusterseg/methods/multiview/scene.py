@@ -34,12 +34,15 @@ if TYPE_CHECKING:
 
 MAX_SUPERPIXELS = 100_000
 _PLANE_SUPERPIXELS, _VOLUME_SUPERPIXELS = 400, 800
-_COARSE_PIXELS = 150  # of a superpixel
+_FEWEST_SUPERPIXELS = 100
+_LEAST_PIXELS, _COARSE_PIXELS = 25, 150  # of a superpixel
 _OVERCUT = 16  # clusters that the solver makes for merging, at the least
 _FALLOFF = 8  # a link's weight is exp(-this) at the mean distance
 _BLEND = 0.25  # the share of all views' mean distance in each one's
+_BRIDGE_STEP = 0.5  # of the mean; all but broken links would leave eigenvalues too close to tell
 _SQUARED = ("histogram", "learned")  # views whose squared distance separates best
-_HARD_BORDER = -1.5  # the cost of merging two superpixels
+_HARD_BORDER = -2.5  # two superpixels that cost more to merge start in different pieces
+_MOST_PIECES = 2000  # that are merged one by one; more are first merged in batches
 _COUNTS_SHOWN = 30
 
 
@@ -69,7 +72,10 @@ class Scene:
         canvas = canvas.denoised() if method.denoise else canvas
         usual = _VOLUME_SUPERPIXELS if block.shape[0] > 1 else _PLANE_SUPERPIXELS
         n_valid = math.prod(block.shape) if block.valid is None else block.valid.sum()
-        steps = grid_steps(block.shape, block.spacing, n_valid / (method.n_superpixels or usual))
+        wanted = method.n_superpixels or np.clip(
+            n_valid / _LEAST_PIXELS, _FEWEST_SUPERPIXELS, usual
+        )
+        steps = grid_steps(block.shape, block.spacing, n_valid / wanted)
         smooth = smoothed(canvas.colours, steps)
         if block.superpixels is None:
             found = Superpixels.connected(smooth, block.valid, steps, method.compactness, progress)
@@ -102,9 +108,14 @@ class Scene:
         solver = method.changed(n_clusters=min(int(count), MAX_CLUSTERS))
         partition = solver.solve(self.views, progress)
         # The solver never cuts off a lone superpixel, however clearly it stands out.
-        is_soft = border_costs(pieces, self.evidence.cost) < _HARD_BORDER - method.detail
+        is_soft = border_costs(pieces, self.evidence.cost) < _HARD_BORDER
         links = pieces.first[is_soft], pieces.second[is_soft]
-        return replace(partition, labels=_split(partition.labels, *links))
+        groups = _split(partition.labels, *links)
+        while (n_pieces := int(groups.max()) + 1) > _MOST_PIECES:
+            regions = pieces.grouped(groups)
+            cheapest = border_costs(regions, self.evidence.cost).argsort()[: n_pieces // 4]
+            groups = components(n_pieces, regions.first[cheapest], regions.second[cheapest])[groups]
+        return replace(partition, labels=groups)
 
     def regions(self, method: "MultiViewMethod", progress: Progress) -> Partition:
         """Each superpixel's region, from 0, darkest first."""
@@ -121,7 +132,7 @@ class Scene:
     def _merged(self, method: "MultiViewMethod", progress: Progress) -> Partition:
         overcut = self.overcut(method, progress)
         pieces = self.evidence.pieces.grouped(overcut.labels)
-        pairs, costs = merge_order(pieces, self.evidence.cost, progress)
+        pairs, costs = merge_order(pieces, self.evidence.cost)
         n_pieces = len(pieces.sums)
         if method.n_clusters == "auto":
             n_merges = int(np.argmax(np.append(costs[:-1] > -method.detail, True)))
@@ -150,6 +161,7 @@ def _views(means: Mapping[str, Floats], borders: Borders | None) -> list[View]:
         steps /= np.maximum(steps.mean(axis=1, keepdims=True), 1e-6)
         # A view that is blind to a border must not link firmly across it.
         steps += _BLEND * (steps.mean(axis=0) - steps)
+        steps[:, borders.n_faces == 0] = _BRIDGE_STEP
         graphs = list(map(borders.graph, borders.lengths * (np.exp(-_FALLOFF * steps) + 1e-8)))
     return [
         View(name, ViewScale.measure(rows, "none").apply(rows), graph, prepared=True)
