@@ -30,3 +30,23 @@ def read_rows(path):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def write_ome_set(folder, planes, size_t, size_c=1):
+    """A file for each array of planes, under one header that promises so many frames."""
+    starts = np.cumsum([0, *map(len, planes)])
+    listed = "".join(
+        f'<TiffData FirstT="{starts[n] // size_c}" PlaneCount="{len(each)}">'
+        f'<UUID FileName="t{n}.ome.tif">urn:uuid:{n}</UUID></TiffData>'
+        for n, each in enumerate(planes)
+    )
+    _, height, width = planes[0].shape
+    for n, each in enumerate(planes):
+        text = (
+            f'<?xml version="1.0"?><OME xmlns="ome" UUID="urn:uuid:{n}"><Image ID="Image:0">'
+            f'<Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" SizeX="{width}" '
+            f'SizeY="{height}" SizeC="{size_c}" SizeZ="1" SizeT="{size_t}">{listed}</Pixels>'
+            "</Image></OME>"
+        )
+        options = {"description": text, "metadata": None, "photometric": "minisblack"}
+        tifffile.imwrite(folder / f"t{n}.ome.tif", each, **options)

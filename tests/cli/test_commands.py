@@ -48,7 +48,7 @@ def test_compare_writes_a_row_for_each_run(call):
     tifffile.imwrite("truth.tif", write_image(Path("a.tif")))
     words = ["compare", "a.tif", "--truth", "truth.tif", "-o", "out", "--methods", "fcm", "otsu"]
     noise = ["--noise", "0", "gaussian-variance=0.01,salt_pepper=0.2"]
-    done = call(*words, *noise, "--sweep", "fuzziness=1.5,3", "--unit", "nm", "--series", "1")
+    done = call(*words, *noise, "--sweep", "fuzziness=1.5,3", "--unit", "um", "--series", "1")
     assert (done.status, done.err) == (0, "")
     accuracies = sorted(float(row["accuracy"]) for row in read_rows(Path("out/scores.csv")))
     assert accuracies[3:] == [1, 1, 1]

@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
-from napari_clusterseg.io.images import read_labels
+from napari_clusterseg.io.truths import read_labels
 from tests.io.test_damaged import claim_png
 from tests.pictures import read_rows, snapshot, two_levels, write_image
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 import napari_clusterseg as cs
 from napari_clusterseg.cli import segment as command
 from napari_clusterseg.cli import terminal
-from napari_clusterseg.io.images import read_labels
+from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.pipeline.batch.options import Options
 from tests.pictures import snapshot, two_levels, write_image
 

@@ -12,7 +12,11 @@ from numpy.testing import assert_array_equal
 
 from napari_clusterseg.arrays import is_lazy
 from napari_clusterseg.io import loading
-from napari_clusterseg.io.images import read_all_series, read_image, read_labels, read_truth
+from napari_clusterseg.io.formats.picture import turned_back
+from napari_clusterseg.io.images import read_all_series, read_image
+from napari_clusterseg.io.truths import read_labels, read_truth
+from napari_clusterseg.notices import ClusterSegWarning
+from tests.pictures import write_ome_set
 
 # The axes, shape, pixel size and unit of each file's last image, and how many images it holds.
 FILES = {
@@ -52,6 +56,7 @@ FILES = {
     "voc_2011_000003.jpg": ("YXC", (338, 500, 3), (1, 1), None, 1),
     "zeiss_dapi_gfp.czi": ("CYX", (2, 640, 640), (1, 1), None, 1),
 }
+BARE = {"metadata": None}  # As programs other than tifffile write.
 READERS = {"lif": "liffile", "nd2": "nd2", "nii": "nibabel", "czi": "pylibCZIrw"}
 
 
@@ -93,12 +98,14 @@ def test_a_missing_reader_is_named(tmp_path, monkeypatch, suffix, package):
 @pytest.mark.parametrize(
     ("shape", "options", "axes", "kept"),
     [
-        ((9, 8, 4), {"photometric": "rgb", "extrasamples": ["unassalpha"]}, "YXC", (9, 8, 3)),
+        ((9, 8, 4), {"photometric": "rgb", **BARE}, "YXC", (9, 8, 3)),
         ((9, 8, 4), {"photometric": "rgb", "extrasamples": ["unspecified"]}, "YXC", (9, 8, 4)),
         ((9, 8, 4), {"photometric": "minisblack", "planarconfig": "contig"}, "YXC", (9, 8, 4)),
         ((9, 8, 2), {"photometric": "minisblack", "extrasamples": ["unassalpha"]}, "YX", (9, 8)),
         ((4, 9, 8), {"imagej": True, "metadata": {"axes": "CYX"}}, "CYX", (4, 9, 8)),
-        ((4, 9, 8), {"photometric": "rgb", "planarconfig": "separate"}, "CYX", (4, 9, 8)),
+        ((3, 9, 8), {"photometric": "rgb", "planarconfig": "separate", **BARE}, "CYX", (3, 9, 8)),
+        ((9, 8, 4), {"photometric": "rgb", "metadata": {"axes": "YXC"}}, "YXC", (9, 8, 4)),
+        ((5, 9, 8), {"metadata": {"axes": "tyx"}}, "TYX", (5, 9, 8)),
         ((5, 9, 8), {}, "ZYX", (5, 9, 8)),
         ((5, 9, 8, 3), {"photometric": "rgb"}, "ZYXC", (5, 9, 8, 3)),
         ((1, 1, 9, 8), {}, "YX", (9, 8)),
@@ -119,7 +126,7 @@ def test_the_user_can_overrule_the_file(tmp_path):
     stored = read_image(path, axes="zyx", spacing=(2, 1, 1), unit="um")
     assert (stored.data.shape, stored.calibration.pixel_size("ZYX")) == ((9, 8, 4), (2, "µm³"))
     with pytest.raises(ValueError, match="one positive number for each of Y, X"):
-        read_image(path, spacing=(2, 1, 1))
+        read_image(path, spacing=(2, 1, 1), rgb=True)
 
 
 def test_unnamed_axes_are_asked_for(tmp_path):
@@ -135,11 +142,14 @@ def test_colour_png_keeps_16_bits(tmp_path):
     assert_array_equal(read_image(tmp_path / "a.PNG").data, colours[..., :3])
 
 
-def test_a_picture_is_turned_upright(tmp_path):
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_picture_is_turned_upright_and_its_labels_back(tmp_path, orientation):
     grey, exif = pixels(9, 8), PIL.Image.Exif()
-    exif[274] = 6
+    exif[274] = orientation
     PIL.Image.fromarray(grey).save(tmp_path / "a.png", exif=exif)
-    assert_array_equal(read_image(tmp_path / "a.png").data, np.rot90(grey, -1))
+    upright = read_image(tmp_path / "a.png").data
+    assert np.array_equal(upright, np.rot90(grey, -1)) == (orientation == 6)
+    assert_array_equal(turned_back(upright, tmp_path / "a.png"), grey)
 
 
 def test_a_palette_colours_an_image_but_not_labels_or_imagej(tmp_path):
@@ -226,3 +236,71 @@ def test_a_large_tiff_stays_in_its_file(tmp_path, monkeypatch, options):
     assert np.prod(data.chunksize) < 1024
     assert_array_equal(pickle.loads(pickle.dumps(data)).compute(), volume)
     assert isinstance(read_image(tmp_path / "a.tif", lazy=False).data, np.ndarray)
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_planes_that_tifffile_calls_rgb_are_all_kept_with_a_warning(tmp_path, count):
+    planes = pixels(count, 9, 8, dtype=np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
+    with pytest.warns(ClusterSegWarning, match="taken as channels.*--axes ZYX"):
+        image = read_image(tmp_path / "a.tif").to_image()
+    assert (image.n_channels, image.rgb) == (count, False)
+    assert read_image(tmp_path / "a.tif", axes="ZYX").to_image().frame_shape == planes.shape
+
+
+def test_a_fourth_channel_that_tifffile_calls_alpha_is_never_lost_in_silence(tmp_path):
+    tifffile.imwrite(tmp_path / "16.tif", pixels(9, 8, 4, dtype=np.uint16), photometric="rgb")
+    assert read_image(tmp_path / "16.tif").to_image().n_channels == 4
+    tifffile.imwrite(tmp_path / "8.tif", pixels(9, 8, 4), photometric="rgb")
+    with pytest.warns(ClusterSegWarning, match="--no-rgb"):
+        assert read_image(tmp_path / "8.tif").to_image().n_channels == 3
+
+
+@pytest.mark.parametrize(("name", "shape"), [("a.ome.tif", (2, 9, 8)), ("a.tif", (9, 8))])
+def test_a_microscopes_lookup_table_leaves_the_intensities(tmp_path, name, shape):
+    green = np.outer([0, 257, 0], np.arange(256)).astype(np.uint16)
+    options = {"colormap": green, "metadata": {"axes": "CYX"[-len(shape) :]}}
+    tifffile.imwrite(tmp_path / name, pixels(*shape), photometric="palette", **options)
+    assert_array_equal(read_image(tmp_path / name).data, pixels(*shape))
+
+
+def test_a_page_of_half_the_size_is_another_image_unless_it_is_marked_reduced(tmp_path):
+    for kind, shapes in enumerate([[(40, 48), (20, 24)], [(40, 48)]]):
+        with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+            file.write(pixels(40, 48), **BARE)
+            file.write(pixels(20, 24), subfiletype=kind, **BARE)
+        assert [each.data.shape for each in read_all_series(tmp_path / "a.tif")] == shapes
+
+
+@pytest.mark.parametrize("lazy", [None, True])
+def test_an_aborted_acquisition_gives_its_whole_frames(tmp_path, lazy):
+    planes = pixels(7, 9, 8)
+    write_ome_set(tmp_path, [planes], size_t=10, size_c=2)
+    with pytest.warns(ClusterSegWarning, match="only the first 3 of its 10 frames"):
+        stored = read_image(tmp_path / "t0.ome.tif", lazy=lazy)
+    assert_array_equal(stored.data, planes[:6].reshape(3, 2, 9, 8))
+
+
+def test_a_set_with_a_gap_is_refused(tmp_path):
+    write_ome_set(tmp_path, [pixels(2, 9, 8)] * 3, size_t=6)
+    (tmp_path / "t1.ome.tif").unlink()
+    with pytest.raises(ValueError, match=r"t0\.ome\.tif.*2 planes are missing"):
+        read_image(tmp_path / "t0.ome.tif")
+
+
+@pytest.mark.parametrize(
+    ("written", "unit"), [(r"\u00C5", "Å"), ("Micrometers", "µm"), ("inch", "in")]
+)
+def test_units_have_one_spelling_and_are_not_just_renamed(tmp_path, written, unit):
+    tifffile.imwrite(tmp_path / "a.tif", pixels(9, 8), imagej=True, metadata={"unit": written})
+    assert read_image(tmp_path / "a.tif").calibration.unit_of("X") == unit
+    with pytest.raises(ValueError, match="give --spacing in nm too"):
+        read_image(tmp_path / "a.tif", unit="nm")
+
+
+def test_a_part_of_a_zarr_store_opens_with_its_dimension_names(tmp_path):
+    store = zarr.create_group(tmp_path / "a.zarr")
+    store.create_array("raw", data=pixels(5, 9, 8), dimension_names=["c", "y", "x"])
+    store.create_array("wavelengths", data=np.arange(5))
+    for path in ("a.zarr", "a.zarr/raw"):
+        assert read_image(tmp_path / path).axes == "CYX"

@@ -8,8 +8,8 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from napari_clusterseg.io.calibration import Calibration
-from napari_clusterseg.io.images import read_labels
 from napari_clusterseg.io.labels import write_labels
+from napari_clusterseg.io.truths import read_labels
 
 CALIBRATION = Calibration(
     scale={"T": 5, "Z": 2, "Y": 0.5, "X": 0.25}, offset={"Y": 10}, unit="µm", time_unit="s"

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from qtpy.QtCore import Qt
 
 import napari_clusterseg as cs
-from napari_clusterseg.io.images import read_labels
+from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets import layers
 from napari_clusterseg.widgets.dock import open_dock

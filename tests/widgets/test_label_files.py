@@ -1,8 +1,10 @@
 import napari
 import numpy as np
+import PIL.Image
 import pytest
 import tifffile
 from napari.layers import Labels
+from napari.settings import get_settings
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_clusterseg as cs
@@ -35,7 +37,8 @@ def test_a_saved_layer_reopens_in_its_place(viewer, open_calibrated, tmp_path, s
     place = {"scale": (0.5, -0.25), "translate": (7, 9), "rotate": 30, "shear": [0.2]}
     image = viewer.add_image(two_levels()[0], affine=affine, units="µm", **place)
     result = cs.segment(image.data, "fcm")
-    (path,) = add_result(viewer, result, Source.of(image)).save(str(tmp_path / f"a{suffix}"))
+    labels = add_result(viewer, result, "labels", Source.of(image).placement)
+    (path,) = labels.save(str(tmp_path / f"a{suffix}"))
     layer = open_calibrated(path) if "zarr" in suffix else viewer.open(path, plugin=PLUGIN)[0]
     assert isinstance(layer, Labels)
     assert_array_equal(layer.data, result.labels)
@@ -99,3 +102,24 @@ def test_the_demo_segments_both_samples(viewer, command_window, wait):
     labels, truth = (viewer.layers[f"noisy phantom{end}"] for end in (": c-kpcm-nls", " truth"))
     assert cs.evaluate(labels.data, truth.data)["accuracy"] > 0.99
     assert_allclose(labels.extent.world, truth.extent.world)
+
+
+def test_labels_lie_on_a_photo_that_napari_shows_on_its_side(viewer, tmp_path):
+    (grey, truth), exif = two_levels(), PIL.Image.Exif()
+    exif[274] = 6
+    PIL.Image.fromarray(grey).convert("RGB").save(tmp_path / "a.jpg", exif=exif, quality=100)
+    segment_files(tmp_path / "a.jpg", tmp_path, "fcm")
+    assert viewer.open(tmp_path / "a.jpg")[0].data.shape[:2] == grey.shape
+    assert_array_equal(viewer.open(tmp_path / "a.labels.tif", plugin=PLUGIN)[0].data, truth)
+
+
+def test_remembering_our_reader_leaves_other_tiffs_to_napari(viewer, tmp_path, monkeypatch):
+    settings = get_settings().plugins
+    monkeypatch.setattr(settings, "extension2reader", {})
+    write_image(tmp_path / "a.tif")
+    segment_files(tmp_path / "a.tif", tmp_path, "fcm")
+    viewer.open(tmp_path / "a.labels.tif", plugin=PLUGIN)
+    settings.extension2reader = {"*.tif": PLUGIN}  # As the chooser does.
+    assert settings.extension2reader == {"*.labels.tif": PLUGIN}
+    assert viewer.open(tmp_path / "a.labels.tif", plugin=None)[0].scale[-1] == 0.5
+    assert not isinstance(viewer.open(tmp_path / "a.tif", plugin=None)[0], Labels)

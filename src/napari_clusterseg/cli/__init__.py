@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 from cyclopts import App, CycloptsError
 
@@ -48,13 +49,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         # A cluster's time limit then clears half-written files away, as Ctrl+C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        atexit.register(
-            gc.freeze
-        )  # Collecting numba's objects at exit takes a third of a short run.
+        # Collecting numba's objects at exit takes a third of a short run.
+        atexit.register(gc.freeze)
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     words = list(sys.argv[1:] if arguments is None else arguments)
-    if words[1:] and words[0] in ("segment", "cluster"):  # The papers write C-KPCM-NLS and KFCM_S1.
-        words[1] = words[1].lower().replace("_", "-")
+    if words[1:] and words[0] in ("segment", "cluster"):
+        command, method = words[:2]
+        if Path(method).name != method or Path(method).suffix:
+            complain(f"Name a method before {method}. `clusterseg {command} --help` lists them.")
+            return WRONG_CALL
+        words[1] = method.lower().replace("_", "-")  # The papers write C-KPCM-NLS and KFCM_S1.
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         warnings.simplefilter("always", ClusterSegWarning)
@@ -64,8 +68,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             complain("Stopped. The same command goes on where a folder run left off.")
             return _INTERRUPTED
         except (CycloptsError, ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-            complain(str(error) or type(error).__name__)
+            complain(_worded(error))
             return WRONG_CALL if _is_wrong_call(error) else FAILED
+
+
+def _worded(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename2 or error.filename}: {error.strerror}."
+    return str(error) or type(error).__name__
 
 
 def _is_wrong_call(error: Exception) -> bool:

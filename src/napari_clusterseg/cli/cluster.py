@@ -43,10 +43,12 @@ def cluster(
     """
     from napari_clusterseg.io.csv_writer import write_csv
     from napari_clusterseg.io.folders import is_folder, is_image, list_images
-    from napari_clusterseg.pipeline.batch.plan import protect, refuse_existing
+    from napari_clusterseg.pipeline.batch.outputs import protect, refuse_existing
 
     if output.suffix.lower() != ".csv":
         raise ValueError(f"The output is a table: name it .csv, not {output.name}.")
+    if missing := [path for path in inputs if not path.exists()]:
+        raise FileNotFoundError(f"{missing[0]} does not exist.")
     of_images = all(is_folder(path) or is_image(path) for path in inputs)
     if of_images and (truth or ignore):
         raise ValueError("--truth and --ignore name the columns of tables, and these are images.")

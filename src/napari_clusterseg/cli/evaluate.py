@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,7 @@ def evaluate(
     /,
     *,
     as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
+    series: str | None = None,
     tolerance: float = 2.0,
     scoring: Flags[Scoring] | None = None,
 ) -> int:
@@ -35,17 +37,21 @@ def evaluate(
         Classes, a mask, object ids or a BSDS .mat file; or a folder of files named like the labels.
     as_json
         Print JSON: the scores by name, or for a folder, those of each file.
+    series
+        Of a truth that holds several images: the number from 1, or the name.
     tolerance
         How many pixels apart two boundaries may lie and still match.
     """
-    from napari_clusterseg.io.folders import is_folder, list_labels, pair_truths
+    from napari_clusterseg.io.folders import is_folder, is_output, list_labels, pair_truths
 
+    score = partial(_score, series=series, scoring=scoring or Scoring(), tolerance=tolerance)
     paths = list_labels(labels) if is_folder(labels) else [labels]
+    paths = list(filter(is_output, paths)) or paths  # Ours may lie among their images.
     truths = pair_truths(paths, truth)
     if not truths:
         raise ValueError(f"No truth in {truth} is named like the labels in {labels}.")
     if not is_folder(labels):
-        scores = _score(labels, truths[labels], scoring or Scoring(), tolerance)
+        scores = score(labels, truths[labels])
         if as_json:
             print(json.dumps(_with_nulls(scores), indent=2))
         else:
@@ -57,7 +63,7 @@ def evaluate(
         try:
             if path not in truths:
                 raise ValueError("No truth is named like it.")
-            found[path.name] = _score(path, truths[path], scoring or Scoring(), tolerance)
+            found[path.name] = score(path, truths[path])
         except (ValueError, OSError) as error:
             terminal.complain(f"{path.name}: {error}")
     if as_json:
@@ -69,14 +75,16 @@ def evaluate(
     return terminal.DONE if len(found) == len(paths) else terminal.FAILED
 
 
-def _score(labels: Path, truth: Path, scoring: Scoring, tolerance: float) -> "Scores":
+def _score(
+    labels: Path, truth: Path, series: str | None, scoring: Scoring, tolerance: float
+) -> "Scores":
     from napari_clusterseg import metrics
-    from napari_clusterseg.io.images import read_labels, read_truth
+    from napari_clusterseg.io.truths import read_labels, read_truth
 
-    stored = read_labels(labels)
+    stored = read_labels(labels, series)
     return metrics.evaluate(
         stored.data,
-        read_truth(truth),
+        read_truth(truth, series),
         scoring.ignore,
         reading=scoring.truth_as,
         tolerance=tolerance,

@@ -24,7 +24,7 @@ def run(
     recipe
         A recipe's .json file, or labels that carry one.
     """
-    from napari_clusterseg.pipeline.batch.plan import is_one_file, protect
+    from napari_clusterseg.pipeline.batch.outputs import is_one_file, protect
     from napari_clusterseg.pipeline.batch.run import load_recipe
 
     if is_one_file(output):

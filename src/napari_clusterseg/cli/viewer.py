@@ -70,7 +70,7 @@ def _read_layers(given: Sequence[Path], truth: Path | None, reading: Reading) ->
     for path in paths:
         layers += layer_data.file_layers(path, **vars(reading))
         if path in truths:
-            layers += layer_data.truth_layers(truths[path], layers[-1])
+            layers += layer_data.truth_layers(truths[path], layers[-1], reading.series)
     return layers
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat
 
 from napari_clusterseg.declared import Declared
 
-METRES = {"Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
+METRES = {"Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "in": 0.0254, "m": 1.0}
 SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 LONG_NAMES = {
     "Å": "angstrom",
@@ -16,6 +16,7 @@ LONG_NAMES = {
     "µm": "micrometer",
     "mm": "millimeter",
     "cm": "centimeter",
+    "in": "inch",
     "m": "meter",
     "ms": "millisecond",
     "s": "second",
@@ -25,7 +26,9 @@ LONG_NAMES = {
 """As OME-Zarr and napari spell them."""
 
 _SYMBOLS: dict[str, str | None] = {
-    **{name: symbol for symbol, name in LONG_NAMES.items()},
+    **{name + end: symbol for symbol, name in LONG_NAMES.items() for end in ("", "s")},
+    **{name.replace("meter", "metre"): symbol for symbol, name in LONG_NAMES.items()},
+    r"\u00c5": "Å",
     **dict.fromkeys(("um", "micron", "microns", "\N{GREEK SMALL LETTER MU}m", r"\u00b5m"), "µm"),
     **dict.fromkeys(("", "pixel", "pixels", "unknown", "dimensionless")),
     "sec": "s",
@@ -79,6 +82,9 @@ class Calibration(Declared):
             )
         scale = self.scale | dict(zip(spatial, spacing, strict=True))
         return self.checked(dict(self) | {"scale": scale})
+
+    def with_unit(self, unit: str) -> Self:
+        return self.checked(dict(self) | {"unit": unit_symbol(unit)})
 
     def unit_of(self, axis: str) -> str | None:
         """The axis's unit, if it has a step and the unit is a known one."""

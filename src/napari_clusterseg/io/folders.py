@@ -3,10 +3,11 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from napari_clusterseg.io.formats import suffix_of
+from napari_clusterseg import notices
+from napari_clusterseg.io.formats import UNREAD_SUFFIXES, is_zarr, suffix_of
 
 LABELS_MARK = ".labels"
 NOISE_MARK = ".noise"
@@ -21,9 +22,16 @@ def stem_of(path: Path) -> str:
 
 
 def is_image(path: Path) -> bool:
-    """By its name. Of folders, only Zarr stores are images."""
+    """A file by its name. Of folders, only Zarr stores are images."""
     suffix = suffix_of(path)
-    return bool(suffix) and path.is_dir() == suffix.endswith(".zarr")
+    if path.is_dir():
+        return suffix.endswith(".zarr") or is_zarr(path)
+    return bool(suffix) and not suffix.endswith(".zarr")
+
+
+def is_output(path: Path, marks: tuple[str, ...] = (LABELS_MARK, NOISE_MARK)) -> bool:
+    """Whether it is named like this package's labels or noise maps."""
+    return stem_of(path).lower().endswith(marks)
 
 
 def is_folder(path: Path) -> bool:
@@ -49,16 +57,22 @@ def _visible(folder: Path) -> list[Path]:
     return _in_order(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
+def images_among(paths: Sequence[Path]) -> list[Path]:
+    if unread := [path for path in paths if path.suffix.lower() in UNREAD_SUFFIXES]:
+        others = f" and {len(unread) - 1:,} more" if unread[1:] else ""
+        notices.warn(f"Passed over {unread[0]}{others}: convert this format to OME-TIFF first.")
+    return [path for path in paths if is_image(path)]
+
+
 def list_images(folder: str | Path, *, recursive: bool = False) -> list[Path]:
     """The folder's images. Hidden files and this package's own outputs are passed over."""
-    found = []
-    for path in _visible(Path(folder)):
-        if is_image(path):
-            if not stem_of(path).lower().endswith((LABELS_MARK, NOISE_MARK)):
-                found.append(path)
-        elif recursive and path.is_dir() and not path.is_symlink():
-            found += list_images(path, recursive=True)
-    return found
+
+    def below(folder: Path) -> Iterator[Path]:
+        for path in _visible(folder):
+            goes_deeper = recursive and is_folder(path) and not path.is_symlink()
+            yield from below(path) if goes_deeper else [path]
+
+    return [path for path in images_among(list(below(Path(folder)))) if not is_output(path)]
 
 
 def list_labels(folder: Path) -> list[Path]:
@@ -66,8 +80,7 @@ def list_labels(folder: Path) -> list[Path]:
     return [
         path
         for path in _visible(folder)
-        if (is_image(path) or path.suffix.lower() == ".mat")
-        and not stem_of(path).lower().endswith(NOISE_MARK)
+        if (is_image(path) or path.suffix.lower() == ".mat") and not is_output(path, (NOISE_MARK,))
     ]
 
 
@@ -88,13 +101,16 @@ def pair_truths(images: Sequence[Path], truth: str | Path) -> dict[Path, Path]:
         stem = stem_of(path).casefold()
         exact[stem].append(path)
         # This package's own labels count as a truth only where nothing else does.
-        ours = stem.endswith(LABELS_MARK)
-        loose[stem if ours else _TRUTH_AFFIX.sub("", stem, 1)].append(path)
+        if _TRUTH_AFFIX.search(stem) and not is_output(path):
+            loose[_TRUTH_AFFIX.sub("", stem, 1)].append(path)
     pairs = {}
     for image in images:
         stem = stem_of(image).casefold().removesuffix(LABELS_MARK)
-        choices = (exact[stem], loose[stem], loose[_IMAGE_AFFIX.sub("", stem, 1)])
-        for paths in (*choices, exact[stem + LABELS_MARK]):
+        bare = _IMAGE_AFFIX.sub("", stem, 1)
+        choices = [exact[stem], loose[stem], loose[bare], exact[bare], exact[stem + LABELS_MARK]]
+        if is_output(image):  # Beside "a_mask", "a" is the image that these labels came from.
+            choices.insert(0, loose[stem] or loose[bare])
+        for paths in choices:
             paths = [path for path in paths if path.resolve() != image.resolve()]
             paths = [path for path in paths if path.name == image.name] or paths
             if len(paths) > 1:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from napari_clusterseg import notices
 from napari_clusterseg.arrays import AnyArray
 from napari_clusterseg.image import ORDER, resolve_axes
-from napari_clusterseg.io.calibration import Calibration, unit_symbol
+from napari_clusterseg.io.calibration import unit_symbol
 from napari_clusterseg.io.folders import stem_of
 from napari_clusterseg.io.formats import format_of
 from napari_clusterseg.io.loading import load, reading
-from napari_clusterseg.io.stored import Note, Series, StoredImage
+from napari_clusterseg.io.stored import Note, Series, StoredImage, UnreadableError
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,11 @@ class Entry:
     ) -> StoredImage:
         """Those given replace what the file says. `lazy` goes by size if it is not set."""
         series, note = self.series, self.note
-        index, names = self._layout(axes, keeps_alpha=rgb is False)
+        index, names = self._index(axes, keeps_alpha=rgb is False)
+        if series.present is not None:
+            index = self._cut_to_whole_frames(index, series.present)
+        if series.guess and axes is None and rgb is None:
+            notices.warn(series.guess)
         with reading(self.path):
             data = load(self.path, series.pixels, index, lazy)
             levels = () if isinstance(data, np.ndarray) else series.levels
@@ -64,20 +69,35 @@ class Entry:
         if spacing is not None:
             calibration = calibration.with_spacing(spacing, names)
         if unit is not None:
-            calibration = Calibration.checked(dict(calibration) | {"unit": unit_symbol(unit)})
+            if spacing is None and calibration.unit not in (None, unit_symbol(unit)):
+                raise ValueError(
+                    f"The file's pixel size is in {calibration.unit}. "
+                    f"To replace it, give --spacing in {unit} too."
+                )
+            calibration = calibration.with_unit(unit)
         name = f"{stem_of(self.path)} {self.name}".strip()
         return StoredImage(data, names, name, rgb, calibration, self.name, note, levels)
 
-    def _layout(self, given: str | None, keeps_alpha: bool) -> tuple[tuple[Any, ...], str]:
-        """The index that takes this image out of its series, and the axes of what that gives."""
-        series, shape = self.series, self.series.pixels.shape
-        index: list[Any] = [self.position.get(at, slice(None)) for at in range(len(shape))]
+    def layout(self) -> tuple[str, tuple[int, ...]]:
+        """The file's letters for its axes, and its shape, without the idle axes of length 1."""
+        kept, series = self._kept_axes(), self.series
+        return "".join(series.axes[at] for at in kept), tuple(series.pixels.shape[a] for a in kept)
+
+    def _kept_axes(self, count: int | None = None) -> list[int]:
+        """Those of length 1 go, unless `count` letters were given for all."""
+        shape = self.series.pixels.shape
         kept = [at for at in range(len(shape)) if at not in self.position]
-        if given is None or len(given) != len(kept):
-            for at in [at for at in kept if shape[at] == 1 and series.axes[at] not in "YX"]:
-                if len(kept) > 2:
-                    index[at] = 0
-                    kept.remove(at)
+        idle = [at for at in kept if shape[at] == 1 and self.series.axes[at] not in "YX"]
+        dropped = [] if count == len(kept) else idle[: max(0, len(kept) - 2)]
+        return [at for at in kept if at not in dropped]
+
+    def _index(self, given: str | None, keeps_alpha: bool) -> tuple[tuple[Any, ...], str]:
+        """What takes this image out of its series, and the axes of what that gives."""
+        series, shape = self.series, self.series.pixels.shape
+        kept = self._kept_axes(None if given is None else len(given))
+        index: list[Any] = [
+            slice(None) if at in kept else self.position.get(at, 0) for at in range(len(shape))
+        ]
         sizes = [shape[at] for at in kept]
         letters = "".join(series.axes[at] for at in kept)
         names = _named(letters, sizes) if given is None else resolve_axes(sizes, given)
@@ -86,6 +106,25 @@ class Entry:
             index[at] = slice(shape[at] - 1) if shape[at] > 2 else 0
             names = names if shape[at] > 2 else names.replace("C", "")
         return tuple(index), names
+
+    def _cut_to_whole_frames(self, index: tuple[Any, ...], present: np.ndarray) -> tuple[Any, ...]:
+        """An acquisition that was stopped early promises more frames than it has."""
+        own = present[index[: present.ndim]]
+        if own.all():
+            return index
+        letters = self.layout()[0]
+        if letters[0] in "TZ":
+            planes = own.reshape(len(own), -1)
+            n_whole = int(planes.all(1).argmin())
+            if n_whole and not planes[n_whole + 1 :].any():
+                what = "frames" if letters[0] == "T" else "slices"
+                notices.warn(f"It has only the first {n_whole} of its {len(own)} {what}.")
+                at = index.index(slice(None))
+                return (*index[:at], slice(n_whole), *index[at + 1 :])
+        raise UnreadableError(
+            f"Cannot read {self.path}. It is cut short, or other files of its set are gone: "
+            f"{np.count_nonzero(~own):,} planes are missing."
+        )
 
 
 def _named(letters: str, shape: Sequence[int]) -> str:
@@ -147,11 +186,16 @@ def choose_entries(entries: Sequence[Entry], series: str | int | None) -> list[E
     raise ValueError(f"{entries[0].path} has no series {series}. It has: {_listed(entries)}.")
 
 
-def only_entry(entries: Sequence[Entry]) -> Entry:
+def matching_entries(entries: Sequence[Entry], series: str | int | None) -> list[Entry]:
+    """Of a file that goes with a series of another. Its only image goes with any."""
+    return choose_entries(entries, series if entries[1:] else None)
+
+
+def only_entry(entries: Sequence[Entry], other_way: str = "") -> Entry:
     if len(entries) > 1:
         raise ValueError(
             f"{entries[0].path} holds {len(entries)} images: {_listed(entries)}. "
-            "Choose one with --series NUMBER, or segment them all into a folder."
+            f"Choose one with --series NUMBER{other_way}."
         )
     return entries[0]
 
@@ -172,34 +216,3 @@ def read_image(path: str | Path, *, series: str | int | None = None, **options: 
 
 def read_all_series(path: str | Path, **options: Any) -> list[StoredImage]:
     return [entry.read(**options) for entry in list_entries(path)]
-
-
-def read_labels(path: str | Path, series: str | int | None = None, **options: Any) -> StoredImage:
-    """Read labels or a mask. A palette gives its indices, and each colour becomes one number."""
-    entries = list_entries(path, as_labels=True)
-    stored = only_entry(choose_entries(entries, series if entries[1:] else None)).read(**options)
-    if "C" not in stored.axes:
-        return stored
-    channels = stored.axes.index("C")
-    if stored.axes[channels + 1 :] == "YX" and "Z" not in stored.axes:
-        # Labels have no channels: tifffile stores three or four slices as if they were colours.
-        return replace(stored, axes=stored.axes.replace("C", "Z"), rgb=False)
-    from napari_clusterseg.metrics import colors_as_ids
-
-    ids = colors_as_ids(np.moveaxis(stored.data, channels, -1))
-    return replace(stored, data=ids, axes=stored.label_axes, rgb=False, levels=())
-
-
-def read_truth(path: str | Path, series: str | int | None = None) -> list[AnyArray]:
-    """One array for each person who drew a truth: a BSDS .mat file has several, an image one."""
-    path = Path(path)
-    if path.suffix.lower() != ".mat":
-        return [read_labels(path, series).data]
-    from pymatreader import read_mat
-
-    with reading(path):
-        people = read_mat(path, variable_names=["groundTruth"]).get("groundTruth")
-        if people is None:
-            raise ValueError('It has no "groundTruth" variable, as the BSDS truths do.')
-        people = people if isinstance(people, list) else [people]
-        return [np.asarray(person["Segmentation"]) for person in people]

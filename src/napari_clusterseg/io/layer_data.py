@@ -7,8 +7,9 @@ import numpy as np
 
 from napari_clusterseg.arrays import is_lazy
 from napari_clusterseg.io.calibration import LONG_NAMES
-from napari_clusterseg.io.images import Entry, choose_entries, list_entries, read_labels, read_truth
+from napari_clusterseg.io.images import Entry, list_entries, matching_entries
 from napari_clusterseg.io.stored import StoredImage
+from napari_clusterseg.io.truths import read_labels, read_truth
 
 LayerData: TypeAlias = tuple[Any, dict[str, Any], str]
 
@@ -18,16 +19,13 @@ _GLANCE = 256  # pixels a side, looked at to set a lazy image's contrast
 
 def file_layers(path: Path, series: str | None = None, **options: Any) -> list[LayerData]:
     """A layer for each image of a file: labels if it holds this package's, else an image."""
-    entries = list_entries(path)
-    return [
-        _entry_layer(e, options) for e in choose_entries(entries, series if entries[1:] else None)
-    ]
+    return [_entry_layer(entry, options) for entry in matching_entries(list_entries(path), series)]
 
 
-def truth_layers(path: Path, image: LayerData) -> list[LayerData]:
+def truth_layers(path: Path, image: LayerData, series: str | None = None) -> list[LayerData]:
     """A hidden labels layer for each person's truth, lying on the image."""
     _, given, _ = image
-    people = read_truth(path)
+    people = read_truth(path, series)
     layers: list[LayerData] = []
     for number, truth in enumerate(people, 1):
         name = f"{given['name']} truth" + (f" {number}" if people[1:] else "")
@@ -58,8 +56,8 @@ def image_layer(stored: StoredImage) -> LayerData:
     options = _placed(stored, axes.removesuffix("C")) | {"rgb": is_rgb}
     if is_lazy(stored.data) and not is_rgb:  # napari would read far more to find them.
         middle = tuple(slice(max(0, n // 2 - _GLANCE), n // 2 + _GLANCE) for n in levels[-1].shape)
-        glance = np.asarray(levels[-1][*(0,) * (len(axes) - 2), *middle[-2:]], float)
-        low, high = np.percentile(np.nan_to_num(glance), (0, 100)).tolist()
+        glance = np.nan_to_num(np.asarray(levels[-1][*(0,) * (len(axes) - 2), *middle[-2:]]))
+        low, high = float(glance.min()), float(glance.max())
         options["contrast_limits"] = (low, high if high > low else low + 1)
     return levels if levels[1:] else levels[0], options, "image"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -76,6 +77,12 @@ class Series:
     """The reduced levels of a pyramid, finest first."""
     positions: frozenset[tuple[int, ...]] | None = None
     """Those that lie in this file, if others lie in other files of its set."""
+    first_file: Path | None = None
+    """Where it starts, if it is spread over several files."""
+    present: np.ndarray | None = None
+    """Along the leading axes, which planes were written. None if all were."""
+    guess: str = ""
+    """A warning, if the file can be read in two ways."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,14 @@ from typing import Any
 import napari
 from magicgui.widgets import LineEdit
 from napari.layers import Layer
+from napari.settings import get_settings
 from qtpy.QtWidgets import QFileDialog
 
 from napari_clusterseg.io import layer_data
-from napari_clusterseg.io.formats import SUFFIXES
-from napari_clusterseg.io.images import read_labels
+from napari_clusterseg.io.formats import SUFFIXES, picture, suffix_of
 from napari_clusterseg.io.layer_data import LayerData
-from napari_clusterseg.widgets.dock import Dock, button, row, text_label
+from napari_clusterseg.io.truths import read_labels
+from napari_clusterseg.widgets.dock import PLUGIN, Dock, button, row, text_label
 from napari_clusterseg.widgets.layers import is_input
 from napari_clusterseg.widgets.source import Source, shape_of
 from napari_clusterseg.widgets.worker import Runner
@@ -27,9 +28,20 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
 
 
 def _read(path: str | list[str]) -> list[LayerData]:
+    get_settings().plugins.events.extension2reader.connect(_narrow_preference)
     paths = path if isinstance(path, list) else [path]
     layers = (layer_data.labels_layer(read_labels(each)) for each in paths)
     return [_on_its_image(layer, napari.current_viewer()) for layer in layers]
+
+
+def _narrow_preference() -> None:
+    """napari's "Remember this choice" would give us every *.tif, and then warn on each."""
+    settings = get_settings().plugins
+    chosen = dict(settings.extension2reader)
+    for suffix in (".tif", ".png"):
+        if chosen.get(f"*{suffix}") == PLUGIN:
+            chosen[f"*.labels{suffix}"] = chosen.pop(f"*{suffix}")
+    settings.extension2reader = chosen
 
 
 def _on_its_image(labels: LayerData, viewer: Any) -> LayerData:
@@ -38,10 +50,13 @@ def _on_its_image(labels: LayerData, viewer: Any) -> LayerData:
     metadata = options["metadata"]
     if viewer is None or kind != "labels" or not {"image", "recipe"} <= set(metadata):
         return labels
-    read_as = json.loads(metadata["recipe"]).get("source", {})
+    read_as = json.loads(metadata["recipe"]).get("source", {"axes": "", "shape": []})
     for layer in filter(is_input, reversed(viewer.layers)):
-        if layer.source.path and Path(layer.source.path).name == metadata["image"]:
-            axes = read_as.get("axes", "")[: layer.ndim]
+        if layer.source.path and (path := Path(layer.source.path)).name == metadata["image"]:
+            if SUFFIXES.get(suffix_of(path)) == "picture" and getattr(data, "ndim", 0) == 2:
+                data = picture.turned_back(data, path)  # napari ignores EXIF too.
+                read_as["shape"][:2] = data.shape
+            axes = read_as["axes"][: layer.ndim]
             if len(axes) == layer.ndim and list(shape_of(layer)) == read_as["shape"][: layer.ndim]:
                 placement = Source.of(layer, axes=axes).placement
                 levels = (

@@ -7,7 +7,7 @@ import skimage.data
 
 import napari_clusterseg as cs
 from napari_clusterseg.figures.affinity import draw_affinity, draw_map, embedding
-from napari_clusterseg.io.images import read_truth
+from napari_clusterseg.io.truths import read_truth
 from napari_clusterseg.metrics import stability_psnr
 from napari_clusterseg.metrics.boundaries import boundary_of, boundary_scores
 from napari_clusterseg.threads import map_threads

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import napari_clusterseg as cs
 from napari_clusterseg.cli import main
 from napari_clusterseg.io import images, loading
+from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.pipeline.batch.run import segment_files
 from tests.pictures import two_levels
 
@@ -29,7 +30,7 @@ def test_streamed_labels_equal_those_in_memory(tmp_path, output):
     tifffile.imwrite(tmp_path / "truth.tif", expected.labels)
     options = {"truth": tmp_path / "truth.tif", "noise_map": True}
     table = segment_files(tmp_path / "in.zarr", tmp_path / output, **options).table
-    assert_array_equal(images.read_labels(tmp_path / output).data, expected.labels)
+    assert_array_equal(read_labels(tmp_path / output).data, expected.labels)
     assert_array_equal(images.read_image(next(tmp_path.glob("*.noise.*"))).data, expected.noise)
     assert (table["area_2"], table["accuracy"]) == ([np.sum(expected.labels == 2)], [1])
 
@@ -57,4 +58,4 @@ def test_a_cluster_finishes_when_a_worker_is_killed(tmp_path):
         assert main([*words, "--scheduler", cluster.scheduler_address]) == 0
         assert cluster.scheduler.n_tasks > before
     for name in ("a.ome.zarr", "b.tif"):
-        assert_array_equal(images.read_labels(tmp_path / name).data, expected)
+        assert_array_equal(read_labels(tmp_path / name).data, expected)

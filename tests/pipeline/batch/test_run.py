@@ -5,7 +5,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import napari_clusterseg as cs
-from napari_clusterseg.io.images import read_labels
+from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.pipeline.batch.run import load_recipe, segment_files
 from tests.pictures import read_rows, snapshot, two_levels, write_image

@@ -9,10 +9,15 @@ from types import ModuleType
 
 SUFFIXES = {
     **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff", ".btf", ".lsm", ".svs"), "tiff"),
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".webp"), "picture"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp"), "picture"),
     **dict.fromkeys((".ome.zarr", ".zarr"), "ome_zarr"),
     **dict.fromkeys((".nd2", ".lif", ".czi", ".nii", ".nii.gz"), "vendor"),
 }
+UNREAD_SUFFIXES = (
+    *(".avi", ".avif", ".bif", ".dcm", ".dm3", ".dm4", ".dv", ".heic", ".ims", ".jp2", ".mp4"),
+    *(".mrc", ".mrxs", ".ndpi", ".nrrd", ".oib", ".oir", ".qptiff", ".scn", ".stk", ".vsi", ".zvi"),
+)
+"""Of images that a folder must not pass over in silence."""
 WRITTEN_SUFFIXES = (".tif", ".tiff", ".png", ".zarr")
 
 
@@ -22,7 +27,12 @@ def suffix_of(path: Path) -> str:
     return next((suffix for suffix in SUFFIXES if name.endswith(suffix)), "")
 
 
+def is_zarr(path: Path) -> bool:
+    """A store, or a part of one such as a well or its labels, under any name."""
+    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
 def format_of(path: Path) -> ModuleType:
-    if not (suffix := suffix_of(path)):
+    if not (suffix := ".zarr" if is_zarr(path) else suffix_of(path)):
         raise ValueError(f"{path} is not named like an image. Known: {' '.join(SUFFIXES)}.")
     return import_module(f"{__name__}.{SUFFIXES[suffix]}")

@@ -20,10 +20,7 @@ _SMALLEST_LEVEL = 1024  # pixels along the longer side; such a plane is shown wh
 
 def open_series(path: Path, as_labels: bool) -> list[Series]:
     root = zarr.open(path.absolute(), mode="r")
-    if isinstance(root, zarr.Array):
-        found = [Series(root, "Q" * root.ndim, rgb=None)]
-    else:
-        found = list(_images_in(root))
+    found = [_plain(root)] if isinstance(root, zarr.Array) else list(_images_in(root))
     for series in found:
         # A chunk of zeros is not stored, so labels may have none. An image without any is broken.
         files = (path / series.pixels.path).iterdir()
@@ -38,11 +35,18 @@ def _images_in(group: Any) -> Iterator[Series]:
     for multiscale in attributes.get("multiscales", ()):
         yield _describe(group, multiscale)
     if "multiscales" not in attributes:
-        for name, member in sorted(group.members(), key=lambda item: (len(item[0]), item[0])):
+        for _, member in sorted(group.members(), key=lambda item: (len(item[0]), item[0])):
             if isinstance(member, zarr.Group):
                 yield from _images_in(member)
-            else:
-                yield Series(member, "Q" * member.ndim, f"{group.path}/{name}".strip("/"), None)
+            elif member.ndim >= 2:
+                yield _plain(member)
+
+
+def _plain(array: Any) -> Series:
+    names = getattr(array.metadata, "dimension_names", None) or ()
+    letters = "".join(_letter({"name": name or ""}) for name in names)
+    axes = letters if {"Y", "X"} <= set(letters) else "Q" * array.ndim
+    return Series(array, axes, array.path, rgb=None)
 
 
 def _describe(group: Any, multiscale: dict[str, Any]) -> Series:

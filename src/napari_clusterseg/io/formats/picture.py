@@ -1,10 +1,10 @@
-"""PNG, JPEG, BMP and WebP, through Pillow."""
+"""PNG, JPEG, BMP, GIF and WebP, through Pillow."""
 
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
-from PIL import ImageOps, ImageSequence, PngImagePlugin
+from PIL import ExifTags, ImageOps, ImageSequence, PngImagePlugin
 
 from napari_clusterseg.io.stored import Note, Series
 from napari_clusterseg.limits import require_memory
@@ -43,9 +43,20 @@ def open_series(path: Path, as_labels: bool) -> list[Series]:
 
 def _decoded(picture: PIL.Image.Image, as_labels: bool) -> np.ndarray:
     upright = ImageOps.exif_transpose(picture)
-    if upright.mode in _AS_STORED or (as_labels and upright.mode == "P"):
-        return np.array(upright)
-    return np.array(upright.convert("RGBA"))
+    if as_labels and upright.mode == "P":
+        indices, colours = np.array(upright), np.array(upright.convert("RGB"))
+        # Programs that shrink files reorder a palette, and may put a mask's white first.
+        is_grey_mask = (colours == colours[..., :1]).all() and not colours.all()
+        return colours[..., 0] if is_grey_mask and colours[indices == 0].any() else indices
+    return np.array(upright if upright.mode in _AS_STORED else upright.convert("RGBA"))
+
+
+def turned_back(labels: np.ndarray, path: Path) -> np.ndarray:
+    """A picture's upright labels, as its pixels are stored before EXIF turns them."""
+    with PIL.Image.open(path) as picture:
+        orientation = picture.getexif().get(ExifTags.Base.Orientation)
+    flipped = (0,) * (orientation in (3, 4, 6, 7)) + (1,) * (orientation in (2, 3, 7, 8))
+    return np.flip(labels.T if orientation in (5, 6, 7, 8) else labels, flipped)
 
 
 def write(path: Path, labels: np.ndarray, note: Note) -> None:

@@ -37,7 +37,8 @@ def fit_one_model(jobs: Sequence[Job], progress: Progress) -> Recipe:
     for done, at in enumerate(chosen):
         inner = within(progress, "Sampling images", done, len(chosen))
         inner("", 0, 1)
-        with suppress(ValueError, TypeError, OSError):  # The run itself will list this file.
+        # The run itself will list what is wrong with this file.
+        with suppress(ValueError, TypeError, OSError), notices.collecting():
             entries = jobs[at].entries()
             places = _spread(len(entries), _MOST_IMAGES // len(chosen))
             for place in places:

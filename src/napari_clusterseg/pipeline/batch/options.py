@@ -42,8 +42,8 @@ class Guides:
 class Scoring:
     """How to read a truth."""
 
-    ignore: tuple[str, ...] = ()
-    """Values of the truth that mean "not labelled", such as 255."""
+    ignore: str | None = None
+    """Values of the truth that mean "not labelled", such as 255 or 3,255."""
     truth_as: Literal["auto", "classes", "mask", "objects"] = "auto"
     """Whether the truth holds classes, a mask or object ids. Left out, it is judged."""
 

@@ -1,22 +1,18 @@
-"""Decide which files a run reads and writes, and refuse before any work if that would lose data."""
+"""Decide which files a run reads and writes."""
 
 import hashlib
 import os
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+from napari_clusterseg.image import resolve_axes
 from napari_clusterseg.io import folders
 from napari_clusterseg.io.formats import suffix_of
-from napari_clusterseg.io.images import list_entries
 from napari_clusterseg.io.labels import check_writable
-from napari_clusterseg.io.stored import UnreadableError
 from napari_clusterseg.pipeline.batch.options import Options, Reading
-
-_OTHER_FILES = (".csv", ".gif", ".h5", ".jp2", ".json", ".npy")
-_OUTPUT_NAME = re.compile(r"(.+?)(\.series-\d+)?\.(labels|noise)\.(tif|png|ome\.zarr)")
+from napari_clusterseg.pipeline.batch.outputs import is_one_file, job_of
 
 
 @dataclass(frozen=True)
@@ -37,12 +33,6 @@ class Task:
         """The files that its labels depend on."""
         return [path for path in (self.path, *self.guides.values(), *self.views) if path]
 
-    def labels_path(self, series: int | None) -> Path:
-        if series is None:
-            return self.output
-        stem, mark, suffix = self.output.name.rpartition(folders.LABELS_MARK)
-        return self.output.with_name(f"{stem}.series-{series}{mark}{suffix}")
-
     def checksum(self, recipe_json: str, options: Options) -> str:
         """Changes with the settings, and with the size or date of any source."""
         reading = [getattr(options, each.name) for each in fields(Reading) if each.name != "series"]
@@ -55,18 +45,9 @@ def _stamp(path: Path) -> list[tuple[int, int]]:
     return [(f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()]
 
 
-def noise_path(labels: Path) -> Path:
-    stem = folders.stem_of(labels).removesuffix(folders.LABELS_MARK)
-    suffix = ".ome.zarr" if labels.suffix.lower() == ".zarr" else ".tif"
-    return labels.with_name(stem + folders.NOISE_MARK + suffix)
-
-
-def is_one_file(output: Path) -> bool:
-    """Whether an output is named like a file. If not, it is a folder."""
-    return bool(suffix_of(output)) or output.suffix.lower() in _OTHER_FILES
-
-
 def plan(inputs: Sequence[Path], output: Path, options: Options) -> list[Task]:
+    if options.axes is not None:
+        resolve_axes((1,) * len(options.axes), options.axes)
     found = _find_inputs(inputs, options.recursive)
     if is_one_file(output):
         check_writable(output)
@@ -81,8 +62,12 @@ def plan(inputs: Sequence[Path], output: Path, options: Options) -> list[Task]:
     views = [_paired(found, where) for where in options.extra_views]
     truths = _paired(found, options.truth) if options.truth else {}
     # Masks and truths that lie among a folder's images are not to be segmented themselves.
-    helpers = {p.resolve() for pairs in (truths, *guides.values()) for p in pairs.values()}
-    helpers -= {path.resolve() for path in inputs}
+    helpers = {
+        partner.resolve()
+        for pairs in (truths, *guides.values(), *views)
+        for path, partner in pairs.items()
+        if partner.resolve() != path.resolve()
+    }
     found = {path: below for path, below in found.items() if path.resolve() not in helpers}
     if not found:
         raise ValueError("The images cannot be told from their truths or masks. Keep them apart.")
@@ -99,13 +84,18 @@ def plan(inputs: Sequence[Path], output: Path, options: Options) -> list[Task]:
 def _find_inputs(inputs: Sequence[Path], recursive: bool) -> dict[Path, Path]:
     """Each image once, with its path below the folder that it was found in."""
     found: dict[Path, tuple[Path, Path]] = {}
+    # A shell's * also gives other files, and the outputs of an earlier run.
+    files = [given for given in inputs if not folders.is_folder(given)]
+    if inputs[1:]:
+        files = [f for f in folders.images_among(files) if not (folders.is_output(f) and job_of(f))]
+    wanted = set(files)
     for given in inputs:
         if not given.exists():
             raise FileNotFoundError(f"{given} does not exist.")
         if folders.is_folder(given):
             for path in folders.list_images(given, recursive=recursive):
                 found.setdefault(path.absolute(), (path, path.relative_to(given)))
-        elif folders.is_image(given) or len(inputs) == 1:  # A shell's * also gives other files.
+        elif given in wanted:
             found.setdefault(given.absolute(), (given, Path(given.name)))
     if not found:
         deeper = "" if recursive else " For subfolders, ask for --recursive."
@@ -151,51 +141,3 @@ def _tell_apart(found: dict[Path, Path]) -> dict[Path, tuple[str, str]]:
 def _clashing(names: dict[Path, str]) -> list[Path]:
     counts = Counter(name.casefold() for name in names.values())  # as macOS and Windows compare
     return [path for path, name in names.items() if counts[name.casefold()] > 1]
-
-
-def existing_outputs(tasks: Sequence[Task]) -> list[list[Path]]:
-    """For each task of a folder run, the labels and noise maps of an earlier run."""
-    by_stem = defaultdict(list)
-    for folder in {task.output.parent for task in tasks}:
-        for path in folder.iterdir() if folder.is_dir() else ():
-            if match := _OUTPUT_NAME.fullmatch(path.name):
-                by_stem[path.with_name(path.name.replace(match[2] or "", "", 1))].append(path)
-    return [by_stem[task.output] + by_stem[noise_path(task.output)] for task in tasks]
-
-
-def is_current(output: Path, checksum: str) -> bool:
-    """Whether this file was written from the same sources with the same settings."""
-    try:
-        note = list_entries(output, as_labels=True)[0].note
-    except (FileNotFoundError, UnreadableError):
-        return False
-    return note is not None and note.job == checksum
-
-
-def refuse_existing(taken: Sequence[Path], why: str = "") -> None:
-    if taken:
-        others = f" (and {len(taken) - 1:,} more)" if taken[1:] else ""
-        raise FileExistsError(
-            f"{taken[0]}{others} already exists{why}. Use another name, or --overwrite."
-        )
-
-
-def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    """Refuse an output that is an input under any name, holds one, or lies within one."""
-    identities = {}
-    holders: dict[Path, Path] = {}
-    for path in set(inputs):
-        if path.exists():
-            identities[_identity(path)] = path
-            holders |= dict.fromkeys(path.resolve().parents, path)
-    for output in outputs:
-        real = output.resolve()
-        around = (each for each in (real, *real.parents) if each.exists())
-        hit = next(filter(None, (identities.get(_identity(each)) for each in around)), None)
-        if hit := hit or holders.get(real):
-            raise ValueError(f"Writing {output} would change the input {hit}. Choose another name.")
-
-
-def _identity(path: Path) -> object:
-    status = path.stat()
-    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()

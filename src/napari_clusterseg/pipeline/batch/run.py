@@ -12,7 +12,7 @@ from napari_clusterseg import methods, tiles
 from napari_clusterseg.io.folders import is_image
 from napari_clusterseg.io.images import list_entries, only_entry
 from napari_clusterseg.methods.base import Method
-from napari_clusterseg.pipeline.batch import plan
+from napari_clusterseg.pipeline.batch import outputs, plan
 from napari_clusterseg.pipeline.batch.one_image import Job, Outcome
 from napari_clusterseg.pipeline.batch.one_model import fit_one_model
 from napari_clusterseg.pipeline.batch.options import Options
@@ -76,8 +76,10 @@ def segment_files(
     recipe = method if isinstance(method, Recipe) else Recipe(methods.resolve(method))
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else list(map(Path, inputs))
     output, chosen = Path(output), Options.of(options)
-    jobs = [Job(recipe, chosen, task) for task in plan.plan(paths, output, chosen)]
-    if plan.is_one_file(output):
+    tasks = plan.plan(paths, output, chosen)
+    found = frozenset(task.path.resolve() for task in tasks)
+    jobs = [Job(recipe, chosen, task, inputs=found) for task in tasks]
+    if outputs.is_one_file(output):
         return _run_one(jobs[0], progress or silent)
     return _run_folder(jobs, output, progress or silent)
 
@@ -92,24 +94,25 @@ def load_recipe(path: Path) -> Recipe:
     return Recipe.from_json(note.recipe)
 
 
-def _check_outputs(jobs: Sequence[Job], outputs: list[Path], taken: list[Path], why: str) -> None:
+def _check_outputs(jobs: Sequence[Job], written: list[Path], taken: list[Path], why: str) -> None:
     options = jobs[0].options
     inputs = [path for job in jobs for path in (*job.task.sources, job.task.truth) if path]
     if (saved := options.save_recipe) is not None:
         if saved.suffix.lower() != ".json":
             raise ValueError(f"A recipe is saved as .json, not as {saved.name}.")
-        outputs = [*outputs, saved]
-    plan.protect(inputs, outputs)
+        written = [*written, saved]
+    outputs.protect(inputs, written)
     if not options.overwrite:
-        plan.refuse_existing(taken, why)
+        outputs.refuse_existing(taken, why)
 
 
 def _run_one(job: Job, progress: Progress) -> Summary:
     options, output = job.options, job.task.output
-    outputs = [output, plan.noise_path(output)] if options.noise_map else [output]
-    taken = [path for path in (*outputs, options.save_recipe) if path and path.exists()]
-    _check_outputs([job], outputs, taken, "")
-    outcome, fitted = job.segment(only_entry(job.entries()), output, progress)
+    written = outputs.with_noise(output, options.noise_map)
+    taken = [path for path in (*written, options.save_recipe) if path and path.exists()]
+    _check_outputs([job], written, taken, "")
+    entry = only_entry(job.entries(), ", or segment them all into a folder")
+    outcome, fitted = job.segment(entry, output, progress)
     if options.save_recipe:
         fitted.save(options.save_recipe, overwrite=options.overwrite)
     return Summary([outcome], tabulate([outcome], output.parent, fitted.names))
@@ -120,14 +123,16 @@ def _run_folder(jobs: list[Job], folder: Path, progress: Progress) -> Summary:
     recipe = fit_one_model(jobs, progress) if options.one_model else jobs[0].recipe
     text = recipe.to_json()
     jobs = [replace(job, recipe=recipe, checksum=job.task.checksum(text, options)) for job in jobs]
-    outputs, stale = [folder / FILE_NAME], []
-    for job, existing in zip(jobs, plan.existing_outputs([job.task for job in jobs]), strict=True):
-        outputs += [job.task.output, *existing]
-        stale += [path for path in existing if not job.is_current(path)]
+    written, stale = [folder / FILE_NAME], []
+    existing = outputs.existing(job.task.output for job in jobs)
+    for job in jobs:
+        for name in outputs.with_noise(job.task.output, options.noise_map):
+            written += [name, *existing[name]]
+            stale += [path for path in existing[name] if not job.is_current(path)]
     saved = options.save_recipe
     if saved and saved.exists() and saved.read_bytes() != text.encode():
         stale.append(saved)
-    _check_outputs(jobs, outputs, stale, ", from other settings or another version of the input")
+    _check_outputs(jobs, written, stale, ", from other settings or another version of the input")
     folder.mkdir(parents=True, exist_ok=True)
     if saved:
         recipe.save(saved, overwrite=True)

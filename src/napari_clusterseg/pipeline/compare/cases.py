@@ -8,7 +8,8 @@ from typing import Any
 
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.folders import is_folder, list_images, pair_truths, stem_of
-from napari_clusterseg.io.images import read_image, read_truth
+from napari_clusterseg.io.images import read_image
+from napari_clusterseg.io.truths import read_truth
 
 
 @dataclass(frozen=True, eq=False)
