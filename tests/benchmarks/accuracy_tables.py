@@ -1,4 +1,4 @@
-"""The multi-view solvers on feature tables, beside spectral clustering and k-LRMC's paper."""
+"""The multi-view solvers on feature tables, beside spectral clustering."""
 
 import warnings
 
@@ -7,7 +7,6 @@ from scipy import sparse
 from sklearn.cluster import SpectralClustering
 
 import napari_clusterseg as cs
-from napari_clusterseg import methods
 from napari_clusterseg.io.tables import read_tables
 from napari_clusterseg.pipeline.cluster import as_views
 from napari_clusterseg.solvers.preparation import joined, prepare
@@ -19,12 +18,6 @@ TUNED_ON = (
 )
 HELD_OUT = ("BBCSport_gbs", "orl", "LandUse-21", "scene-15", "synthetic_data")
 SOLVERS = ("k-lrmc", "lkhr", "nomf-mvc")
-PAPER = [  # The paper gives the weights for each set, but no scaling.
-    ("MSRC-v5", {"fusion": 0.001, "diversity": 0.001, "scaling": "none"}, "79.52 / 74.63"),
-    ("MSRC-v5", {"fusion": 0.001, "diversity": 0.001, "scaling": "unit-rows"}, "79.52 / 74.63"),
-    ("prokaryotic", {"fusion": 0.1, "diversity": 0.001, "scaling": "none"}, "77.25 / 48.07"),
-    ("Handwritten", {"fusion": 0.01, "diversity": 0.1, "scaling": "unit-rows"}, "88.69 / 89.93"),
-]
 ABLATIONS = [
     {},
     {"blend": 0},
@@ -69,8 +62,8 @@ def mean_scores(folder, name, solver, **settings):
     return np.mean([scores(folder, name, solver, s, **settings) for s in range(N_SHUFFLES)], axis=0)
 
 
-def pair(values, decimals=1):
-    return " / ".join(f"{value:.{decimals}f}" for value in values)
+def pair(values):
+    return " / ".join(f"{value:.1f}" for value in values)
 
 
 def defaults_table(folder):
@@ -93,15 +86,6 @@ def defaults_table(folder):
     return markdown([*header, "k-LRMC's lead in ACC (target: +3 over all)"], rows)
 
 
-def paper_table(folder):
-    printed = methods.resolve("k-lrmc").as_printed
-    rows = [
-        (name, *own.values(), pair(scores(folder, name, "k-lrmc", **{**printed, **own}), 2), paper)
-        for name, own, paper in PAPER
-    ]
-    return markdown(["Set", "`fusion`", "`diversity`", "`scaling`", "Ours", "The paper"], rows)
-
-
 def ablation_table(folder):
     rows = [
         (
@@ -116,7 +100,7 @@ def ablation_table(folder):
     return markdown(["k-LRMC with", "Mean, tuned on", "Mean, held out"], rows)
 
 
-TABLES = {"defaults": defaults_table, "paper": paper_table, "ablations": ablation_table}
+TABLES = {"defaults": defaults_table, "ablations": ablation_table}
 
 if __name__ == "__main__":
     arguments = parser(__doc__)

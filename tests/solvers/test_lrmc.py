@@ -13,7 +13,7 @@ from napari_clusterseg.solvers.lrmc.problem import Terms
 from napari_clusterseg.solvers.neighbors import link
 from napari_clusterseg.solvers.simplex import project_rows
 from napari_clusterseg.solvers.views import View
-from tests.benchmarks.accuracy_tables import PAPER, scores
+from tests.benchmarks.accuracy_tables import scores
 from tests.benchmarks.literal_lkhr import best_mix
 
 N, K = 70, 5
@@ -144,10 +144,14 @@ def test_a_weakly_linked_sample_keeps_its_weight_to_itself():
     assert_allclose(links[[0, 2]], np.eye(5)[[1, 2]], atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "settings", "paper"), [PAPER[0], PAPER[2]])
-def test_the_papers_settings_reach_its_scores(data_folder, name, settings, paper):
-    found = scores(data_folder, name, "k-lrmc", **{**KLRMC.as_printed, **settings})
-    assert all(found >= [float(score) for score in paper.split("/")])
+@pytest.mark.parametrize(
+    ("name", "fusion", "paper"),
+    [("MSRC-v5", 0.001, [79.52, 74.63]), ("prokaryotic", 0.1, [77.25, 48.07])],
+)
+def test_the_papers_settings_reach_its_scores(data_folder, name, fusion, paper):
+    assert all(
+        scores(data_folder, name, "k-lrmc", **{**KLRMC.as_printed, "fusion": fusion}) >= paper
+    )
 
 
 @pytest.mark.parametrize(("name", "least"), [("Handwritten", 97), ("MSRC-v5", 79.5)])
