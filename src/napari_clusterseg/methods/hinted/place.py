@@ -3,7 +3,6 @@
 It is worked out on a reduced level, as log odds of shape (k, Z, Y, X) for each painted frame.
 """
 
-
 import numpy as np
 
 from napari_clusterseg.arrays import Booleans, Floats, Integers
