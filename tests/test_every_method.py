@@ -181,7 +181,7 @@ def test_recipe_runs_again(method):
 
 
 @tolerant
-@pytest.mark.parametrize("shape", [(140, 150), (5, 70, 300)], ids=["plane", "volume"])
+@pytest.mark.parametrize("shape", [(70, 300), (5, 70, 300)], ids=["plane", "volume"])
 def test_with_the_same_model_blocked_equals_whole(method, shape, request):
     image = cs.add_noise(bands(shape)[0], gaussian_variance=0.02, salt_pepper=0.03).astype(float)
     image[..., 58:70, 55:61] = np.nan

@@ -37,7 +37,7 @@ def test_the_methods_are_all_there():
         ("fcm", {"n_clusters": 0}, "n_clusters=0 should be greater .* 1, or should be 'auto'"),
         ("fcm", {"n_clusters": 256}, "n_clusters=256 should be less than or equal to 255"),
         ("fcm", {"fuzziness": 1}, "fuzziness=1 should be greater than 1"),
-        ("fcm", {"tolerance": float("nan")}, "tolerance=nan should be a finite number"),
+        ("fcm", {"fuzziness": float("nan")}, "fuzziness=nan should be a finite number"),
         ("fcm", {"k": 3}, "k is not a setting here. The settings are n_clusters"),
     ],
 )
