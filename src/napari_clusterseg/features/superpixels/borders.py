@@ -29,7 +29,7 @@ class Borders:
 
     @classmethod
     def between(cls, ids: Integers, count: int, sides: Spacing) -> Self:
-        """Of (Z, Y, X) superpixels whose pixels have these sides. Pixels marked -1 touch nothing."""
+        """Of (Z, Y, X) superpixels of pixels with these sides. Those marked -1 touch nothing."""
         flat, found = ids.ravel(), [np.empty((2, 0), np.intp)]
         for axis in np.flatnonzero(np.greater(ids.shape, 1)):
             stride = math.prod(ids.shape[axis + 1 :])

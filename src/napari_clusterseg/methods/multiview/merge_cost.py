@@ -31,21 +31,21 @@ class Cue(NamedTuple):
     """For grey and for colour; then for each with the learned view."""
 
 
-BIASES = (1.02, 0.61, 0.33, 0.45)
+BIASES = (0.98, 0.9, 0.43, 0.54)
 CUES = {
-    "smaller size": Cue(0, 0.05, (0.53, 0.6, 0.5, 0.5)),
-    "larger size": Cue(0, 0.18, (0.26, 0.21, 0.04, 0.02)),
-    "border length": Cue(0, 0.45, (-0.37, -0.43, -0.23, -0.21)),
-    "sharp lightness step": Cue(0.1, 10, (0.25, 0.5, 0.19, 0.31)),
-    "sharp colour step": Cue(0.2, 6, (0, -0.35, 0, -0.17)),
-    "broad lightness step": Cue(0.1, 19, (0.61, 0.21, 0.5, 0.27)),
-    "broad colour step": Cue(0.2, 22, (0, 0.54, 0, 0.38)),
-    "lightness": Cue(4, 240, (-0.22, -0.14, -0.11, -0.07)),
-    "histogram": Cue(0.02, 0.7, (0.57, 0.92, 0.29, 0.47)),
-    "textons": Cue(0.02, 0.37, (0.38, 0.31, 0.18, 0.15)),
-    "grain": Cue(0.01, 0.09, (0.03, 0.04, -0.03, -0.03)),
-    "learned step": Cue(0.01, 0.2, (0, 0, 0.57, 0.5)),
-    "learned": Cue(0.01, 0.4, (0, 0, 1.02, 1.03)),
+    "smaller size": Cue(0, 0.05, (0.53, 0.61, 0.52, 0.53)),
+    "larger size": Cue(0, 0.18, (0.29, 0.23, 0.01, 0.01)),
+    "border length": Cue(0, 0.45, (-0.34, -0.38, -0.22, -0.2)),
+    "sharp lightness step": Cue(0.1, 10, (0.31, 0.49, 0.24, 0.33)),
+    "sharp colour step": Cue(0.2, 6, (0, -0.29, 0, -0.14)),
+    "broad lightness step": Cue(0.1, 19, (0.5, 0.17, 0.5, 0.26)),
+    "broad colour step": Cue(0.2, 22, (0, 0.42, 0, 0.33)),
+    "lightness": Cue(4, 240, (-0.25, -0.15, -0.13, -0.08)),
+    "histogram": Cue(0.02, 0.7, (0.59, 0.95, 0.35, 0.56)),
+    "textons": Cue(0.02, 0.37, (0.47, 0.39, 0.23, 0.19)),
+    "grain": Cue(0.01, 0.09, (0.11, 0.12, -0.02, 0.01)),
+    "learned step": Cue(0.01, 0.2, (0, 0, 0.56, 0.45)),
+    "learned": Cue(0.01, 0.4, (0, 0, 1.0, 1.02)),
 }
 _HISTOGRAMS = ("histogram", "textons")
 
