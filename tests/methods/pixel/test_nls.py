@@ -75,6 +75,13 @@ def test_a_hazy_background_is_followed():
     assert dice(result.labels == 2, truth) > 90 > dice(plain.labels == 2, truth)
 
 
+def test_a_grainy_background_is_not_taken_for_objects():
+    truth = discs(8, 2, 128)[1]
+    grain = np.random.default_rng(0).exponential(1, truth.shape) ** 2
+    labels = cs.segment(ndimage.gaussian_filter(truth * 150.0, 0.7) + grain).labels
+    assert dice(labels == 2, truth) > 75
+
+
 def test_a_large_object_is_not_taken_for_background():
     image, _truth = nuclei()
     image[60:200, 60:200] = 90

@@ -47,6 +47,8 @@ _IMPLAUSIBLE = 6
 
 _SHARP = 0.2  # the length of sharp edges in the background, over that of the outlines
 _CROWDED = 0.75  # of the area; nuclei do not cover so much
+_GRAIN = 3  # pixels of radius
+_CARPET = 0.15  # of the area
 _PLATEAU = 0.18  # of the contrast
 _CAUTION = 0.5  # the generosity is halved for a level this many noise deviations high
 _SMOOTHING = 0.03  # radii
@@ -94,6 +96,11 @@ class _Look:
         return self.contours.slope(self.level)
 
     @property
+    def is_grain(self) -> bool:
+        """Whether it found a carpet of specks, which is noise or texture."""
+        return self.side * self.contours.radius(self.level) < _GRAIN and self.area > _CARPET
+
+    @property
     def ground_range(self) -> float:
         return self.ground.range / self.contrast if self.ground else 0
 
@@ -128,7 +135,7 @@ class Survey:
             mix = np.add(signal.mix, _TOWARDS_BLUE if self.stains else 0)
             signal = Signal(tuple(mix.tolist()), dark=True)
         look = self._best_look(parts, signal, maybe_tissue)
-        return None if look is None else self._describe(look, colours)
+        return None if look is None or look.is_grain else self._describe(look, colours)
 
     def _best_look(self, parts: Parts, signal: Signal, maybe_tissue: bool) -> _Look | None:
         widest = max(min(block.shape[1:]) for _, block in parts)

@@ -23,7 +23,7 @@ _N_ROUNDS = 6
 _N_BANDS = 16
 _NEGLIGIBLE = 0.02  # of the least gap between centres, and of the pixels
 _CRISP = 0.07  # of the least gap
-_PROMISING, _CONVINCING, _OVERWHELMING = 0.8, 0.5, 0.25  # of the misfit without shading
+_PROMISING, _CONVINCING, _OVERWHELMING = 0.8, 0.38, 0.25  # of the misfit without shading
 _LEAST_GAIN = 0.2
 _RIDGES = 5e-5, 1e-6  # hold gain and offset still where the samples say nothing about them
 
