@@ -57,7 +57,7 @@ def test_an_image_that_is_spread_over_files_is_segmented_once(call):
     for expected in ("1 segmented.", "1 already done."):
         done = call("segment", "fcm", ".", "-o", "out")
         assert done.out.startswith(expected)
-        assert done.err == "Warning: t0.ome.tif: It has only the first 6 of its 9 frames.\n"
+        assert done.err.endswith("t0.ome.tif ends after 6 of its 9 frames.\n")
     assert_array_equal(read_labels("out/t0.labels.tif").data, labels)
 
 
@@ -85,11 +85,13 @@ def test_a_recipe_says_when_a_file_names_other_axes(call):
         ("segment My_Image.tif -o out", "Name a method before My_Image.tif."),
         ("segment fcm plate -o out --axes QQ", "must hold Y and X"),
         ("segment fcm plate/a0.tif -o labels.mat", "Cannot write labels as labels.mat."),
+        ("segment fcm stack.tif -o a.tif --truth plate/a0.tif", "truth has shape (40, 48) and"),
         ("run gone.json plate -o out", "gone.json: No such file or directory."),
         ("cluster lkhr gone -o out.csv", "gone does not exist."),
     ],
 )
 def test_a_wrong_call_names_its_cause(call, plate, words, message):
+    write_image(Path("stack.tif"), shape=(5, 40, 48))
     done = call(*words.split())
     assert done.status == 2
     assert message in done.err

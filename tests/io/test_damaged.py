@@ -73,3 +73,11 @@ def test_a_small_file_that_claims_a_huge_image_is_refused(tmp_path, monkeypatch,
     CLAIMS[name](tmp_path / name, side)
     with pytest.raises(UnreadableError, match=f"{name}.*(header|damaged|memory|this large)"):
         read_image(tmp_path / name)
+
+
+def test_a_truncated_nd2_is_called_so(data_folder, tmp_path):
+    pytest.importorskip("nd2")
+    whole = (data_folder / "files/nikon_cluster.nd2").read_bytes()
+    (tmp_path / "a.nd2").write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(UnreadableError, match=r"a\.nd2\. It is cut short"):
+        read_image(tmp_path / "a.nd2")

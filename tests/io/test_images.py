@@ -276,7 +276,7 @@ def test_a_page_of_half_the_size_is_another_image_unless_it_is_marked_reduced(tm
 def test_an_aborted_acquisition_gives_its_whole_frames(tmp_path, lazy):
     planes = pixels(7, 9, 8)
     write_ome_set(tmp_path, [planes], size_t=10, size_c=2)
-    with pytest.warns(ClusterSegWarning, match="only the first 3 of its 10 frames"):
+    with pytest.warns(ClusterSegWarning, match="ends after 3 of its 10 frames"):
         stored = read_image(tmp_path / "t0.ome.tif", lazy=lazy)
     assert_array_equal(stored.data, planes[:6].reshape(3, 2, 9, 8))
 

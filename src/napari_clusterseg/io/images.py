@@ -53,7 +53,7 @@ class Entry:
         if series.present is not None:
             index = self._cut_to_whole_frames(index, series.present)
         if series.guess and axes is None and rgb is None:
-            notices.warn(series.guess)
+            notices.warn(f"{self.path.name} {series.guess}")
         with reading(self.path):
             data = load(self.path, series.pixels, index, lazy)
             levels = () if isinstance(data, np.ndarray) else series.levels
@@ -118,7 +118,7 @@ class Entry:
             n_whole = int(planes.all(1).argmin())
             if n_whole and not planes[n_whole + 1 :].any():
                 what = "frames" if letters[0] == "T" else "slices"
-                notices.warn(f"It has only the first {n_whole} of its {len(own)} {what}.")
+                notices.warn(f"{self.path.name} ends after {n_whole} of its {len(own)} {what}.")
                 at = index.index(slice(None))
                 return (*index[:at], slice(n_whole), *index[at + 1 :])
         raise UnreadableError(

@@ -82,7 +82,7 @@ class Series:
     present: np.ndarray | None = None
     """Along the leading axes, which planes were written. None if all were."""
     guess: str = ""
-    """A warning, if the file can be read in two ways."""
+    """If the file can be read in two ways, a warning to follow its name."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -168,7 +168,9 @@ def read_truths(
 ) -> list[Truth]:
     """Read one truth or a list of several people's, all in the same way."""
     is_several = isinstance(truth, list | tuple) and (
-        not truth or isinstance(truth[0], Truth) or np.ndim(truth[0]) >= len(shape)
+        not truth
+        or isinstance(truth[0], Truth)
+        or np.ndim(truth[0]) >= (len(shape) if isinstance(truth[0], list) else min(len(shape), 2))
     )
     given = list(truth) if is_several else [truth]
     if not given:

@@ -30,7 +30,10 @@ def _library(name: str, package: str = _EXTRA) -> Any:
 
 def _open_nd2(path: Path) -> list[Series]:
     with _library("nd2").ND2File(path) as file:
-        axes = "".join(file.sizes)
+        try:
+            axes = "".join(file.sizes)
+        except ValueError as error:
+            raise ValueError("It is cut short or damaged: its index cannot be read.") from error
         steps: dict[str, Any] = {}
         volume = file.metadata.channels[0].volume if not file.is_legacy else None
         if volume is not None:

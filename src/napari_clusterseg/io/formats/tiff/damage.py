@@ -40,7 +40,8 @@ def strictly(path: Path) -> Iterator[Any]:
     finally:
         _complaints.reset(token)
     if damage := next(filter(_DAMAGE.search, complaints), None):
-        raise ValueError(f"It is cut short or damaged: {damage.rpartition('> ')[2]}.")
+        cause = damage.rpartition("> ")[2].removesuffix("')")
+        raise ValueError(f"It is cut short or damaged: {cause}.")
 
 
 def check_size(series: Any) -> None:

@@ -92,14 +92,12 @@ def _with_rgb_in_doubt(series: Series, as_labels: bool) -> Series:
         if as_labels:
             return replace(series, axes=series.axes.replace("S", "Q"), rgb=False, has_alpha=False)
         stack = "TZYX"[-len(series.axes) :]
-        guess = (
-            f"Its {count} planes are taken as channels. If they are slices, give --axes {stack}."
-        )
+        guess = f"has {count} planes, taken as channels. For slices, give --axes {stack}."
         return replace(series, rgb=count == 3 and has_8_bits, has_alpha=False, guess=guess)
     if series.has_alpha and not has_8_bits:
         return replace(series, rgb=False, has_alpha=False)
     if series.has_alpha and not as_labels:
-        guess = "Its fourth channel is marked as alpha, and dropped. If it is data, give --no-rgb."
+        guess = "marks its fourth channel as alpha, which is dropped. To keep it, give --no-rgb."
         return replace(series, guess=guess)
     return series
 
