@@ -30,6 +30,7 @@ def viewer(shared_viewer, qapp, qtbot):
     for widget in list(shared_viewer.window.dock_widgets.values()):
         shared_viewer.window.remove_dock_widget(widget)
     qtbot.waitUntil(lambda: QThreadPool.globalInstance().activeThreadCount() == 0, timeout=TIMEOUT)
+    shared_viewer.dims.order = sorted(shared_viewer.dims.order)
     shared_viewer.layers.clear()
     shared_viewer.canvas.grid.enabled = False
     shared_viewer.dims.ndisplay = 2

@@ -3,6 +3,7 @@ import time
 
 import dask.array as da
 import numpy as np
+import PIL.Image
 import pytest
 import tifffile
 from napari.layers import Labels
@@ -52,6 +53,7 @@ def test_run_gives_what_python_gives(viewer, run, name):
     viewer.add_image(COLOURED, name="cells")
     widget = open_method(viewer, resolve(name))
     assert widget.recipe().method == resolve(name)
+    assert "scaling" not in widget.settings.form.controls
     run(widget)
     assert names(viewer) == ["cells", f"cells: {name} noise", f"cells: {name}"]
     _, noise, labels = viewer.layers
@@ -120,6 +122,39 @@ def test_alpha_is_no_feature(viewer, run):
     alpha = np.random.default_rng(0).integers(0, 256, (*THREE.shape, 1), np.uint8)
     run(widget_on(viewer, np.concatenate([COLOURED, alpha], axis=-1), rgb=True))
     assert_array_equal(viewer.layers[-1].data, cs.segment(COLOURED, "fcm", n_clusters=3).labels)
+
+
+def test_nor_is_that_of_a_grey_png(viewer, run, tmp_path):
+    alpha = np.random.default_rng(0).integers(0, 256, THREE.shape, np.uint8)
+    PIL.Image.fromarray(np.dstack([THREE, alpha])).save(tmp_path / "a.png")
+    viewer.open(tmp_path / "a.png")
+    run(open_method(viewer, resolve("fcm")))
+    assert_array_equal(viewer.layers[-1].data[..., 0], cs.segment(THREE, "fcm").labels)
+
+
+@pytest.mark.parametrize("mask", ["cells_mask.png", "GT/cells.png", "cells truth.png"])
+def test_a_mask_that_opens_later_does_not_become_the_input(viewer, tmp_path, mask):
+    widget = widget_on(viewer, THREE)
+    (tmp_path / mask).parent.mkdir(exist_ok=True)
+    PIL.Image.fromarray(THREE).save(tmp_path / mask)
+    viewer.open(tmp_path / mask)
+    assert widget.inputs.image.value is viewer.layers[0]
+
+
+def test_a_result_hides_those_that_it_covers_and_no_others(viewer, run, wait):
+    def visible():
+        return [layer.name for layer in viewer.layers[1:] if layer.visible]
+
+    widget = widget_on(viewer, STACK)
+    run(widget)
+    widget.inputs.scope.value = "slice"
+    for z in (0, 2):
+        viewer.dims.set_point(0, z)
+        run(widget)
+    assert visible() == ["cells (z=0): fcm", "cells (z=2): fcm"]
+    widget.preview()
+    wait(widget.runner)
+    assert visible() == ["cells (z=0): fcm", "cells: fcm preview"]
 
 
 def test_channel_layers_are_one_input(viewer, run):

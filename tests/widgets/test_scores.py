@@ -75,16 +75,43 @@ def test_zero_can_be_ignored_and_a_wrong_shape_costs_only_its_row(viewer, scores
     scores.truth.ignore.value = "0"
     assert scores.column("n_scored")["one"] == 200
     assert "(5, 20)" in scores.column("note")["small"]
+    assert "last column" in scores.reading.text()
 
 
-def test_a_run_on_one_slice_is_scored_against_that_slice(viewer, scores, run):
-    truth = np.stack([TRUTH.T, TRUTH, TRUTH.T])
-    viewer.add_image(truth * 9.0, name="stack")
-    viewer.add_labels(truth, name="truth")
+@pytest.mark.parametrize("of_the_slice_alone", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_run_on_one_slice_is_scored_against_it(viewer, scores, run, axis, of_the_slice_alone):
+    truth = np.stack([TRUTH.T, TRUTH, TRUTH.T], axis)
+    viewer.add_image(truth * 9.0, name="stack", rgb=False)
+    viewer.add_labels(TRUTH if of_the_slice_alone else truth, name="truth")
+    viewer.dims.order = (axis, 1 - axis, 2)
+    viewer.dims.set_point(axis, 1)
     widget = open_method(viewer, resolve("fcm"))
     widget.inputs.scope.value = "slice"
     run(widget)
-    assert scores.column("accuracy") == {"stack (z=1): fcm": 1}
+    assert scores.column("accuracy") == {f"stack ({'zy'[axis]}=1): fcm": 1}
+
+
+@pytest.mark.parametrize("truth_has_channels", [False, True])
+def test_labels_that_repeat_along_channels_are_scored_once(viewer, scores, run, truth_has_channels):
+    truth = np.stack([TRUTH.T, TRUTH, TRUTH.T])
+    drawn = np.stack([truth, 0 * truth], axis=1)
+    viewer.add_image(drawn * 9.0, name="stack", axis_labels=tuple("zcyx"))
+    viewer.add_labels(drawn if truth_has_channels else truth, name="truth")
+    run(open_method(viewer, resolve("fcm")))
+    assert scores.column("n_scored") == {"stack: fcm": truth.size}
+    assert scores.column("accuracy") == {"stack: fcm": 1}
+    viewer.layers["stack: fcm"].data_setitem(tuple(np.array([[0], [1], [0], [0]])), 2)
+    assert scores.column("accuracy") == {"stack: fcm": 1 - 1 / truth.size}
+
+
+def test_a_run_on_a_coarser_level_is_scored_against_the_full_truth(viewer, scores, run):
+    viewer.add_image([TRUTH * 9.0, TRUTH[::2, ::2] * 9.0], name="pyramid")
+    viewer.add_labels(TRUTH, name="truth")
+    widget = open_method(viewer, resolve("fcm"))
+    widget.inputs.level.value = 1
+    run(widget)
+    assert scores.column("accuracy") == {"pyramid (level 1): fcm": 1}
 
 
 def test_a_run_on_the_nuclei_gets_object_scores(viewer, scores, run):

@@ -9,7 +9,7 @@ from napari_clusterseg.noise import Noise
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.form import Form
-from napari_clusterseg.widgets.layers import LARGEST_LAZY_PLANE, add_layer, is_truth
+from napari_clusterseg.widgets.layers import LARGEST_LAZY_PLANE, add_layer, is_picture
 from napari_clusterseg.widgets.pickers import LayerPicker
 from napari_clusterseg.widgets.source import Source
 from napari_clusterseg.widgets.worker import Runner
@@ -20,7 +20,7 @@ _LOOKS = ("colormap", "contrast_limits", "gamma")
 
 def _noisy(noise: Noise, source: Source, progress: Progress) -> AnyArray:
     progress("Adding noise", 0, 1)
-    image = source.arguments()["image"]
+    image = source.pixels()
     if is_lazy(image) and math.prod(source.shape[-2:]) > LARGEST_LAZY_PLANE:
         raise ValueError(
             "This image is too large to show with noise. Crop it, or use cs.add_noise."
@@ -36,7 +36,7 @@ class AddNoise(Dock):
         # Following its own output would add noise to noise.
         self.image = LayerPicker(
             self,
-            prefer=lambda layer: not ("noise" in layer.metadata or is_truth(layer)),
+            prefer=lambda layer: is_picture(layer) and "noise" not in layer.metadata,
             label="Image",
         )
         self.form = Form(Noise)

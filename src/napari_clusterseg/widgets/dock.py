@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from magicgui.widgets import Container, Widget
-from qtpy.QtCore import QEvent, QSize, Qt, Signal
+from qtpy.QtCore import QEvent, QSize, Qt, QTimer, Signal
 from qtpy.QtWidgets import (
     QFrame,
     QHBoxLayout,
@@ -66,6 +66,14 @@ class Dock(QWidget):
         section.expand(expanded)
         self.add(section)
         return section
+
+    def timer(self, callback: Callable[[], Any]) -> QTimer:
+        """Calls back once, however often it is started meanwhile, and never after closing."""
+        timer = QTimer(self)
+        timer.setSingleShot(True)
+        timer.timeout.connect(callback)
+        self.closed.connect(timer.stop)
+        return timer
 
     def listen(self, emitter: Any, callback: Callable[..., Any]) -> None:
         """Follow a napari event until the dock closes."""

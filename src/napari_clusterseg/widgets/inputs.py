@@ -9,7 +9,7 @@ from napari.layers import Shapes
 
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.form import drop_down, offer
-from napari_clusterseg.widgets.layers import is_input, is_labels, is_truth
+from napari_clusterseg.widgets.layers import is_input, is_labels, is_picture
 from napari_clusterseg.widgets.pickers import LayerChecklist, LayerPicker
 from napari_clusterseg.widgets.source import Source, axes_of, shape_of
 
@@ -42,7 +42,7 @@ class Inputs:
         self._viewer = dock.viewer
         self.image = LayerPicker(
             dock,
-            prefer=lambda layer: not is_truth(layer),
+            prefer=is_picture,
             label="Image",
             tooltip="The layer to segment.",
         )

@@ -1,8 +1,10 @@
 """Output layers: aligned with their input, and carrying how they came about."""
 
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,13 +13,13 @@ from napari.layers import Image, Labels, Layer
 from napari_clusterseg.arrays import AnyArray
 from napari_clusterseg.widgets.guides import finest
 from napari_clusterseg.widgets.placement import Placement
-from napari_clusterseg.widgets.source import Source
 
 if TYPE_CHECKING:
     from napari_clusterseg.pipeline.result import Result
 
 RESULT = "result"
 """The role of a labels layer that holds a run's result."""
+_MASK_WORDS = re.compile(r"truth|(?<![a-z])(masks?|labels?|gt)(?![a-z])")
 _LARGEST_SIDE = 16384  # pixels; graphics cards hold no more, so a larger plane needs a pyramid
 _COARSEST_SIDE = 2048
 LARGEST_LAZY_PLANE = 2**24  # pixels; napari computes a lazy layer's slice on the GUI thread
@@ -45,6 +47,12 @@ def is_truth(layer: Layer) -> bool:
     return "truth" in layer.name.lower() and not role_of(layer)
 
 
+def is_picture(layer: Layer) -> bool:
+    """False for an image whose name or folder says that it is a mask."""
+    folder = Path(layer.source.path or "").parent.name
+    return not _MASK_WORDS.search(f"{layer.name} {folder}".lower())
+
+
 def result_of(layer: Layer) -> "Result | None":
     return layer.metadata.get("result") if is_labels(layer) and role_of(layer) else None
 
@@ -60,9 +68,27 @@ def is_unpainted(layer: Layer) -> bool:
     return True  # Neither a pyramid nor lazy labels can be painted.
 
 
+def placement_of(layer: Layer) -> Placement:
+    return layer.metadata["placement"] if role_of(layer) else Placement.of(layer)
+
+
+def comes_from(layer: Layer, identity: object) -> bool:
+    """Whether this is one of our layers, made for the image with this `unique_id`."""
+    part = layer.metadata["placement"].part if role_of(layer) else None
+    return part is not None and part.layer == identity
+
+
+def labels_of(layer: Layer) -> AnyArray:
+    """What a labels layer shows, less any repeats along its image's channels."""
+    result, shown = result_of(layer), finest(layer)
+    if result is None or shown.ndim != result.labels.ndim + 1:
+        return shown
+    return placement_of(layer).unfit(np.asarray(shown), result.labels)
+
+
 def scorable(layer: Layer) -> Any:
     """The layer's labels: within its result, if it has one, which knows what the run left out."""
-    result, labels = result_of(layer), finest(layer)
+    result, labels = result_of(layer), labels_of(layer)
     if result is None or result.labels.shape != labels.shape:
         return labels
     return replace(result, draft=replace(result.draft, labels=labels))
@@ -115,15 +141,10 @@ def add_layer(
 
 
 def add_result(
-    viewer: Any, result: "Result", source: Source, name: str | None = None, role: str = RESULT
+    viewer: Any, result: "Result", name: str, placement: Placement, role: str = RESULT
 ) -> Labels:
-    """Add a run's labels, named for its image and method."""
-    name = name or f"{source.name}: {result.recipe.method.name}"
-    labels, placement = _own_labels(result), source.placement
-    metadata = {**_describe(result), "source": source.identity, "held": source.held}
-    return add_layer(
-        viewer, "labels", labels, name, placement, role, metadata=metadata, opacity=0.5
-    )
+    options: dict[str, Any] = {"metadata": _describe(result), "opacity": 0.5}
+    return add_layer(viewer, "labels", _own_labels(result), name, placement, role, **options)
 
 
 def set_result(layer: Labels, result: "Result") -> None:

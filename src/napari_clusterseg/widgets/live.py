@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 from magicgui.widgets import CheckBox, Slider
-from qtpy.QtCore import QTimer
 
 from napari_clusterseg.widgets.dock import Dock, button
 from napari_clusterseg.widgets.inputs import Inputs
-from napari_clusterseg.widgets.layers import add_layer, can_be_painted, is_labels, role_of
+from napari_clusterseg.widgets.layers import (
+    add_layer,
+    can_be_painted,
+    comes_from,
+    is_labels,
+    role_of,
+)
 from napari_clusterseg.widgets.pickers import LayerPicker, PaintWatcher
 from napari_clusterseg.widgets.source import Source
 from napari_clusterseg.widgets.worker import Runner
@@ -45,16 +50,13 @@ class Live:
             self.enabled,
             button("Paint hints", runner.guarded(self.start_painting), "Add a layer to paint on."),
         )
-        self._timer = QTimer(dock)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(runner.guarded(rerun))
+        self._timer = dock.timer(runner.guarded(rerun))
         self._watcher = PaintWatcher(dock, lambda layer: self.follow_change())
         self.hints.changed.connect(self._follow_hints)
         self.enabled.changed.connect(self.follow_change)
         self.slider.changed.connect(self._follow_slider)
         count.changed.connect(self._follow_count)
         inputs.image.changed.connect(self._leave_other_hints)
-        dock.closed.connect(self._timer.stop)
 
     def follow_change(self) -> None:
         if self.enabled.value:
@@ -70,9 +72,8 @@ class Live:
                     f"A layer of shape {shape} cannot be painted. Choose a coarser level."
                 )
             blank, name = np.zeros(shape, np.uint16), f"{image.name} hints"
-            options: dict[str, Any] = {"opacity": 1, "metadata": {"source": source.identity}}
             self.hints.value = add_layer(
-                self._viewer, "labels", blank, name, source.placement, HINTS, **options
+                self._viewer, "labels", blank, name, source.placement, HINTS, opacity=1
             )
         self._viewer.layers.selection.active = self.hints.value
         self.hints.value.mode = "paint"
@@ -96,7 +97,7 @@ class Live:
         """Strokes belong to the image that they were painted on."""
         image, hints = self._inputs.image.value, self.hints.value
         self.enabled.value = False
-        if hints is not None and hints.metadata.get("source") != (image and image.unique_id):
+        if hints is not None and not comes_from(hints, image and image.unique_id):
             self.hints.value = None
 
     def _follow_slider(self, count: int) -> None:

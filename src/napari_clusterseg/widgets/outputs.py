@@ -115,9 +115,7 @@ def _is_disposable(layer: Any, name: str) -> bool:
 
 def _earlier(viewer: Any, source: Source, name: str) -> Any:
     """The topmost layer that a run of this name on this source may take over."""
-    ours = (
-        each for each in reversed(viewer.layers) if each.metadata.get("source") == source.identity
-    )
+    ours = (each for each in reversed(viewer.layers) if layers.comes_from(each, source.part.layer))
     return next((each for each in ours if _is_disposable(each, name)), None)
 
 
@@ -128,41 +126,43 @@ def show_labels(
     name = f"{source.name}: {result.recipe.method.name}"
     shown = _earlier(viewer, source, f"{name} preview")
     if preview:
-        return _show_preview(viewer, result, source, f"{name} preview", shown)
-    if shown is not None:
-        viewer.layers.remove(shown)
-    layer = _earlier(viewer, source, name) if replacing else None
-    if layer is None or not _lies_alike(layer, result, source):
-        layer = layers.add_result(viewer, result, source)
+        layer = _show_preview(viewer, result, source, f"{name} preview", shown)
     else:
-        layers.set_result(layer, result)
-    # Two translucent results on one image cannot be told apart.
-    for each in filter(layers.is_result, viewer.layers):
-        if _lies_alike(each, result, source) and each.visible != (each is layer):
-            for part in (each, *_companions(viewer, each)):
-                part.visible = each is layer and layers.role_of(part) != "noise"
+        if shown is not None:
+            viewer.layers.remove(shown)
+        layer = _earlier(viewer, source, name) if replacing else None
+        if layer is None or not _lies_alike(layer, source):
+            layer = layers.add_result(viewer, result, name, source.placement)
+        else:
+            layers.set_result(layer, result)
+    _show_alone(viewer, layer)
     return layer
+
+
+def _show_alone(viewer: Any, labels: Any) -> None:
+    """Hide the results that these labels cover: two translucent ones cannot be told apart."""
+    part = labels.metadata["placement"].part
+    for each in viewer.layers:
+        is_rival = layers.result_of(each) is not None and part.meets(layers.placement_of(each).part)
+        if is_rival and each.visible != (each is labels):
+            for layer in (each, *_companions(viewer, each)):
+                layer.visible = each is labels and layers.role_of(layer) != "noise"
 
 
 def _show_preview(viewer: Any, result: Result, source: Source, name: str, layer: Any) -> Any:
     placement = source.placement
     if layer is None or layer.ndim != placement.ndim or layer.multiscale:
-        return layers.add_result(viewer, result, source, name, "preview")
+        return layers.add_result(viewer, result, name, placement, "preview")
     # In place, because napari collects all garbage whenever a layer is removed.
     layer.metadata["placement"] = placement
     layers.set_result(layer, result)
-    layer.scale, layer.translate, layer.visible = placement.scale, placement.translate, True
+    layer.scale, layer.translate = placement.scale, placement.translate
     return layer
 
 
-def _lies_alike(layer: Any, result: Result, source: Source) -> bool:
+def _lies_alike(layer: Any, source: Source) -> bool:
     before, now = layer.metadata["placement"], source.placement
-    return (
-        layer.metadata.get("source") == source.identity
-        and layer.metadata["result"].labels.shape == result.labels.shape
-        and before.channels == now.channels
-        and np.array_equal(before.to_world, now.to_world)
-    )
+    return before.part == now.part and np.array_equal(before.to_world, now.to_world)
 
 
 def _companions(viewer: Any, labels: Any) -> list[Any]:

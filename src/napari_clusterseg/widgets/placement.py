@@ -8,6 +8,7 @@ import numpy as np
 from napari.utils.transforms import Affine, CompositeAffine
 
 from napari_clusterseg.arrays import AnyArray, Floats
+from napari_clusterseg.widgets.part import Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,8 @@ class Placement:
     axis_labels: tuple[str, ...]
     channels: tuple[int, int] | None = None
     """(axis, length) of a channel axis that results lack, and must be repeated along."""
+    part: Part | None = None
+    """For results: what they cover of their input."""
 
     @classmethod
     def of(cls, layer: Any) -> Self:
@@ -68,6 +71,14 @@ class Placement:
             return array
         axis, length = self.channels
         return np.repeat(np.expand_dims(array, axis), length, axis=axis)
+
+    def unfit(self, shown: AnyArray, known: AnyArray) -> AnyArray:
+        """Undo `fit` on a layer that was given `known`. A stroke has landed on only one channel."""
+        if self.channels is None:
+            return shown
+        axis = self.channels[0]
+        painted = (shown != np.expand_dims(known, axis)).argmax(axis, keepdims=True)
+        return np.take_along_axis(shown, painted, axis).squeeze(axis)
 
     def moved(self, offset: Sequence[float]) -> Self:
         """The placement of a crop that starts at these pixel indices."""

@@ -5,13 +5,20 @@ from functools import cache, partial
 from typing import Any
 
 import pandas as pd
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMainWindow, QSizePolicy
 
 from napari_clusterseg.metrics import SCORES, Truth, evaluate
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.dock import Dock, labelled_rows, row, text_label
-from napari_clusterseg.widgets.layers import is_labels, is_truth, result_of, role_of, scorable
+from napari_clusterseg.widgets.layers import (
+    is_labels,
+    is_truth,
+    placement_of,
+    result_of,
+    role_of,
+    scorable,
+)
 from napari_clusterseg.widgets.pickers import PaintWatcher, follow_layers
 from napari_clusterseg.widgets.table import Table
 from napari_clusterseg.widgets.truth import TruthPicker
@@ -40,11 +47,8 @@ class ScoresDock(Dock):
         controls.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.pin(controls, self.reading, self.runner)
         self.add(self.table, stretch=1)
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(self.runner.guarded(self._score_stale))
+        self._timer = self.timer(self.runner.guarded(self._score_stale))
         self._watcher = PaintWatcher(self, self._follow_paint)
-        self.closed.connect(self._timer.stop)
         self.truth.changed.connect(self._follow_truth)
         self.table.selected.connect(self._select_layer)
         follow_layers(self, self._follow_layers)
@@ -90,38 +94,44 @@ class ScoresDock(Dock):
 
     def _score_stale(self) -> None:
         read_truth = self.truth.reader()
-        if read_truth is None:
-            self._stale.clear()
-            self.reading.setText("Choose a truth layer to score against.")
-        elif not self._rows:
-            self.reading.setText("Run a method: each labels layer gets a row here.")
-        elif self._stale:
-            waiting = {layer: scorable(layer) for layer in self._rows if layer in self._stale}
+        if self._stale and read_truth:
+            waiting = [layer for layer in self._rows if layer in self._stale]
             self.runner.start(partial(self._score, cache(read_truth), waiting), self._show_rows)
-            return
-        self._show_rows()
+        else:
+            self._stale.clear()
+            self._show_rows()
 
     def _score(
-        self, read_truth: Callable[..., Truth], waiting: dict[Any, Any], progress: Progress
+        self, read_truth: Callable[..., Truth], waiting: list[Any], progress: Progress
     ) -> None:
-        for done, (layer, labels) in enumerate(waiting.items()):
+        for done, layer in enumerate(waiting):
             progress("Scoring", done, len(waiting))
-            shape, held = getattr(labels, "labels", labels).shape, layer.metadata.get("held", ())
+            labels = scorable(layer)
+            shape = getattr(labels, "labels", labels).shape
             try:
-                scores = evaluate(labels, read_truth(shape, held))
-            except ValueError as error:
-                self.runner.post(self._keep, layer, {"note": str(error)}, "")
-            else:
-                self.runner.post(self._keep, layer, scores, scores.reading)
+                scores: Any = evaluate(labels, read_truth(shape, placement_of(layer).part))
+            except (ValueError, TypeError) as error:
+                scores = {"note": str(error)}
+            self.runner.post(self._keep, layer, scores)
 
-    def _keep(self, layer: Any, scores: dict[str, Any], reading: str) -> None:
+    def _keep(self, layer: Any, scores: dict[str, Any]) -> None:
         if layer in self._rows:
             self._rows[layer] = scores
             self._stale.discard(layer)
-            if reading or all("note" in each or not each for each in self._rows.values()):
-                self.reading.setText(reading or scores["note"])
+
+    def _state_in_words(self) -> str:
+        if self.truth.layer.value is None:
+            return "Choose a truth layer to score against."
+        if not self._rows:
+            return "Run a method: each labels layer gets a row here."
+        readings = [each.reading for each in self._rows.values() if hasattr(each, "reading")]
+        notes = [each["note"] for each in self._rows.values() if "note" in each]
+        if readings and notes:
+            return f"{readings[0]} A row without scores says why in its last column."
+        return "".join((readings + notes)[:1])
 
     def _show_rows(self, _: object = None) -> None:
+        self.reading.setText(self._state_in_words())
         self._shown = list(self._rows)
         rows = [{"layer": layer.name, **scores} for layer, scores in self._rows.items()]
         for cells, result in zip(rows, map(result_of, self._rows), strict=True):

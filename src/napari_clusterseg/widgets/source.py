@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from napari_clusterseg.arrays import AnyArray, is_lazy
 from napari_clusterseg.image import Image, as_array
 from napari_clusterseg.io.stored import Series
 from napari_clusterseg.widgets.guides import Outlines, Painted, guide_of
+from napari_clusterseg.widgets.part import Part
 from napari_clusterseg.widgets.placement import Placement
 
 _LOADED_BYTES = 2**28  # A lazy layer up to this size is read once rather than in every pass.
@@ -21,9 +22,13 @@ _AXIS_LETTERS = {
     **dict.fromkeys(("z", "depth", "slice", "plane"), "Z"),
     **dict.fromkeys(("c", "ch", "channel", "channels"), "C"),
 }
+_headers: WeakKeyDictionary[Any, Series | None] = WeakKeyDictionary()
 
 
-@lru_cache(16)
+def _is_from(layer: Any, *suffixes: str) -> bool:
+    return (layer.source.path or "").lower().endswith(suffixes)
+
+
 def _first_series(path: str) -> Series | None:
     from napari_clusterseg.io.images import list_entries
 
@@ -35,8 +40,10 @@ def _first_series(path: str) -> Series | None:
 
 def _series_of(layer: Any) -> Series | None:
     """The header of the TIFF file behind a layer: napari's own reader drops axes and voxel size."""
-    path = layer.source.path
-    series = _first_series(path) if path and path.lower().endswith((".tif", ".tiff")) else None
+    if layer not in _headers:
+        is_tiff = _is_from(layer, ".tif", ".tiff")
+        _headers[layer] = _first_series(layer.source.path) if is_tiff else None
+    series = _headers[layer]
     return series if series and series.pixels.shape == tuple(layer.level_shapes[0]) else None
 
 
@@ -74,15 +81,12 @@ class Source:
     """An input as it was at the click, so that its layers may be deleted or renamed mid-run."""
 
     name: str
-    identity: object
-    """The same for every run on the same layer."""
     channels: tuple[AnyArray, ...]
     """One array for each chosen layer."""
-    axes: str
-    """Of the layer's dimensions, which leave out RGB."""
+    part: Part
     rgb: bool
+    is_grey_with_alpha: bool
     spacing: tuple[float, ...]
-    window: tuple[slice, ...]
     grid: Placement
     """Where the window's pixels lie."""
     guides: Mapping[str, Painted | Outlines] = field(default_factory=dict)
@@ -116,44 +120,42 @@ class Source:
             grid = grid.coarser(layer.downsample_factors[level][: layer.ndim].tolist())
         return cls(
             name=layer.name + (f" +{len(layers) - 1}" if len(layers) > 1 else "") + suffix,
-            identity=layer.unique_id,
             channels=tuple(_level_like(each, layer, level) for each in layers),
-            axes=axes,
+            part=Part(layer.unique_id, axes, shape_of(layer), shape, window),
             rgb=bool(layer.rgb),
+            is_grey_with_alpha=axes == "YXC" and shape[-1] == 2 and _is_from(layer, ".png"),
             spacing=_spacing_of(layer, grid, axes),
-            window=window,
-            grid=grid.moved([part.start for part in window]),
+            grid=grid.moved([taken.start for taken in window]),
             guides={k: guide_of(v, layer) for k, v in (guides or {}).items() if v is not None},
             views=tuple(_level_like(each, layer, level) for each in views),
         )
 
     @property
+    def axes(self) -> str:
+        """Of the layer's dimensions, which leave out RGB."""
+        return self.part.axes
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(part.stop - part.start for part in self.window)
+        return tuple(taken.stop - taken.start for taken in self.part.window)
 
     @property
     def placement(self) -> Placement:
         """Where results lie."""
-        if "C" not in self.axes:
-            return self.grid
-        axis = self.axes.index("C")
-        return self.grid.without_channels(axis, self.shape[axis])
+        grid = self.grid
+        if (axis := self.axes.find("C")) >= 0:
+            grid = grid.without_channels(axis, self.shape[axis])
+        return replace(grid, part=self.part)
 
-    @property
-    def held(self) -> tuple[int | None, ...]:
-        """For each axis of the results: the one slice or frame that was taken, else None."""
-        return tuple(
-            part.start if axis in "TZ" and part.stop - part.start == 1 else None
-            for axis, part in zip(self.axes, self.window, strict=True)
-            if axis != "C"
-        )
+    def pixels(self) -> AnyArray:
+        """Joined layers lie along a first axis. This may read files, so call it in the worker."""
+        parts = [self._read(data) for data in self.channels]
+        return np.stack(parts) if len(parts) > 1 else parts[0]
 
     def arguments(self) -> dict[str, Any]:
-        """Arguments for `segment`. This may read files, so call it in the worker."""
-        parts = [self._read(data) for data in self.channels]
-        data, axes = parts[0], self.axes + "C" * self.rgb
-        if len(parts) > 1:
-            data, axes = np.stack(parts), "C" + axes
+        """Arguments for `segment`. Like `pixels`, this is for the worker."""
+        data = self.pixels()[..., :1] if self.is_grey_with_alpha else self.pixels()
+        axes = "C" * (len(self.channels) > 1) + self.axes + "C" * self.rgb
         arguments = {
             "image": data,
             "axes": axes,
@@ -170,7 +172,7 @@ class Source:
         return Image.from_array(arguments.pop("image"), per_slice=per_slice, **arguments)
 
     def _read(self, data: AnyArray) -> AnyArray:
-        return _loaded(as_array(data, "image")[self.window])
+        return _loaded(as_array(data, "image")[self.part.window])
 
     def _as_view(self, view: AnyArray) -> AnyArray:
         return np.moveaxis(view, self.axes.index("C"), -1) if "C" in self.axes else view

@@ -13,17 +13,13 @@ from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.form import drop_down
 from napari_clusterseg.widgets.guides import finest
 from napari_clusterseg.widgets.layers import is_input, is_labels, is_truth
+from napari_clusterseg.widgets.part import Part
 from napari_clusterseg.widgets.pickers import LayerPicker
 
 
-def cut_truth(truth: AnyArray, held: tuple[int | None, ...]) -> AnyArray:
-    """The truth of the slice or frame in `Source.held`. It may have been drawn for that alone."""
+def cut_truth(truth: AnyArray, part: Part | None) -> AnyArray:
     truth = as_array(truth, "truth")
-    if all(index is None for index in held):
-        return truth
-    if (n_lacking := len(held) - truth.ndim) > 0:
-        return truth[(None,) * n_lacking]
-    return truth[tuple(slice(None) if at is None else slice(at, at + 1) for at in held)]
+    return truth if part is None else part.cut(truth)
 
 
 class TruthPicker:
@@ -55,11 +51,11 @@ class TruthPicker:
             widget.changed.connect(self._announce)
 
     def reader(self) -> Callable[..., Truth] | None:
-        """Reads the truth as it is chosen now, for labels' shape and `held`, in the worker."""
+        """Reads the truth as it is chosen now, for labels' shape and `Part`, in the worker."""
         if self.layer.value is None:
             return None
         data, reading, ignore = finest(self.layer.value), self.reading.value, self.ignore.value
-        return lambda shape, held: Truth.read(cut_truth(data, held), shape, reading, ignore)
+        return lambda shape, part: Truth.read(cut_truth(data, part), shape, reading, ignore)
 
     def _announce(self, *_: Any) -> None:
         self.changed.emit()

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QVBoxLayout, QWidget
 
 from napari_clusterseg.figures.export import check_destination, export_comparison
@@ -38,7 +37,7 @@ _MOST_LAYERS = 12  # Further results get their layer when their row is selected.
 
 
 def _subject(source: Source, truth: Any) -> Subject:
-    truth = None if truth is None else cut_truth(truth, source.held)
+    truth = None if truth is None else cut_truth(truth, source.part)
     grid = source.grid
     steps = zip(np.abs(grid.scale).tolist(), map(str, grid.units), strict=True)
     calibration = Calibration.of(
@@ -72,10 +71,8 @@ class CompareMethods(Dock):
         self.level, self.plot_name, self.measure = drop_down(()), drop_down(()), drop_down(())
         self._lay_out()
         guarded = self.runner.guarded
-        self._timer = QTimer(self)
+        self._timer = self.timer(guarded(self._catch_up))
         self._timer.setInterval(_TICK)
-        self._timer.timeout.connect(guarded(self._catch_up))
-        self.closed.connect(self._timer.stop)
         self.table.selected.connect(guarded(self._select))
         self.level.changed.connect(guarded(lambda _: self.show_all()))
         for control in (self.plot_name, self.measure):
@@ -146,7 +143,7 @@ class CompareMethods(Dock):
     def use_settings(self) -> None:
         if self._selected is None:
             return
-        identity = self._source and self._source.identity
+        identity = self._source and self._source.part.layer
         layers = (each for each in self.viewer.layers if is_input(each))
         self.stage.leave()
         layer = next((each for each in layers if each.unique_id == identity), None)
@@ -177,7 +174,6 @@ class CompareMethods(Dock):
 
     def _catch_up(self) -> None:
         """Do one short step towards showing all that has finished, so the viewer never stalls."""
-        self._timer.stop()  # It stays stopped if a step fails.
         is_running = self.runner.is_running
         due = [step for step in self._steps(is_running) if self._done.get(step[0]) != step[1]]
         # The parts take turns: the one that has waited longest goes first.

@@ -58,7 +58,6 @@ class Stage:
         shape = scene.overlays[0].result.labels.shape
         # The first image of a folder has no layer to lie on.
         placement = source.placement if source else Placement.of(Labels(np.zeros(shape, np.uint8)))
-        self._held = source.held if source else ()
         setting = shape, scene.rgb, placement.to_world.tolist(), placement.units, scene.name
         kept = {*titles, *_HELPERS} if setting == self._setting else set()
         self._remove(self._layers.keys() - kept)
@@ -92,7 +91,7 @@ class Stage:
             "labels", result.labels, "", self._placement, _ROLE, **options
         )
         set_result(layer, result)
-        layer.metadata["held"] = self._held
+        layer.metadata["placement"] = self._placement
         colors = self._palette(np.array(list(overlay.numbers.values())))
         matched: dict[Any, Any] = dict(zip(overlay.numbers, colors, strict=True))
         layer.colormap = DirectLabelColormap(color_dict={**matched, 0: "transparent", None: "gray"})
