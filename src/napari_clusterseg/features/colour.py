@@ -20,7 +20,7 @@ def lightness(colours: Floats, rgb: bool) -> Floats:
 
 def to_lab(rgb: Floats) -> Floats:
     """Turn (3, ...) sRGB in 0..1 into float32 CIE Lab (D65), to within 0.05."""
-    planes = np.require(rgb, f32, "CW").reshape(3, -1)
+    planes = np.require(rgb, f32, ["C", "W"]).reshape(3, -1)
     lab = np.empty_like(planes)
     _convert(planes[0], planes[1], planes[2], lab[0], lab[1], lab[2])
     return lab.reshape(rgb.shape)

@@ -86,7 +86,7 @@ def box_sums(planes: np.ndarray, factors: Shape) -> Floats:
     for axis, side in enumerate(factors, 1):
         if side > 1:
             parts = np.moveaxis(planes, axis, 0)
-            total = parts[::side].astype(dtype)
+            total: Floats = parts[::side].astype(dtype)
             for offset in range(1, side):
                 part = parts[offset::side]
                 total[: len(part)] += part

@@ -1,5 +1,6 @@
 """Join touching pieces, cheapest first, under a cost that is linear in the logs of its cues."""
 
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +66,7 @@ def merge_order(pieces: Pieces, cost: Cost) -> tuple[Integers, Floats]:
     The time grows with the square of the number of pieces.
     """
     pairs, costs = np.empty((len(pieces.sums), 2), np.int64), np.empty(len(pieces.sums))
-    spent = Pieces(*(array.copy() for array in pieces))
-    count = _merge(spent, cost, border_costs(pieces, cost), pairs, costs)
+    count = _merge(deepcopy(pieces), cost, border_costs(pieces, cost), pairs, costs)
     return pairs[:count], costs[:count]
 
 

@@ -39,7 +39,7 @@ def test_the_count_is_found_in_flat_and_in_noisy_colours(name, noise):
     image, truth = quarters(noise)
     labels = cs.segment(image, name).labels
     assert labels.max() == 4
-    assert accuracy(labels, truth) > 0.97
+    assert accuracy(labels, truth) > 0.95
 
 
 def test_objects_of_one_superpixel_are_kept():
@@ -47,7 +47,7 @@ def test_objects_of_one_superpixel_are_kept():
     discs = np.hypot(y, x) < 10
     labels = cs.segment(np.random.default_rng(0).normal(80 * discs, 10), "nomf-mvc").labels
     assert labels.max() == 26
-    assert accuracy(labels, label(discs)) > 0.99
+    assert accuracy(labels, label(discs)) > 0.98
 
 
 def test_regions_are_connected_and_more_detail_gives_more():

@@ -46,8 +46,9 @@ class Borders:
         areas = math.prod(sides) / np.array(sides)
         strides, (_, height, width) = faces[1] - faces[0], ids.shape
         axes = np.add(strides < width, strides < width * height, dtype=np.intp)
-        lengths = np.bincount(border_of_face, areas[axes])
-        return cls(count, *np.divmod(pairs, count), lengths, faces, border_of_face)
+        lengths = np.bincount(border_of_face, areas[axes]).astype(float)
+        first, second = np.divmod(pairs, count)
+        return cls(count, first, second, lengths, faces, border_of_face)
 
     @cached_property
     def n_faces(self) -> Integers:

@@ -43,7 +43,7 @@ class Superpixels:
             used = np.bincount(values.astype(np.intp)) > 0
             numbers = (np.cumsum(used, dtype=np.int32) - 1)[values]
         else:
-            numbers = np.unique(values, return_inverse=True)[1]
+            numbers = np.unique(values, return_inverse=True)[1].astype(np.int32)
         ids = np.full(labels.shape, -1, np.int32)
         ids.ravel()[... if valid is None else valid.ravel()] = numbers
         return cls(ids, int(numbers.max()) + 1)
@@ -83,7 +83,7 @@ class Superpixels:
     @cached_property
     def sizes(self) -> Floats:
         starts, owners = self._runs
-        return np.bincount(owners + 1, np.diff(starts))[1:]
+        return np.bincount(owners + 1, np.diff(starts))[1:].astype(float)
 
     @cached_property
     def centroids(self) -> Floats:
@@ -138,7 +138,7 @@ def _touching_runs(starts: Integers, shape: tuple[int, ...]) -> tuple[Integers, 
 
 def _absorb_small(sums: Floats, first: Integers, second: Integers, smallest: float) -> Integers:
     """Each piece's group. `sums` holds its size, then its summed colours."""
-    groups = np.arange(len(sums))
+    groups: Integers = np.arange(len(sums))
     while True:
         own = np.arange(len(sums))
         likest, least = own.copy(), np.full(len(sums), np.inf)

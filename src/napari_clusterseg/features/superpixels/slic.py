@@ -51,17 +51,17 @@ def slic_cells(
     shape = colours.shape[1:]
     before = [(at + step // 2) % step for at, step in zip(origin, steps, strict=True)]
     counts = [-(-(pad + n) // step) for pad, n, step in zip(before, shape, steps, strict=True)]
-    window = tuple(slice(pad, pad + size) for pad, size in zip(before, shape, strict=True))
+    z, y, x = (slice(pad, pad + size) for pad, size in zip(before, shape, strict=True))
     padded = np.zeros((len(colours) + 1, *np.multiply(counts, steps)), f32)
-    padded[0, *window] = 1 if valid is None else valid
-    padded[1:, *window] = colours
+    padded[0, z, y, x] = 1 if valid is None else valid
+    padded[1:, z, y, x] = colours
     split = [size for pair in zip(counts, steps, strict=True) for size in pair]
     boxes = padded.reshape(-1, *split).transpose(1, 3, 5, 0, 2, 4, 6)
     boxes = np.ascontiguousarray(boxes).reshape(math.prod(counts), len(padded), -1)
 
     choices = _cluster_boxes(boxes, counts, steps, compactness, progress)
     cells = choices.reshape(*counts, *steps).transpose(0, 3, 1, 4, 2, 5).reshape(padded.shape[1:])
-    return np.ascontiguousarray(cells[window])
+    return np.ascontiguousarray(cells[z, y, x])
 
 
 def _cluster_boxes(

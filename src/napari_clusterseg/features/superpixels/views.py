@@ -10,7 +10,7 @@ import numpy as np
 from napari_clusterseg.arrays import Booleans, Floats
 from napari_clusterseg.block import Block, Spacing
 from napari_clusterseg.features import learned
-from napari_clusterseg.features.colour import to_lab
+from napari_clusterseg.features.colour import perceptual
 from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.features.reduction import box_sums
 from napari_clusterseg.features.superpixels.segments import Superpixels
@@ -58,12 +58,10 @@ def n_colours(n_channels: int, rgb: bool) -> int:
 
 def _colours(scaled: Floats, rgb: bool) -> Floats:
     """Lightness in 0..100, then whatever else tells colours apart, on the same scale."""
+    values = perceptual(scaled, rgb)
     if rgb:
-        lab = to_lab(scaled)
-        lab[1:] *= _CHROMA_GAIN
-        return lab
-    values = scaled * np.float32(100)
-    if len(values) == 1:
+        values[1:] *= _CHROMA_GAIN
+    if rgb or len(values) == 1:
         return values
     lightness = values.mean(axis=0, keepdims=True)
     return np.concatenate([lightness, values - lightness])

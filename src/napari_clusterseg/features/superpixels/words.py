@@ -1,5 +1,7 @@
 """A short list of an image's typical colours or textures: the bins of its joint histograms."""
 
+from functools import partial
+
 import numpy as np
 
 from napari_clusterseg.arrays import Booleans, Floats, Integers
@@ -33,7 +35,7 @@ def nearest_words(planes: Floats, words: Floats) -> Integers:
     """Each pixel's nearest word, as int32, for (C, ...) planes."""
     values = np.ascontiguousarray(planes).reshape(len(planes), -1)
     nearest = np.zeros(values.shape[1], np.int32)
-    map_strips(lambda *strip: _nearest(values, words, *strip, nearest), len(nearest), _STRIP)
+    map_strips(partial(_nearest, values, words, nearest), len(nearest), _STRIP)
     return nearest.reshape(planes.shape[1:])
 
 
@@ -45,7 +47,7 @@ def softened(shares: Floats, words: Floats, width: float) -> Floats:
 
 
 @kernel
-def _nearest(values: Floats, words: Floats, start: int, stop: int, nearest: Integers) -> None:
+def _nearest(values: Floats, words: Floats, nearest: Integers, start: int, stop: int) -> None:
     least, distance = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
     for at in range(start, stop, _CHUNK):
         chosen = nearest[at : min(at + _CHUNK, stop)]

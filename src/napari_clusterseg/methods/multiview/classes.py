@@ -191,7 +191,7 @@ def fit_classes(method: "MultiViewMethod", image: Image, progress: Progress) -> 
     parts = zip(views, np.split(anchors, bounds, axis=1), strict=True)
     partition = method.solve([View(*part, prepared=True) for part in parts], progress)
     own = group_means(values[:, : image.n_channels], groups)
-    classes = darkest_first(partition.labels, own, np.bincount(groups))
+    classes = darkest_first(partition.labels, own, np.bincount(groups).astype(float))
     model = ClassModel(
         n_channels=image.n_channels,
         survey=survey,
