@@ -88,7 +88,9 @@ class Report:
     """What a fit found on the way. A method fills in what it has."""
 
     converged: bool = True
+    """False if the solver stopped at `max_iter`."""
     n_iterations: int = 0
+    """The rounds that it took."""
     objective: tuple[float, ...] = ()
     """The objective after each round."""
     form: str = ""
@@ -98,6 +100,7 @@ class Report:
     count_criterion: str = ""
     """What `count_scores` measures, as an axis label."""
     view_weights: Mapping[str, float] = field(default_factory=dict)
+    """Each view's share in the result."""
     affinity: Any = None
     """The fused sample-by-sample matrix, dense or sparse."""
     superpixels: Any = None
@@ -105,6 +108,7 @@ class Report:
     landmarks: Floats | None = None
     """(n_landmarks, labels.ndim) positions in pixels."""
     kernel_error: float | None = None
+    """Nyström's relative error on the kernel, estimated on a sample."""
 
 
 @dataclass(frozen=True, eq=False)
