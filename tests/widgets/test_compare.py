@@ -13,6 +13,7 @@ from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets.compare.choices import typed_values
 from napari_clusterseg.widgets.dock import open_dock
 from napari_clusterseg.widgets.layers import result_of
+from napari_clusterseg.widgets.method import open_method
 from tests.widgets.conftest import TIMEOUT
 
 TRUTH = np.kron([[5, 2, 9], [9, 5, 2]], np.ones((24, 20), np.uint8)).astype(np.uint8)
@@ -45,6 +46,13 @@ def compare(dock, settle):
 
 def visible(viewer):
     return [layer.name for layer in viewer.layers if layer.visible]
+
+
+def test_a_methods_widget_leaves_the_compared_layers_alone(viewer, compare, run):
+    compare()
+    compared = result_of(viewer.layers["cells: fcm"])
+    run(open_method(viewer, resolve("fcm")))
+    assert result_of(viewer.layers["cells: fcm"]) is compared
 
 
 def test_from_run_to_export(viewer, dock, compare, settle, tmp_path, monkeypatch):

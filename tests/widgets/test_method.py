@@ -296,7 +296,7 @@ def test_wrong_settings_and_missing_images_are_explained(viewer, run):
 
 def test_non_convergence_is_said_once_and_recorded(viewer, run):
     widget = widget_on(viewer, THREE)
-    widget.settings.form.controls["max_iterations"].value = 1
+    widget.settings.form.controls["max_iter"].value = 1
     run(widget)
     metadata = viewer.layers[-1].metadata
     (warning,) = metadata["warnings"]
@@ -421,6 +421,12 @@ def test_live_mode_follows_strokes_and_undo_and_leaves_the_brush_in_hand(viewer,
     shows([5, 300])
     assert viewer.layers.selection.active is viewer.layers[-1] is hints
     assert hints.mode == "paint"
+
+    last_run = viewer.layers["cells: c-kpcm-nls"].metadata["run"]
+    hints.refresh()
+    qtbot.wait(50)
+    wait(widget.runner)
+    assert viewer.layers["cells: c-kpcm-nls"].metadata["run"] == last_run
 
     viewer.add_image(THREE.T)
     assert (widget.live.hints.value, widget.live.enabled.value) == (None, False)

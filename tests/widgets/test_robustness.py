@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+from napari.components import ViewerModel
 from npe2 import PluginManifest
 from numpy.testing import assert_array_equal
 from qtpy.QtCore import QEvent, QThreadPool
@@ -17,7 +18,7 @@ from qtpy.QtWidgets import QPushButton, QScrollArea, QTableView
 from napari_clusterseg import samples
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets import layers
-from napari_clusterseg.widgets.dock import PLUGIN, Fold, open_dock
+from napari_clusterseg.widgets.dock import PLUGIN, Dock, Fold, open_dock
 from napari_clusterseg.widgets.menu import METHOD_WIDGETS, menu_name
 from napari_clusterseg.widgets.worker import Runner
 from tests.widgets.conftest import TIMEOUT
@@ -60,6 +61,13 @@ def test_every_dock_fits_a_small_screen_when_unfolded(viewer, qtbot):
         assert all(not each.visibleRegion().isEmpty() for each in run_buttons(dock)), name
         assert dock.findChild(QScrollArea).horizontalScrollBar().maximum() == 0, name
     assert len(window.tabifiedDockWidgets(dock.parent())) == len(WIDGETS) - 2
+
+
+def test_a_dock_works_where_the_canvas_is_not_found(qtbot):
+    model = ViewerModel()
+    qtbot.addWidget(Dock(model))
+    model.layers.remove(model.add_image(np.zeros((4, 4))))
+    assert not model.layers
 
 
 def test_the_menu_entry_opens_a_working_widget(viewer, run):

@@ -57,10 +57,10 @@ def result_of(layer: Layer) -> "Result | None":
     return layer.metadata.get("result") if is_labels(layer) and role_of(layer) else None
 
 
-def is_unpainted(layer: Layer) -> bool:
-    """Whether a layer still shows exactly its result."""
+def is_untouched(layer: Layer) -> bool:
+    """Whether a layer still shows exactly what its run gave, with no edit and no paint."""
     result = result_of(layer)
-    if result is None:
+    if result is None or result.recipe.edits:
         return False
     labels, shown = layer.metadata["placement"].fit(result.labels), finest(layer)
     if isinstance(labels, np.ndarray) and not layer.multiscale:

@@ -1,11 +1,12 @@
 """Hints, and reruns that follow each stroke and each change of a setting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 from magicgui.widgets import CheckBox, Slider
 
+from napari_clusterseg import cache
 from napari_clusterseg.widgets.dock import Dock, button
 from napari_clusterseg.widgets.inputs import Inputs
 from napari_clusterseg.widgets.layers import (
@@ -29,7 +30,8 @@ class Live:
     def __init__(
         self, dock: Dock, runner: Runner, inputs: Inputs, count: Any, rerun: Callable[[], Any]
     ) -> None:
-        self._viewer, self._inputs, self._count = dock.viewer, inputs, count
+        self._viewer, self._runner, self._inputs, self._count = dock.viewer, runner, inputs, count
+        self._strokes: Hashable = None
         self.hints = LayerPicker(
             dock,
             lambda layer: is_labels(layer) and role_of(layer) in ("", HINTS),
@@ -51,7 +53,8 @@ class Live:
             button("Paint hints", runner.guarded(self.start_painting), "Add a layer to paint on."),
         )
         self._timer = dock.timer(runner.guarded(rerun))
-        self._watcher = PaintWatcher(dock, lambda layer: self.follow_change())
+        check = dock.timer(self._follow_strokes)
+        self._watcher = PaintWatcher(dock, lambda _: self.enabled.value and check.start(0))
         self.hints.changed.connect(self._follow_hints)
         self.enabled.changed.connect(self.follow_change)
         self.slider.changed.connect(self._follow_slider)
@@ -60,6 +63,7 @@ class Live:
 
     def follow_change(self) -> None:
         if self.enabled.value:
+            self._strokes = self._digest()
             self._timer.start(0)
 
     def start_painting(self) -> None:
@@ -77,7 +81,10 @@ class Live:
             )
         self._viewer.layers.selection.active = self.hints.value
         self.hints.value.mode = "paint"
-        self.enabled.value = True
+        self._strokes = self._digest()
+        with self.enabled.changed.blocked():
+            self.enabled.value = True
+        self._runner.say("Paint a stroke on each class, each with another label number.")
 
     def keep_hints_in_hand(self, was_painting: bool) -> None:
         """A new layer covers the strokes and takes the selection, and with it the brush."""
@@ -89,6 +96,16 @@ class Live:
     @property
     def _level(self) -> int:
         return self._inputs.level.value or 0
+
+    def _digest(self) -> Hashable:
+        strokes = self.hints.value and self.hints.value.data
+        return cache.digest(strokes) if isinstance(strokes, np.ndarray) else object()
+
+    def _follow_strokes(self) -> None:
+        """napari also redraws the strokes whenever another layer comes or goes."""
+        if (strokes := self._digest()) != self._strokes:
+            self._strokes = strokes
+            self._timer.start(0)
 
     def _follow_hints(self) -> None:
         self._watcher.watch([self.hints.value] if self.hints.value is not None else [])

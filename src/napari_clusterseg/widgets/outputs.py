@@ -20,6 +20,7 @@ from napari_clusterseg.widgets import layers
 from napari_clusterseg.widgets.guides import finest
 from napari_clusterseg.widgets.source import Source
 
+_PREVIEW = "preview"
 _GLOW = {"blending": "additive", "contrast_limits": (0, 1), "rgb": False}
 
 
@@ -106,17 +107,14 @@ def compute_extras(result: Result, roles: Collection[str], progress: Progress) -
     return found
 
 
-def _is_disposable(layer: Any, name: str) -> bool:
-    """Whether the user has put no work into a result: no new name, no edit and no paint."""
-    result = layers.result_of(layer)
-    has_our_name = re.fullmatch(re.escape(name) + r"( \[\d+\])?", layer.name) is not None
-    return has_our_name and bool(result and not result.recipe.edits) and layers.is_unpainted(layer)
-
-
-def _earlier(viewer: Any, source: Source, name: str) -> Any:
-    """The topmost layer that a run of this name on this source may take over."""
-    ours = (each for each in reversed(viewer.layers) if layers.comes_from(each, source.part.layer))
-    return next((each for each in ours if _is_disposable(each, name)), None)
+def _earlier(viewer: Any, source: Source, name: str, role: str) -> Any:
+    """The topmost layer that this run may take over: the user has put no work into it."""
+    for layer in reversed(viewer.layers):
+        is_ours = layers.role_of(layer) == role and layers.comes_from(layer, source.part.layer)
+        has_our_name = re.fullmatch(re.escape(name) + r"( \[\d+\])?", layer.name)
+        if is_ours and has_our_name and layers.is_untouched(layer):
+            return layer
+    return None
 
 
 def show_labels(
@@ -124,13 +122,13 @@ def show_labels(
 ) -> Any:
     """Put a run's labels in the viewer. It supersedes the preview, and perhaps its predecessor."""
     name = f"{source.name}: {result.recipe.method.name}"
-    shown = _earlier(viewer, source, f"{name} preview")
+    shown = _earlier(viewer, source, f"{name} preview", _PREVIEW)
     if preview:
         layer = _show_preview(viewer, result, source, f"{name} preview", shown)
     else:
         if shown is not None:
             viewer.layers.remove(shown)
-        layer = _earlier(viewer, source, name) if replacing else None
+        layer = _earlier(viewer, source, name, layers.RESULT) if replacing else None
         if layer is None or not _lies_alike(layer, source):
             layer = layers.add_result(viewer, result, name, source.placement)
         else:
@@ -152,7 +150,7 @@ def _show_alone(viewer: Any, labels: Any) -> None:
 def _show_preview(viewer: Any, result: Result, source: Source, name: str, layer: Any) -> Any:
     placement = source.placement
     if layer is None or layer.ndim != placement.ndim or layer.multiscale:
-        return layers.add_result(viewer, result, name, placement, "preview")
+        return layers.add_result(viewer, result, name, placement, _PREVIEW)
     # In place, because napari collects all garbage whenever a layer is removed.
     layer.metadata["placement"] = placement
     layers.set_result(layer, result)

@@ -80,7 +80,7 @@ class CompareMethods(Dock):
 
     def _lay_out(self) -> None:
         choices, guarded = self.choices, self.runner.guarded
-        self.table.view.setMinimumHeight(172)
+        self.table.view.setMinimumHeight(200)
         self.export_button = button(
             "Export all…", guarded(self._ask_and_export), "Save tables, labels, plots and a report."
         )

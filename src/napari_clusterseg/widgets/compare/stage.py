@@ -15,7 +15,7 @@ from napari_clusterseg.figures.mosaic import Palette
 from napari_clusterseg.pipeline.compare.runs import Overlay, Scene
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.layers import (
-    is_unpainted,
+    is_untouched,
     layer_data,
     make_layer,
     result_of,
@@ -139,8 +139,7 @@ class Stage:
         layer: Any = self._layers.get(key)
         if layer not in self._viewer.layers or layer.name != self._names[key]:
             return None
-        result = result_of(layer)
-        return None if result and (result.recipe.edits or not is_unpainted(layer)) else layer
+        return layer if result_of(layer) is None or is_untouched(layer) else None
 
     def _keep(self, key: Hashable, layer: Any, name: str) -> Any:
         layer.name, layers = name, self._viewer.layers
