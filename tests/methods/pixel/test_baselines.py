@@ -39,8 +39,8 @@ def test_neighbours_mend_most_of_fcms_errors(name):
 
 
 def test_stopping_early_is_reported():
-    with pytest.warns(cs.ClusterSegWarning, match="max_iterations"):
-        result = cs.segment(CAMERA, "fcm", n_clusters=5, max_iterations=1)
+    with pytest.warns(cs.ClusterSegWarning, match="max_iter"):
+        result = cs.segment(CAMERA, "fcm", n_clusters=5, max_iter=1)
     assert not result.report.converged
 
 
@@ -60,7 +60,7 @@ def test_fuzziness_must_exceed_one(fuzziness):
 @pytest.mark.parametrize("method", pixel.METHODS[:-2], ids=lambda method: method.name)
 @pytest.mark.parametrize("fuzziness", [1.0001, 10])
 def test_extreme_fuzziness_gives_finite_memberships(method, fuzziness):
-    result = cs.segment(CAMERA, method, n_clusters=3, fuzziness=fuzziness, max_iterations=20)
+    result = cs.segment(CAMERA, method, n_clusters=3, fuzziness=fuzziness, max_iter=20)
     assert_allclose(result.memberships.sum(axis=0), 1, atol=1e-4)
 
 

@@ -8,6 +8,7 @@ import napari_clusterseg as cs
 from napari_clusterseg import cache
 from napari_clusterseg.features.pixels import denoising
 from tests.benchmarks.accuracy_pixel import blur_and_otsu, dice, pictures
+from tests.benchmarks.datasets import read
 from tests.methods.pixel.pictures import discs, patchwork
 
 
@@ -75,11 +76,16 @@ def test_a_hazy_background_is_followed():
     assert dice(result.labels == 2, truth) > 90 > dice(plain.labels == 2, truth)
 
 
-def test_a_grainy_background_is_not_taken_for_objects():
-    truth = discs(8, 2, 128)[1]
-    grain = np.random.default_rng(0).exponential(1, truth.shape) ** 2
-    labels = cs.segment(ndimage.gaussian_filter(truth * 150.0, 0.7) + grain).labels
-    assert dice(labels == 2, truth) > 75
+def test_a_grainy_background_is_not_taken_for_objects(data_folder):
+    spots = read(data_folder / "files/imagej_hyperstack_zcyx_16bit_bigendian.tif")[:, 0]
+    found = cs.segment(spots).labels == 2
+    assert found.mean() < 0.08
+    assert found.flat[spots.argmax()]
+
+
+def test_a_broad_glow_is_not_taken_for_an_object(data_folder):
+    result = cs.segment(read(data_folder / "files/ome_neutrophil.ome.tif"))
+    assert 0.003 < np.mean(result.labels == 2) < 0.05
 
 
 def test_a_large_object_is_not_taken_for_background():

@@ -115,11 +115,15 @@ class Contours:
         at = np.searchsorted(self.values, self.values.dtype.type(level), "right")
         return np.split(self.values, [np.clip(at, 1, len(self.values) - 1)])
 
-    def steepest(self) -> float:
-        """The level whose contours are steep and hold much: a few bright specks do not decide."""
+    def steepest(self, least: float = 0) -> float:
+        """The level whose contours are steep and hold much: a few bright specks do not decide.
+
+        Only levels count whose slope is at `least` this share of the greatest.
+        """
         # Noise is equally steep at all levels, and would win by its area.
         noise = _NOISE_MARGIN * np.interp(0.8, self.areas[::-1], self.slopes[::-1])
         clear = np.maximum(1 - np.minimum(noise / self.slopes, 1) ** 4, 1e-3)
+        clear[self.slopes < least * self.slopes.max()] = 1e-6
         scores = clear * self.slopes * self.areas**_AREA_WEIGHT * (1 - self.areas) ** _REST_WEIGHT
         return float(np.average(self.levels, weights=(scores / scores.max()) ** 32))
 

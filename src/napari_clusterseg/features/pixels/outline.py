@@ -26,6 +26,7 @@ _OBJECT_BLUR = 0.35
 _PEAK_REACH = 0.7
 _PEAK_BLUR = 0.5
 
+_OVERHANG = 0.5
 _DIMMEST = 0.8  # of the usual contrast; a lower outline would find things in the background
 _PARTING = 0.33  # raises the outline between close objects
 _BLACK = 0.2  # keeps the optical density of the darkest, noisiest pixels finite
@@ -86,9 +87,12 @@ def blurred(cells: Floats, width: float, *, box: bool = False) -> Floats:
         return both[:1] / both[1:]
 
 
-def _extreme(pick: np.ufunc, cells: Floats, reach: int) -> Floats:
-    """The least or greatest cell in a square, by doubling the run that each entry covers."""
-    cells = np.pad(cells, [(0, 0), (0, 0), (reach, reach), (reach, reach)], "edge")
+def _extreme(pick: np.ufunc, cells: Floats, reach: int, margin: int = 0) -> Floats:
+    """The least or greatest cell in a square, by doubling the run that each entry covers.
+
+    The result is wider than the cells by `margin` on every side.
+    """
+    cells = np.pad(cells, [(0, 0), (0, 0), *[(reach + margin,) * 2] * 2], "edge")
     for _ in "yx":
         covered = 1
         while step := min(covered, 2 * reach + 1 - covered):
@@ -97,10 +101,14 @@ def _extreme(pick: np.ufunc, cells: Floats, reach: int) -> Floats:
     return cells
 
 
-def opened(cells: Floats, radius: float) -> Floats:
-    """What is left when all objects of about `radius` cells are shaved off."""
+def opened(cells: Floats, radius: float, overhang: float = 0) -> Floats:
+    """What is left when all objects of about `radius` cells are shaved off.
+
+    Squares that `overhang` the border, by that share of their reach, follow slopes up to it.
+    """
     reach = round(_OPENING * radius)
-    return _extreme(np.fmax, _extreme(np.fmin, cells, reach), reach)
+    margin = round(overhang * reach)
+    return _extreme(np.fmax, _extreme(np.fmin, cells, reach, margin), reach, -margin)
 
 
 def background_under(opening: Floats, radius: float) -> Floats:
@@ -148,11 +156,13 @@ class Outline(Declared):
         cells, radius = to_cells(margins, block, self.side), self.radius / self.side
         ground: Floats | float = self.base
         if self.shaded:
-            ground = background_under(opened(cells, radius), radius) + self.base
+            ground = background_under(opened(cells, radius, _OVERHANG), radius) + self.base
         around = blurred((cells - ground) / self.contrast, _OBJECT_BLUR * radius)
         peaks = _extreme(np.fmax, around, round(_PEAK_REACH * radius))
         peaks = np.maximum(blurred(peaks, _PEAK_BLUR * radius, box=True), _DIMMEST)
-        levels = self.level * peaks**self.adaptation + _PARTING * (around - self.level)
+        levels = self.level * peaks**self.adaptation + _PARTING * (
+            np.maximum(around, 0) - self.level
+        )
         margins -= _to_pixels(np.nan_to_num(ground + levels * self.contrast), block, self.side)
         margins /= self.contrast
         if block.valid is not None:

@@ -5,7 +5,7 @@ which the contours are steepest does neither, and does not care how sparse the o
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -49,6 +49,7 @@ _SHARP = 0.2  # the length of sharp edges in the background, over that of the ou
 _CROWDED = 0.75  # of the area; nuclei do not cover so much
 _GRAIN = 3  # pixels of radius
 _CARPET = 0.15  # of the area
+_OUTSTANDING = 0.3  # of the steepest contour's slope
 _PLATEAU = 0.18  # of the contrast
 _CAUTION = 0.5  # the generosity is halved for a level this many noise deviations high
 _SMOOTHING = 0.03  # radii
@@ -121,6 +122,7 @@ class Survey:
     adaptation: float
     noise: float
     progress: Progress
+    least_slope: float = 0
 
     def find(self, images: Sequence[Floats], blocks: Sequence[Block]) -> Objects | None:
         """The objects in these denoised images of the blocks, or None if there are none."""
@@ -149,6 +151,9 @@ class Survey:
             finer = self._settle(parts, signal, look.radius / 4, follow=True)
             if finer and finer.steepness * finer.contrast > look.steepness * look.contrast:
                 look = finer
+        if (look.is_grain or look.ground_range > _IMPLAUSIBLE) and not self.least_slope:
+            # That was the background's own texture: the objects must be few, and far steeper.
+            return replace(self, least_slope=_OUTSTANDING)._best_look(parts, signal, maybe_tissue)
         if self.shading and look.is_shaded:
             return look
         return self._settle(parts, signal, look.radius, follow=False)
@@ -181,7 +186,7 @@ class Survey:
         contours = Contours.of(heights)
         if contours is None:
             return None
-        level = contours.upper_split() if signal.density else contours.steepest()
+        level = contours.upper_split() if signal.density else contours.steepest(self.least_slope)
         if not signal.dark:
             # Denoising blurs the flanks, so in noise the same generosity would reach further.
             rise = level - contours.medians(level)[0]

@@ -108,11 +108,13 @@ def _warn_if_doubtful(model: "PixelModel", solution: "Solution", count: int) -> 
             f"so it gets {model.n_labels}."
         )
     elif separations(model.levels).min() < _MERGED / count:
-        notices.warn("Two clusters have nearly the same centre. Ask for fewer, or try c-kpcm-nls.")
+        notices.warn(
+            "Two clusters have nearly the same centre. Ask for fewer, or try another method."
+        )
     if not solution.converged:
         notices.warn(
             f"The centres were still moving after {len(solution.objective)} iterations. "
-            "Raise max_iterations."
+            "Raise max_iter."
         )
 
 
@@ -121,15 +123,15 @@ class FuzzyMethod(PixelMethod):
 
     fuzziness: Fuzziness = 2.0
     """How softly pixels are shared among clusters. Just above 1 is nearly all or nothing (m)."""
-    tolerance: Tolerance = 1e-4
+    tol: Tolerance = 1e-4
     """Stop once no centre moves this share of the image's range."""
-    max_iterations: int = Field(300, ge=1, le=10_000)
+    max_iter: int = Field(300, ge=1, le=10_000)
     """Stop after this many rounds, with a warning, if the centres are still moving."""
 
     def stopping(self, job: Job) -> "Stopping":
         from napari_clusterseg.solvers.cmeans.iteration import Stopping
 
-        return Stopping(self.tolerance, self.max_iterations, job.progress)
+        return Stopping(self.tol, self.max_iter, job.progress)
 
     def start(self, samples: "Samples", job: Job) -> "Solution":
         from napari_clusterseg.solvers.cmeans.pointwise import fuzzy_c_means

@@ -31,7 +31,7 @@ class CKPCMNLS(FuzzyMethod):
     }
 
     name: Literal["c-kpcm-nls"] = "c-kpcm-nls"
-    tolerance: Tolerance = 5e-4
+    tol: Tolerance = 5e-4
     """Stop once no centre moves this share of the image's range."""
     median: Literal["impulses", "everywhere", "off"] = "impulses"
     """Where the adaptive median removes salt and pepper: at the range's ends, or at any pixel."""

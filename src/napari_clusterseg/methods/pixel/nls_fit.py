@@ -87,7 +87,7 @@ def _seek_modes(
     method: CKPCMNLS, job: Job, mosaic: Mosaic, lattice: Lattice, start: Solution
 ) -> Solution:
     _, cleaned, denoised = mosaic.layers
-    stopping = method.stopping(job)._replace(min_iterations=N_PASSES)
+    stopping = method.stopping(job)._replace(min_iter=N_PASSES)
     if method.safeguards:
         width = gap(start.centers) / 2
         # Where classes are no clear modes, centres drift towards the largest one, and may merge.

@@ -11,11 +11,11 @@ from napari_clusterseg.progress import Progress
 
 
 class Stopping(NamedTuple):
-    tolerance: float
+    tol: float
     """Stop once no centre moves this far."""
-    max_iterations: int
+    max_iter: int
     progress: Progress
-    min_iterations: int = 1
+    min_iter: int = 1
     leash: Floats | float = np.inf
     """If a centre strays further than this from its start, all go back to theirs."""
 
@@ -42,16 +42,16 @@ def settle(
     """Repeat `update`, which gives the next centres and the objective at the present ones."""
     start = centers
     objective: list[float] = []
-    for done in range(stopping.max_iterations):
-        stopping.progress("Clustering", done, stopping.max_iterations)
+    for done in range(stopping.max_iter):
+        stopping.progress("Clustering", done, stopping.max_iter)
         previous = centers
         centers, value = update(previous)
         objective.append(float(value))
-        if done + 1 < stopping.min_iterations:
+        if done + 1 < stopping.min_iter:
             continue
         if (np.linalg.norm(centers - start, axis=1) > stopping.leash).any():
             return Solution(start, tuple(objective))
-        if np.linalg.norm(centers - previous, axis=1).max() <= stopping.tolerance:
+        if np.linalg.norm(centers - previous, axis=1).max() <= stopping.tol:
             return Solution(centers, tuple(objective))
     return Solution(centers, tuple(objective), converged=False)
 

@@ -67,7 +67,7 @@ def fuzzy_c_means(
     """FCM from the most promising of a few starts, darkest centre first."""
     rng = np.random.default_rng(seed)
     few = samples.condensed(_TRIAL_SAMPLES) if len(samples.values) > 1 else samples
-    brief = stopping._replace(max_iterations=_TRIAL_ITERATIONS)
+    brief = stopping._replace(max_iter=_TRIAL_ITERATIONS)
     trials = [
         _fuzzy_c_means(few, distinct_seeds(few, count, rng), fuzziness, brief)
         for _ in range(_N_STARTS)
