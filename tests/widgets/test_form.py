@@ -28,8 +28,8 @@ def test_the_printed_form_of_a_method_can_be_set(method):
 
 def test_a_small_number_is_taken_as_typed():
     form = Form(type(resolve("fcm")))
-    form.controls["tolerance"].value = "1e-7"
-    assert form.value().tolerance == 1e-7
+    form.controls["tol"].value = "1e-7"
+    assert form.value().tol == 1e-7
 
 
 @pytest.mark.parametrize("typed", ["0.8", "1", "", "two", "nan"])
