@@ -1,12 +1,24 @@
 """Timing, memory and table printing, shared by the benchmarks."""
 
 import argparse
-import time
+import os
+import platform
+import re
+import subprocess
+import sys
+import timeit
 import tracemalloc
+from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 from napari_clusterseg import cache
+from napari_clusterseg.threads import n_threads
 from tests.benchmarks.datasets import DEFAULT_FOLDER
+
+PAGE = Path(__file__).parents[2] / "docs/performance.md"
 
 
 def parser(description):
@@ -15,21 +27,22 @@ def parser(description):
     return arguments
 
 
+def once(work):
+    """The seconds of one call that the cache does not answer."""
+    cache.clear()
+    started = timeit.default_timer()
+    work()
+    return timeit.default_timer() - started
+
+
 def seconds(work, repeats=5):
-    """The best of several warm calls, none of them answered by the cache."""
+    """The best of several warm calls."""
     work()
-    times = []
-    for _ in range(repeats):
-        cache.clear()
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)
+    return min(once(work) for _ in range(repeats))
 
 
-def peak_bytes(work):
-    """The most that NumPy and Python held at once during a warm call."""
-    work()
+def traced(work):
+    """The most bytes that NumPy, numba and Python held at once during one call."""
     cache.clear()
     tracemalloc.start()
     try:
@@ -39,6 +52,73 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
+def peak_bytes(work):
+    work()
+    return traced(work)
+
+
+class Usage(NamedTuple):
+    wall: float
+    cpu: float
+    peak_bytes: int
+
+
+def command(*words, env=None):
+    """What `clusterseg` uses from process start to exit."""
+    call = [sys.executable, "-m", "napari_clusterseg.cli", *map(str, words)]
+    started = timeit.default_timer()
+    with subprocess.Popen(call, stdout=subprocess.DEVNULL, env=env) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), call)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Usage(timeit.default_timer() - started, usage.ru_utime + usage.ru_stime, peak)
+
+
 def markdown(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def duration(taken):
+    return f"{taken:.2f} s" if taken >= 1 else f"{1e3 * taken:.{1 if taken < 0.02 else 0}f} ms"
+
+
+def megabytes(size):
+    return f"{size / 1e6:,.0f} MB"
+
+
+def verdict(is_met):
+    return "met" if is_met else "**missed**"
+
+
+def under(what, measured, limit, shown=duration):
+    """A row of `limits_table`."""
+    return what, shown(measured), shown(limit), verdict(measured <= limit)
+
+
+def limits_table(rows):
+    return markdown(["Measure", "Ours", "Limit", ""], rows)
+
+
+def machine():
+    details = Path("/proc/cpuinfo")
+    named = details.exists() and re.search(r"model name\s*: (.*)", details.read_text())
+    packages = "numpy", "numba", "scipy", "scikit-image", "scikit-learn", "napari"
+    return (
+        f"{n_threads()} cores of {named[1] if named else platform.processor()} "
+        f"({platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB, "
+        f"{platform.system()}, Python {platform.python_version()};\n"
+        + ", ".join(f"{name} {version(name)}" for name in packages)
+        + "."
+    )
+
+
+def publish(name, figures, write):
+    """Print the figures and, if asked, put them between the page's two marks of this name."""
+    print(figures, end="\n\n", flush=True)
+    if write:
+        opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+        before, rest = PAGE.read_text("utf-8").split(opening)
+        _, after = rest.split(closing)
+        PAGE.write_text(f"{before}{opening}\n\n{figures}\n\n{closing}{after}", "utf-8")

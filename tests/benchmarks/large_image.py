@@ -1,9 +1,6 @@
 """Memory and time from file to file: a huge 16-bit OME-Zarr, and a 256³ volume."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,7 +10,7 @@ import tifffile
 import zarr
 
 import napari_clusterseg as cs
-from tests.benchmarks.harness import markdown, seconds
+from tests.benchmarks.harness import command, limits_table, megabytes, publish, seconds, under
 
 METHOD = "c-kpcm-nls"
 CHUNK = 1024
@@ -48,15 +45,7 @@ def write_store(path, side):
 
 
 def run_command(source, output):
-    """Seconds, CPU seconds and peak bytes of one process, start-up included."""
-    call = [sys.executable, "-m", "napari_clusterseg.cli", "segment", METHOD, source, "-o", output]
-    started = time.perf_counter()
-    with subprocess.Popen(call, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"The command failed on {source}.")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak
+    return command("segment", METHOD, source, "-o", output)
 
 
 def measure(side, folder):
@@ -80,15 +69,16 @@ def measure(side, folder):
     cpu_in_memory = (time.process_time() - cpu_started) / 3
     scale = side**2 / part.size
     name = f"{side:,}² OME-Zarr"
+    times = "{:.2f}x".format
     return [
-        (f"{name}: seconds", f"{wall:.1f}", ""),
-        (f"{name}: peak memory", f"{peak / 1e9:.2f} GB", "under 2 GB"),
-        (f"{name}: time a pixel, against memory", f"{wall / in_memory / scale:.2f}x", "1.3x"),
-        (f"{name}: the same in CPU time", f"{cpu / cpu_in_memory / scale:.2f}x", ""),
-        (f"{name}: pixels right", f"{right:.2%}", ""),
-        (f"{name}: a screenful of labels, at worst", f"{slowest_view * 1000:.0f} ms", ""),
-        ("256³ TIFF: peak memory", f"{volume_peak / 1e9:.2f} GB", "under 2 GB"),
-        ("256³ TIFF: voxels right", f"{volume_right:.2%}", ""),
+        (f"{name}: time", f"{wall:.1f} s", "", ""),
+        under(f"{name}: peak memory", peak, 2e9, megabytes),
+        under(f"{name}: time a pixel, against memory", wall / in_memory / scale, 1.3, times),
+        (f"{name}: the same in CPU time", times(cpu / cpu_in_memory / scale), "", ""),
+        (f"{name}: pixels right", f"{right:.2%}", "", ""),
+        (f"{name}: a screenful of labels, at worst", f"{slowest_view * 1000:.0f} ms", "", ""),
+        under("256³ TIFF: peak memory", volume_peak, 2e9, megabytes),
+        ("256³ TIFF: voxels right", f"{volume_right:.2%}", "", ""),
     ]
 
 
@@ -96,6 +86,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=32768, help="a multiple of 1024, from 2048")
     parser.add_argument("--scratch", type=Path, help="where to write; 32768 takes 2 GB")
+    parser.add_argument("--write", action="store_true", help="rewrite the figures in the docs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-        print(markdown(["Measure", "Ours", "Target"], measure(arguments.size, Path(scratch))))
+        rows = measure(arguments.size, Path(scratch))
+    publish("large", limits_table(rows), arguments.write)

@@ -1,0 +1,108 @@
+"""How far each main kernel is from what one core can move or compute."""
+
+import os
+import re
+
+import numba
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from napari_clusterseg.features import colour
+from napari_clusterseg.features.superpixels import slic, words
+from napari_clusterseg.filters import linear, median, nonlocal_means
+from napari_clusterseg.solvers.cmeans import spatial, steps
+from tests.benchmarks.harness import markdown, seconds
+
+SHAPE = (1, 2048, 4096)  # a plane is 32 MB, so that the pixels come from memory
+_DECAY = 15  # operations in `filters.exponential.decay`
+
+
+def machine_limits():
+    """Bytes a second in a large copy, and operations a second in a float32 matrix product."""
+    source, target = np.ones((2, 2**26), np.float32)
+    square = np.ones((2000, 2000), np.float32)
+    with threadpool_limits(1):
+        product = seconds(lambda: square @ square)
+    return 2 * source.nbytes / seconds(lambda: np.copyto(target, source)), 2 * 2000**3 / product
+
+
+def cases():
+    """Yield (name, kernel, call, operations a pixel, bytes a pixel), counted from the loops."""
+    rgb = np.random.default_rng(0).random((3, *SHAPE), np.float32)
+    grey, centers = rgb[:1], np.array([[0.2], [0.5], [0.8]])
+    own = steps.squared_distances(grey, centers)
+    votes, lattice = own.copy(), spatial.Lattice.of(SHAPE, (1, 1, 1), 1)
+    vocabulary = np.ascontiguousarray(rgb[:, 0, 0, :48].T)
+    yield (
+        "Non-local means, 11 x 11",
+        nonlocal_means._add_alike,
+        lambda: nonlocal_means.non_local_means(grey, 0.3, (0, 5, 5)),
+        60 * (19 + _DECAY),
+        8,
+    )
+    swaps = len(median._network(9))
+    yield (
+        "Median, 3 x 3",
+        median._rank_windows,
+        lambda: median.median_filter(grey, (0, 1, 1)),
+        2 * swaps,
+        8,
+    )
+    yield "Blur, 13 taps", linear._smooth_rows, lambda: linear.gaussian_blur(grey, (0, 2, 2)), 52, 8
+    yield (
+        "Distances to 3 centres",
+        steps._squared_distances,
+        lambda: steps.squared_distances(grey, centers),
+        3 * 3,
+        16,
+    )
+    yield "Votes for 3 clusters", spatial._add_votes, lambda: lattice.costs(own, votes), 3 * 15, 36
+    yield (
+        "Softmax of 3 costs",
+        steps._to_probabilities,
+        lambda: steps.to_probabilities(votes),
+        3 * (4 + _DECAY),
+        24,
+    )
+    yield "RGB to Lab", colour._convert, lambda: colour.to_lab(rgb), 3 * (33 + 26) + 6, 24
+    yield (
+        "SLIC",
+        slic._assign,
+        lambda: slic.slic_cells(rgb, None, (1, 32, 32), 0.1),
+        (slic.ROUNDS + 1) * 4 * 34,
+        (slic.ROUNDS + 1) * 20,
+    )
+    yield (
+        "Nearest of 48 colours",
+        words._nearest,
+        lambda: words.nearest_words(rgb, vocabulary),
+        48 * 11,
+        16,
+    )
+
+
+def vector_lanes(kernel):
+    """The most floats that one arithmetic instruction of the kernel's loops handles."""
+    fresh = numba.jit(**kernel.targetoptions)(kernel.py_func)  # Cached code cannot be inspected.
+    signature = kernel.signatures[0]
+    fresh.compile(signature)
+    arithmetic = r"= f(?:add|sub|mul|div|cmp) [a-z ]*<(\d+) x float>"
+    return max(map(int, re.findall(arithmetic, fresh.inspect_llvm(signature))), default=1)
+
+
+def table(data):
+    os.environ["CLUSTERSEG_THREADS"] = "1"
+    bandwidth, arithmetic = machine_limits()
+    rows = []
+    for name, kernel, call, operations, traffic in cases():
+        taken = seconds(call, repeats=3) / np.prod(SHAPE)
+        least, bound = max((traffic / bandwidth, "memory"), (operations / arithmetic, "arithmetic"))
+        lanes = vector_lanes(kernel)
+        times = f"{1e9 * taken:.1f}", f"{1e9 * least:.2f} ({bound})", f"{taken / least:.1f}x"
+        rows.append((name, operations, traffic, *times, f"{lanes} lanes" if lanes > 1 else "no"))
+    header = ["Kernel", "Operations", "Bytes", "ns", "Limit, ns", "From the limit", "Vectorised"]
+    return (
+        f"One core copies {bandwidth / 1e9:.0f} GB/s (read and written), and does "
+        f"{arithmetic / 1e9:.0f} billion float32 operations a second in a matrix product.\n\n"
+        + markdown(header, rows)
+    )
