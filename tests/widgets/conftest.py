@@ -1,6 +1,7 @@
 """One real viewer, shared by the widget tests because it takes seconds to make."""
 
 import gc
+from functools import partial
 
 import pytest
 from qtpy.QtCore import QEvent, QThreadPool
@@ -24,12 +25,19 @@ def shared_viewer(qapp):
 
 
 @pytest.fixture
+def qtbot(qtbot):
+    """Waits as long as a loaded machine may need."""
+    qtbot.waitUntil = partial(qtbot.waitUntil, timeout=TIMEOUT)
+    return qtbot
+
+
+@pytest.fixture
 def viewer(shared_viewer, qapp, qtbot):
     """Empty and without docks. An error in a slot fails the test, through `qtbot`."""
     yield shared_viewer
     for widget in list(shared_viewer.window.dock_widgets.values()):
         shared_viewer.window.remove_dock_widget(widget)
-    qtbot.waitUntil(lambda: QThreadPool.globalInstance().activeThreadCount() == 0, timeout=TIMEOUT)
+    qtbot.waitUntil(lambda: QThreadPool.globalInstance().activeThreadCount() == 0)
     shared_viewer.dims.order = sorted(shared_viewer.dims.order)
     shared_viewer.layers.clear()
     shared_viewer.canvas.grid.enabled = False
@@ -42,7 +50,7 @@ def viewer(shared_viewer, qapp, qtbot):
 @pytest.fixture
 def wait(qtbot):
     """`wait(runner)` handles events until the runner is idle."""
-    return lambda runner: qtbot.waitUntil(lambda: not runner.is_running, timeout=TIMEOUT)
+    return lambda runner: qtbot.waitUntil(lambda: not runner.is_running)
 
 
 @pytest.fixture

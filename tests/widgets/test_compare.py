@@ -14,7 +14,6 @@ from napari_clusterseg.widgets.compare.choices import typed_values
 from napari_clusterseg.widgets.dock import open_dock
 from napari_clusterseg.widgets.layers import result_of
 from napari_clusterseg.widgets.method import open_method
-from tests.widgets.conftest import TIMEOUT
 
 TRUTH = np.kron([[5, 2, 9], [9, 5, 2]], np.ones((24, 20), np.uint8)).astype(np.uint8)
 CLEAN = np.select([TRUTH == 5, TRUTH == 9], [40, 128], 215).astype(np.uint8)
@@ -32,7 +31,7 @@ def dock(viewer):
 
 @pytest.fixture
 def settle(dock, qtbot):
-    return lambda: qtbot.waitUntil(lambda: dock.is_current, timeout=TIMEOUT)
+    return lambda: qtbot.waitUntil(lambda: dock.is_current)
 
 
 @pytest.fixture
@@ -120,7 +119,7 @@ def test_cancel_keeps_what_has_finished(viewer, dock, settle, qtbot, monkeypatch
 
     monkeypatch.setattr(type(resolve("flicm")), "fit", stall)
     dock.runner.run_button.click()
-    qtbot.waitUntil(lambda: "cells: fcm" in viewer.layers, timeout=TIMEOUT)
+    qtbot.waitUntil(lambda: "cells: fcm" in viewer.layers)
     dock.runner.cancel_button.click()
     settle()
     assert dock.table.frame["method"].tolist() == ["fcm"]

@@ -403,8 +403,8 @@ def test_live_mode_follows_strokes_and_undo_and_leaves_the_brush_in_hand(viewer,
         def check():
             assert np.unique(viewer.layers["cells: c-kpcm-nls"].data).tolist() == numbers
 
-        qtbot.waitUntil(lambda: "cells: c-kpcm-nls" in viewer.layers, timeout=120_000)
-        qtbot.waitUntil(check, timeout=120_000)
+        qtbot.waitUntil(lambda: "cells: c-kpcm-nls" in viewer.layers)
+        qtbot.waitUntil(check)
         wait(widget.runner)
 
     hints.brush_size = 5

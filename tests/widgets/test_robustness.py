@@ -21,7 +21,6 @@ from napari_clusterseg.widgets import layers
 from napari_clusterseg.widgets.dock import PLUGIN, Dock, Fold, open_dock
 from napari_clusterseg.widgets.menu import METHOD_WIDGETS, menu_name
 from napari_clusterseg.widgets.worker import Runner
-from tests.widgets.conftest import TIMEOUT
 
 WIDGETS = [w.display_name for w in PluginManifest.from_distribution(PLUGIN).contributions.widgets]
 
@@ -40,9 +39,9 @@ def test_a_script_that_knows_only_the_public_names_gets_layers_and_scores(viewer
     _, widget = viewer.window.add_plugin_dock_widget("napari-clusterseg", menu_name(method))
     (run,) = run_buttons(widget)
     run.click()
-    qtbot.waitUntil(lambda: f"cells: {method.name} noise" in viewer.layers, timeout=TIMEOUT)
+    qtbot.waitUntil(lambda: f"cells: {method.name} noise" in viewer.layers)
     model = scores.findChild(QTableView).model()
-    qtbot.waitUntil(lambda: model.columnCount() > 5, timeout=TIMEOUT)
+    qtbot.waitUntil(lambda: model.columnCount() > 5)
     assert model.index(0, 0).data() == f"cells: {method.name}"
 
 
@@ -131,7 +130,7 @@ def test_200_random_actions(viewer, qtbot, qapp, wait, caplog):
         viewer.window.remove_dock_widget(dock)
     viewer.layers.clear()
     assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
-    qtbot.waitUntil(lambda: QThreadPool.globalInstance().activeThreadCount() == 0, timeout=120_000)
+    qtbot.waitUntil(lambda: QThreadPool.globalInstance().activeThreadCount() == 0)
     docks = dock = runner = None
     for _ in range(2):
         qtbot.wait(20)

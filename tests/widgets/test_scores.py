@@ -25,7 +25,7 @@ def scores(viewer, qtbot):
     dock = open_dock(viewer, "Scores")
 
     def column(name):
-        qtbot.waitUntil(lambda: dock.is_current, timeout=60_000)
+        qtbot.waitUntil(lambda: dock.is_current)
         frame = dock.table.frame
         return dict(zip(frame.get("layer", ()), frame.get(name, ()), strict=True))
 

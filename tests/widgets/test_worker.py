@@ -110,6 +110,6 @@ def test_compiling_is_announced(dock, qtbot):
     dock.work = work
     dock.runner.run_button.click()
     try:
-        qtbot.waitUntil(lambda: "Compiling" in dock.runner.bar.format(), timeout=60_000)
+        qtbot.waitUntil(lambda: "Compiling" in dock.runner.bar.format())
     finally:
         release.set()

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, get_args
 
-from magicgui.widgets import CheckBox, FileEdit, LineEdit
+from magicgui.widgets import CheckBox
 from pandas import DataFrame
 
 from napari_clusterseg.io import layer_data
@@ -12,22 +12,16 @@ from napari_clusterseg.metrics import SCORES
 from napari_clusterseg.pipeline.batch.options import Format
 from napari_clusterseg.pipeline.batch.run import Summary, load_recipe, segment_files
 from napari_clusterseg.pipeline.recipe import Recipe
+from napari_clusterseg.widgets.controls import drop_down, path_box
 from napari_clusterseg.widgets.dock import Dock, button
-from napari_clusterseg.widgets.form import drop_down
-from napari_clusterseg.widgets.reader import add_layers
+from napari_clusterseg.widgets.reader import add_layers, axes_box
 from napari_clusterseg.widgets.settings import Settings
 from napari_clusterseg.widgets.table import Table
+from napari_clusterseg.widgets.truth import ignore_box
 from napari_clusterseg.widgets.worker import Runner
 
 _DEFAULT_OUTPUT = "labels"
 _MOST_LISTED = 3  # failures in the message; the table has them all
-
-
-def _path(label: str, tooltip: str, empty: str = "", mode: Any = "d", **options: Any) -> Any:
-    control = FileEdit(label=label, tooltip=tooltip, nullable=True, mode=mode, **options)
-    control.choose_btn.text = "…"
-    control.line_edit.native.setPlaceholderText(empty)
-    return control
 
 
 class ProcessFolder(Dock):
@@ -37,28 +31,28 @@ class ProcessFolder(Dock):
         super().__init__(napari_viewer)
         self.summary: Summary | None = None
         self._read_as: dict[str, Any] = {}
-        self.images = _path("Images", "The folder of images to segment.")
-        self.output = _path(
-            "Save in",
-            "The folder for the labels and results.csv.",
+        self.images = path_box(label="Images", tooltip="The folder of images to segment.")
+        self.output = path_box(
             f'its "{_DEFAULT_OUTPUT}" folder',
+            label="Save in",
+            tooltip="The folder for the labels and results.csv.",
         )
-        self.recipe = _path(
-            "Recipe",
-            "A saved recipe, in place of the method and settings here.",
+        self.recipe = path_box(
             "none",
             mode="r",
             filter="*.json",
+            label="Recipe",
+            tooltip="A saved recipe, in place of the method and settings here.",
         )
         self.settings = Settings(METHODS)
         self.per_slice = CheckBox(
             text="Slice by slice", tooltip="Treat each slice of a stack as a picture of its own."
         )
         self.options = {
-            "truth": _path("Truths", "Files named like their images, to score against.", "none"),
-            "ignore": LineEdit(label="Ignore", tooltip='Truth values that mean "not labelled".'),
-            "mask": _path("Masks", "Files named like their images: where to segment.", "none"),
-            "axes": LineEdit(label="Axes", tooltip="Only if the files do not name them: ZYX, say."),
+            "truth": path_box("none", label="Truths", tooltip="Files named like their images."),
+            "ignore": ignore_box(),
+            "mask": path_box("none", label="Masks", tooltip="Where to segment, named likewise."),
+            "axes": axes_box(),
             "format": drop_down(
                 [("as suits the input", None), *((name, name) for name in get_args(Format))],
                 label="Format",
@@ -87,10 +81,8 @@ class ProcessFolder(Dock):
         self.fold("Settings", self.per_slice, self.settings)
         self.fold("Truths, masks and output", *self.options.values(), expanded=True)
         self._row = 0
-        self._default_count = self.settings.default.n_clusters
         self.table.selected.connect(self._select)
         self.recipe.changed.connect(self._follow_recipe)
-        self.settings.choice.changed.connect(self._follow_method)
 
     def run(self) -> None:
         folder = self.images.value
@@ -141,9 +133,3 @@ class ProcessFolder(Dock):
         for control in (*self.settings.main, self.per_slice):
             control.enabled = self.recipe.value is None
         self.settings.setEnabled(self.recipe.value is None)
-
-    def _follow_method(self) -> None:
-        """A count that the user has not touched follows the method's default."""
-        if self.settings.n_clusters.value == self._default_count:
-            self.settings.n_clusters.value = self.settings.default.n_clusters
-        self._default_count = self.settings.default.n_clusters

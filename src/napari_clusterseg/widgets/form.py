@@ -5,60 +5,16 @@ import types
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from magicgui.widgets import CheckBox, ComboBox, Label, LineEdit, SpinBox
-from magicgui.widgets.bases import ValuedContainerWidget
+from magicgui.widgets import CheckBox, SpinBox
 from psygnal import Signal
 from pydantic.fields import FieldInfo
-from qtpy.QtWidgets import QComboBox, QSizePolicy
+from qtpy.QtWidgets import QSizePolicy
+
+from napari_clusterseg.widgets.controls import Checklist, Control, drop_down, text_box
 
 _LARGEST_INTEGER = 2**31 - 1
+_SPELT_OUT = {"tol": "tolerance", "max_iter": "most iterations", "salt_pepper": "salt and pepper"}
 _CHOICE_TEXT = {None: "automatic", True: "yes", False: "no"}
-
-
-class Control(ValuedContainerWidget):
-    """Several magicgui widgets that stand for one value."""
-
-    def __init__(self, *widgets: Any, layout: str = "horizontal", **options: Any) -> None:
-        super().__init__(widgets=widgets, layout=layout, labels=False, **options)
-        self.margins = (0, 0, 0, 0)
-        for widget in widgets:
-            widget.changed.connect(self._announce)
-
-    def _announce(self) -> None:
-        self.changed.emit(self.get_value())
-
-
-class Checklist(Control):
-    """Ticks for (text, value) choices. The value is a tuple of those that are ticked."""
-
-    def __init__(
-        self, choices: Sequence[tuple[str, Any]] = (), value: Collection[Any] = (), **options: Any
-    ) -> None:
-        self._ticks: list[tuple[Any, Any]] = []
-        self._nothing = Label(value="none to choose from", enabled=False)
-        super().__init__(self._nothing, layout="vertical", **options)
-        self.native.layout().setSpacing(2)
-        self.offer(choices, value)
-
-    def offer(self, choices: Sequence[tuple[str, Any]], ticked: Collection[Any]) -> None:
-        """Replace the choices, without announcing a change."""
-        while self._ticks:
-            self._pop_widget(0).native.deleteLater()
-            self._ticks.pop()
-        for text, value in choices:
-            tick = CheckBox(text=text.replace("&", "&&"), value=value in ticked)
-            tick.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-            tick.changed.connect(self._announce)
-            self._insert_widget(len(self._ticks), tick)
-            self._ticks.append((tick, value))
-        self._nothing.visible = not choices
-
-    def get_value(self) -> tuple[Any, ...]:
-        return tuple(value for tick, value in self._ticks if tick.value)
-
-    def set_value(self, value: Collection[Any] | None) -> None:
-        for tick, choice in self._ticks:
-            tick.value = choice in (value or ())
 
 
 class _CountOrWord(Control):
@@ -84,8 +40,7 @@ class _Typed(Control):
     """Text that the declaration parses. A spin box would turn a typed 1e-4 into 14."""
 
     def __init__(self, *, optional: bool, **options: Any) -> None:
-        self._line, self._optional = LineEdit(), optional
-        self._line.native.setPlaceholderText("not set" if optional else "")
+        self._line, self._optional = text_box("not set" if optional else ""), optional
         super().__init__(self._line, **options)
 
     def get_value(self) -> str | None:
@@ -94,31 +49,6 @@ class _Typed(Control):
 
     def set_value(self, value: object) -> None:
         self._line.value = "" if value is None else str(value)
-
-
-class _DropDown(ComboBox):
-    def reset_choices(self, *_: Any) -> None:
-        """Keep them: magicgui calls this whenever the box or its container gets another parent."""
-        if not self.native.count():
-            super().reset_choices()
-
-
-def drop_down(choices: Sequence[Any], **options: Any) -> Any:
-    """A combo box that long choices do not widen."""
-    box = _DropDown(choices=choices, **options)
-    box.native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.native.setMinimumContentsLength(8)
-    return box
-
-
-def offer(box: Any, choices: Sequence[tuple[str, Any]], value: Any) -> None:
-    """Replace a drop-down's choices, without announcing a change. With none, its row hides."""
-    with box.changed.blocked():
-        box.choices = ()
-        box.choices = choices
-        if value in box.choices:
-            box.value = value
-    box.visible = bool(choices)
 
 
 def _members(annotation: Any, limits: Sequence[Any]) -> Iterator[tuple[Any, Sequence[Any]]]:
@@ -142,7 +72,7 @@ def _spin_box(limits: Sequence[Any], **options: Any) -> Any:
 
 
 def _label(name: str) -> str:
-    words = name.removeprefix("n_").replace("_", " ")
+    words = _SPELT_OUT.get(name) or name.removeprefix("n_").replace("_", " ")
     return words[0].upper() + words[1:]
 
 

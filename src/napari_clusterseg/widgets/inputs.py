@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from napari.layers import Shapes
 
+from napari_clusterseg.widgets.controls import drop_down, offer
 from napari_clusterseg.widgets.dock import Dock
-from napari_clusterseg.widgets.form import drop_down, offer
 from napari_clusterseg.widgets.layers import is_input, is_labels, is_picture
 from napari_clusterseg.widgets.pickers import LayerChecklist, LayerPicker
 from napari_clusterseg.widgets.source import Source, axes_of, shape_of
@@ -35,6 +35,24 @@ def _scope_choices(axes: str) -> list[tuple[str, str]]:
     ]
 
 
+def is_aligned(layer: Any, image: Any) -> bool:
+    """Whether this is another image of the same shape."""
+    if image is None or layer is image or not is_input(layer):
+        return False
+    return shape_of(layer) == shape_of(image)
+
+
+def channel_checklist(dock: Dock, image: LayerPicker) -> LayerChecklist:
+    channels = LayerChecklist(
+        dock,
+        lambda layer: is_aligned(layer, image.value) and not (layer.rgb or image.value.rgb),
+        label="More channels",
+        tooltip="Other layers of the same shape, to use together with the image.",
+    )
+    image.changed.connect(channels.refresh)
+    return channels
+
+
 class Inputs:
     """`main` belongs in view, where a row shows only if the image needs it; `more` can fold."""
 
@@ -53,12 +71,7 @@ class Inputs:
             tooltip="In a whole stack, a class keeps its number in every slice and frame.",
         )
         self.level = drop_down((), label="Level", tooltip="Which level of the pyramid to segment.")
-        self.channels = LayerChecklist(
-            dock,
-            self._is_further_channel,
-            label="More channels",
-            tooltip="Other layers of the same shape, to segment together with the image.",
-        )
+        self.channels = channel_checklist(dock, self.image)
         self.region = LayerPicker(
             dock,
             lambda layer: is_labels(layer) or isinstance(layer, Shapes),
@@ -79,13 +92,6 @@ class Inputs:
     def per_slice(self, wanted: bool) -> None:
         if wanted != self.per_slice and "slices" in self.scope.choices:
             self.scope.value = "slices" if wanted else "all"
-
-    def is_aligned_image(self, layer: Any) -> bool:
-        """Whether this is another image with the chosen one's shape."""
-        image = self.image.value
-        if image is None or layer is image or not is_input(layer):
-            return False
-        return shape_of(layer) == shape_of(image)
 
     def source(self, *, in_view: bool = False, views: Sequence[Any] = (), **guides: Any) -> Source:
         """What is chosen; with `in_view`, only the part that the canvas shows."""
@@ -126,9 +132,6 @@ class Inputs:
     def _follow_axes(self) -> None:
         axes = self.axes.value or ""
         offer(self.scope, _scope_choices(axes) if set(axes) & set("TZ") else [], self.scope.value)
-
-    def _is_further_channel(self, layer: Any) -> bool:
-        return self.is_aligned_image(layer) and not (layer.rgb or self.image.value.rgb)
 
     def _held_axes(self, layer: Any, axes: str, level: int, scope: str | None) -> dict[int, int]:
         """The index at each axis that stays where its slider is."""

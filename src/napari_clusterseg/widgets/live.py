@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import CheckBox, Slider
+from magicgui.widgets import CheckBox
 
 from napari_clusterseg import cache
+from napari_clusterseg.widgets.controls import count_slider, show_count
 from napari_clusterseg.widgets.dock import Dock, button
 from napari_clusterseg.widgets.inputs import Inputs
 from napari_clusterseg.widgets.layers import (
@@ -21,7 +22,6 @@ from napari_clusterseg.widgets.source import Source
 from napari_clusterseg.widgets.worker import Runner
 
 HINTS = "hints"
-_SLIDER_END = 12  # clusters
 
 
 class Live:
@@ -43,9 +43,7 @@ class Live:
             text="Live: run after each stroke or change",
             tooltip="A run that has been overtaken is dropped.",
         )
-        self.slider = Slider(
-            min=2, max=_SLIDER_END, label="Clusters", tooltip="Drag to try other counts at once."
-        )
+        self.slider = count_slider("Drag to try other counts at once.")
         self.widgets = (
             self.slider,
             self.hints,
@@ -123,6 +121,4 @@ class Live:
 
     def _follow_count(self, count: int | str) -> None:
         if isinstance(count, int):
-            with self.slider.changed.blocked():
-                self.slider.max = max(_SLIDER_END, count)
-                self.slider.value = max(count, 2)
+            show_count(self.slider, count)

@@ -11,9 +11,9 @@ from napari_clusterseg.pipeline.result import Result
 from napari_clusterseg.pipeline.segment import run_recipe
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets import outputs, summary
+from napari_clusterseg.widgets.controls import Checklist, drop_down
 from napari_clusterseg.widgets.dock import Dock, button, open_dock
-from napari_clusterseg.widgets.form import Checklist, drop_down
-from napari_clusterseg.widgets.inputs import Inputs
+from napari_clusterseg.widgets.inputs import Inputs, is_aligned
 from napari_clusterseg.widgets.layers import is_labels
 from napari_clusterseg.widgets.live import Live
 from napari_clusterseg.widgets.menu import METHOD_WIDGETS, menu_name
@@ -59,7 +59,7 @@ class MethodWidget(Dock):
         )
         self.views = LayerChecklist(
             self,
-            self.inputs.is_aligned_image,
+            lambda layer: is_aligned(layer, self.inputs.image.value),
             label="More views",
             tooltip="Other images of the same shape, each as a further view.",
         )

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 from napari.layers import Layer
 
+from napari_clusterseg.widgets.controls import Checklist, Control, drop_down
 from napari_clusterseg.widgets.dock import Dock
-from napari_clusterseg.widgets.form import Checklist, Control, drop_down
 from napari_clusterseg.widgets.layers import is_input
 
 LayerTest: TypeAlias = Callable[[Any], bool]
@@ -65,7 +65,8 @@ class LayerPicker(Control):
         none_text: str = "none",
         **options: Any,
     ) -> None:
-        self._layers = dock.viewer.layers
+        self._dock, self._layers = dock, dock.viewer.layers
+        self._listeners: list[tuple[str, Callable[[], Any]]] = []
         self._accept, self._prefer, self._optional = accept, prefer, optional
         self._none_text = none_text
         self._offered: list[Any] = []
@@ -93,6 +94,12 @@ class LayerPicker(Control):
         if self._layer is None:
             raise ValueError(f"No {self._what} is chosen. Open one, or try File > Open Sample.")
         return self._layer
+
+    def listen(self, event: str, callback: Callable[[], Any]) -> None:
+        """Follow this event of whichever layer is chosen."""
+        self._listeners.append((event, callback))
+        if self._layer is not None:
+            self._dock.listen(self._layer.events[event], callback)
 
     def refresh(self) -> None:
         known = self._offered
@@ -124,6 +131,11 @@ class LayerPicker(Control):
         with self._box.changed.blocked():
             self._box.native.setCurrentIndex(self._offered.index(layer) if self._offered else -1)
         if layer is not self._layer:
+            for event, callback in self._listeners:
+                if self._layer is not None:
+                    self._dock.ignore(self._layer.events[event], callback)
+                if layer is not None:
+                    self._dock.listen(layer.events[event], callback)
             self._layer = layer
             self.changed.emit(layer)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import napari
-from magicgui.widgets import LineEdit
 from napari.layers import Layer
 from napari.settings import get_settings
 from qtpy.QtWidgets import QFileDialog
@@ -16,6 +15,7 @@ from napari_clusterseg.io import layer_data
 from napari_clusterseg.io.formats import SUFFIXES, picture, suffix_of
 from napari_clusterseg.io.layer_data import LayerData
 from napari_clusterseg.io.truths import read_labels
+from napari_clusterseg.widgets.controls import text_box
 from napari_clusterseg.widgets.dock import PLUGIN, Dock, button, row, text_label
 from napari_clusterseg.widgets.layers import is_input
 from napari_clusterseg.widgets.source import Source, shape_of
@@ -71,14 +71,17 @@ def add_layers(viewer: Any, layers: list[LayerData]) -> None:
         viewer.add_layer(Layer.create(*_on_its_image(layer, viewer)))
 
 
+def axes_box() -> Any:
+    return text_box("from the file", label="Axes", tooltip="If the file has none: ZYX, say.")
+
+
 class OpenCalibrated(Dock):
     """Opens images and labels of every format that the command line reads."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.runner = Runner(self)
-        self.axes = LineEdit(label="Axes", tooltip="Only if the file does not name them: ZYX, say.")
-        self.axes.native.setPlaceholderText("from the file")
+        self.axes = axes_box()
         guarded = self.runner.guarded
         self.pin(
             text_label("Opens an image or its labels with the axes and pixel size of the file."),

@@ -24,7 +24,7 @@ from napari_clusterseg.widgets.table import Table
 from napari_clusterseg.widgets.truth import TruthPicker
 from napari_clusterseg.widgets.worker import Runner
 
-_NOT_SCORED = ("preview", "hints", "superpixels", "truth")
+_NOT_SCORED = ("preview", "hints", "superpixels", "montage")
 _HEIGHT = 200  # pixels; three rows
 _PAUSE = 120  # ms without a change before scoring starts
 

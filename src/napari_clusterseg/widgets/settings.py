@@ -6,8 +6,9 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_clusterseg.methods.base import Method
+from napari_clusterseg.widgets.controls import drop_down
 from napari_clusterseg.widgets.dock import button, labelled_rows, row
-from napari_clusterseg.widgets.form import Form, drop_down
+from napari_clusterseg.widgets.form import Form
 
 NOT_FOR_IMAGES = ("scaling",)  # Superpixels' views come scaled.
 _SET_ELSEWHERE = ("n_clusters", "per_slice")
@@ -36,6 +37,7 @@ class Settings(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(row(button("Defaults", self._reset), self._as_printed))
         self._count.changed.connect(self._announce)
+        self._default_count = methods[0].n_clusters
         self.choice.changed.connect(self._show_page)
         self._show_page()
 
@@ -69,6 +71,9 @@ class Settings(QWidget):
             form.changed.connect(self._announce)
         for name, (_, page) in self._pages.items():
             page.setVisible(name == method.name)
+        if self.n_clusters.value == self._default_count:  # Untouched, it follows the method.
+            self.n_clusters.value = method.n_clusters
+        self._default_count = method.n_clusters
         self.choice.tooltip = (type(method).__doc__ or "").partition("\n")[0]
         self._as_printed.setVisible(bool(method.as_printed))
         self._announce()

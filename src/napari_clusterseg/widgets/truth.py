@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from magicgui.widgets import LineEdit
 from psygnal import Signal
 
 from napari_clusterseg.arrays import AnyArray
 from napari_clusterseg.image import as_array
 from napari_clusterseg.metrics import Reading, Truth
+from napari_clusterseg.widgets.controls import drop_down, text_box
 from napari_clusterseg.widgets.dock import Dock
-from napari_clusterseg.widgets.form import drop_down
 from napari_clusterseg.widgets.guides import finest
 from napari_clusterseg.widgets.layers import is_input, is_labels, is_truth
 from napari_clusterseg.widgets.part import Part
@@ -20,6 +19,11 @@ from napari_clusterseg.widgets.pickers import LayerPicker
 def cut_truth(truth: AnyArray, part: Part | None) -> AnyArray:
     truth = as_array(truth, "truth")
     return truth if part is None else part.cut(truth)
+
+
+def ignore_box() -> Any:
+    tooltip = "Values of the truth that mean 'not labelled', such as 0, 255 or #e0e0c0."
+    return text_box("none: 0 is a class", label="Ignore", tooltip=tooltip)
 
 
 class TruthPicker:
@@ -41,11 +45,7 @@ class TruthPicker:
             label="Read as",
             tooltip="Of object ids, the foreground and the objects are scored.",
         )
-        self.ignore = LineEdit(
-            label="Ignore",
-            tooltip="Values of the truth that mean 'not labelled', such as 0, 255 or #e0e0c0.",
-        )
-        self.ignore.native.setPlaceholderText("none: 0 is a class")
+        self.ignore = ignore_box()
         self.widgets = self.layer, self.reading, self.ignore
         for widget in self.widgets:
             widget.changed.connect(self._announce)

@@ -3,14 +3,13 @@
 import re
 from typing import Any
 
-from magicgui.types import FileDialogMode
-from magicgui.widgets import FileEdit, LineEdit, SpinBox
+from magicgui.widgets import SpinBox
 
 from napari_clusterseg.methods import METHODS
 from napari_clusterseg.methods.base import AimedMethod
 from napari_clusterseg.noise import Noise
 from napari_clusterseg.pipeline.compare import DEFAULT_METHODS, Plan
-from napari_clusterseg.widgets.form import Checklist, drop_down, offer
+from napari_clusterseg.widgets.controls import Checklist, drop_down, offer, path_box, text_box
 from napari_clusterseg.widgets.settings import NOT_FOR_IMAGES
 
 _KINDS = [
@@ -33,26 +32,16 @@ def typed_values(text: str) -> list[str]:
     return re.findall(r"[^\s,;]+", text)
 
 
-def _line(label: str, placeholder: str, tooltip: str) -> Any:
-    line = LineEdit(label=label, tooltip=tooltip)
-    line.native.setPlaceholderText(placeholder)
-    return line
-
-
-def _folder(label: str, tooltip: str) -> Any:
-    return FileEdit(FileDialogMode.EXISTING_DIRECTORY, nullable=True, label=label, tooltip=tooltip)
-
-
 class Choices:
     def __init__(self) -> None:
         ordered = sorted(METHODS, key=lambda method: method.name not in DEFAULT_METHODS)
         self.methods = Checklist(
             [(method.title, method.name) for method in ordered], DEFAULT_METHODS, label="Methods"
         )
-        self.n_clusters = _line(
-            "Clusters",
+        self.n_clusters = text_box(
             "as in the truth, or each default",
-            'A number or "auto", for all the methods.',
+            label="Clusters",
+            tooltip='A number or "auto", for all the methods.',
         )
         aims = AimedMethod.model_fields["aim"]
         self.aim = drop_down(
@@ -61,10 +50,10 @@ class Choices:
             tooltip=aims.description,
         )
         self.noise_kind = drop_down(_KINDS, label="Noise", tooltip="The kind of noise to add.")
-        self.noise_levels = _line(
-            "Levels",
+        self.noise_levels = text_box(
             "none; try 0, 0.01, 0.05",
-            "Each method runs at each. 0 is the image as it is.",
+            label="Levels",
+            tooltip="Each method runs at each. 0 is the image as it is.",
         )
         self.repeats = SpinBox(
             value=1,
@@ -74,9 +63,13 @@ class Choices:
             tooltip="Each has other noise and other seeds.",
         )
         self.swept = drop_down((), label="Sweep", tooltip="A setting to try at several values.")
-        self.swept_values = _line("Values", "such as 2, 3, 4", "The values of the swept setting.")
-        self.folder = _folder("Images", "Used in place of the image layer.")
-        self.truth_folder = _folder("Truths", "Files named like their images.")
+        self.swept_values = text_box(
+            "such as 2, 3, 4", label="Values", tooltip="The values of the swept setting."
+        )
+        self.folder = path_box("none", label="Images", tooltip="Used in place of the image layer.")
+        self.truth_folder = path_box(
+            "none", label="Truths", tooltip="Files named like their images."
+        )
         self.variations = (
             self.noise_kind,
             self.noise_levels,

@@ -20,8 +20,8 @@ from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.compare.choices import Choices
 from napari_clusterseg.widgets.compare.plots import PLOTS, Focus, plots_for
 from napari_clusterseg.widgets.compare.stage import Stage
+from napari_clusterseg.widgets.controls import drop_down, offer
 from napari_clusterseg.widgets.dock import Dock, button, row
-from napari_clusterseg.widgets.form import drop_down, offer
 from napari_clusterseg.widgets.guides import finest
 from napari_clusterseg.widgets.inputs import Inputs
 from napari_clusterseg.widgets.layers import is_input, is_labels
