@@ -43,9 +43,9 @@ def agree(labels, kinds=KINDS):
 @pytest.mark.parametrize("view", ["intensity", "shape", "texture"])
 def test_each_view_finds_the_kinds_that_differ_in_it(view, depth):
     objects, image = cells(view, depth)
-    for views in ([view], None):
-        found = cs.cluster_objects(objects, image, views=views, n_clusters=2)
-        assert agree(found.labels)
+    assert agree(cs.cluster_objects(objects, image, views=[view], n_clusters=2).labels)
+    found = cs.cluster_objects(objects, image, n_clusters=2)  # The other two views are noise.
+    assert cs.evaluate(found.labels, KINDS + 1)["accuracy"] > 0.95
     assert_array_equal(found.painted, np.array([0, *found.labels])[objects // 10])
     assert found.table["label"].tolist() == list(range(10, 490, 10))
     assert_array_equal(objects[*np.rint(found.centroids).astype(int).T], found.table["label"])

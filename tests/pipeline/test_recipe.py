@@ -1,5 +1,6 @@
 import json
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -164,3 +165,19 @@ def test_the_command_gives_the_same_labels(name, with_edits, tmp_path, monkeypat
         result.recipe.save("recipe.json")
     assert cli.main(shlex.split(result.recipe.to_command())[1:]) == 0
     assert_array_equal(tifffile.imread("labels.tif"), result.labels)
+
+
+def two_kinds_of_disc():
+    y, x = np.mgrid[:64, :96]
+    truth = 2 * (np.hypot(y - 30, x - 24) < 16) + 3 * (np.hypot(y - 34, x - 70) < 16)
+    noise = np.random.default_rng(1).integers(16, size=truth.shape)
+    return (np.array([10, 0, 170, 230])[truth] + noise).astype(np.uint8), truth
+
+
+def test_a_stored_recipe_of_format_1_still_gives_its_labels():
+    """Users keep such files. If this fails, raise the format number; do not save it anew."""
+    image, truth = two_kinds_of_disc()
+    result = cs.segment(image, cs.Recipe.load(Path(__file__).with_name("recipe_format_1.json")))
+    assert np.mean(result.labels == truth) > 0.99
+    assert result.names == {3: "bright"}
+    assert result.report.n_iterations == 0

@@ -24,7 +24,7 @@ from napari_clusterseg.progress import Progress, silent
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-DEFAULT_METHOD = "lkhr"  # It copes best with kinds that differ in one view, or in number.
+OBJECTS_METHOD, IMAGES_METHOD = "k-lrmc", "lkhr"
 LEARNED = "learned"
 NOT_FEATURES = ("index", "label", "frame", "cluster")
 
@@ -81,7 +81,7 @@ def _chosen_views(
 def cluster_objects(
     objects: Any,
     image: Any = None,
-    method: str | Method = DEFAULT_METHOD,
+    method: str | Method = OBJECTS_METHOD,
     *,
     views: Sequence[str] | None = None,
     features: Any = None,
@@ -100,7 +100,7 @@ def cluster_objects(
     image : array, optional
         The image under the objects. Without it, only their shape is known.
     method : str or Method
-        ``"lkhr"``, ``"k-lrmc"`` or ``"nomf-mvc"``.
+        ``"k-lrmc"``, ``"lkhr"`` or ``"nomf-mvc"``.
     views : sequence of str, optional
         Some of ``"intensity"``, ``"shape"``, ``"texture"`` and ``"learned"``. Left out, all but
         the last.
@@ -193,7 +193,7 @@ def _matching_rows(features: Any, identities: Columns) -> tuple[np.ndarray, "Dat
 
 def cluster_images(
     images: Any,
-    method: str | Method = DEFAULT_METHOD,
+    method: str | Method = IMAGES_METHOD,
     *,
     views: Sequence[str] | None = None,
     progress: Progress | None = None,
@@ -208,7 +208,7 @@ def cluster_images(
         dict by name, of arrays or files. Volumes and time-lapses count as their maximum
         projections. A file that cannot be read is left out, with a warning.
     method : str or Method
-        ``"lkhr"``, ``"k-lrmc"`` or ``"nomf-mvc"``.
+        ``"k-lrmc"``, ``"lkhr"`` or ``"nomf-mvc"``.
     views : sequence of str, optional
         Some of ``"intensity"``, ``"layout"``, ``"shape"``, ``"texture"`` and ``"learned"``. Left
         out, all but the last.

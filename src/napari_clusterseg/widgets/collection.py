@@ -14,7 +14,8 @@ from napari_clusterseg.figures.affinity import draw_affinity, draw_map, embeddin
 from napari_clusterseg.methods import multiview
 from napari_clusterseg.pipeline.cluster import IMAGE_SETTINGS
 from napari_clusterseg.pipeline.collections import (
-    DEFAULT_METHOD,
+    IMAGES_METHOD,
+    OBJECTS_METHOD,
     ImageClustering,
     ObjectClustering,
 )
@@ -58,8 +59,8 @@ class ClusterObjects(Dock):
         self.fold("Table", self.table)
         self.fold("Settings", self.settings)
         self.plot.hide()
-        self.inputs.follow_kind()
-        self.settings.choice.value = DEFAULT_METHOD
+        self.inputs.kind.changed.connect(self._follow_kind)
+        self._follow_kind()
         self.table.selected.connect(self.runner.guarded(self.go_to))
 
     def run(self) -> None:
@@ -96,6 +97,10 @@ class ClusterObjects(Dock):
         if self.points is not None and self._marker is not None:
             self._marker.set_data(*self.points[sample, :, None])
             self.plot.canvas.draw_idle()
+
+    def _follow_kind(self) -> None:
+        self.inputs.follow_kind()
+        self.settings.choice.value = OBJECTS_METHOD if self.inputs.has_objects else IMAGES_METHOD
 
     def _show(self, name: str, layer: Any, placement: Placement, found: Any, montage: Any) -> None:
         self._drop_last_outputs(f"{name} ")

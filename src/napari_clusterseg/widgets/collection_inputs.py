@@ -83,10 +83,13 @@ class CollectionInputs:
         self._dock = dock
         self._followed: Any = None
         self._offered: list[Any] = []
-        self.kind.changed.connect(self.follow_kind)
         self.objects.changed.connect(self._follow_objects)
         self.image.changed.connect(self.channels.refresh)
         self._follow_objects()
+
+    @property
+    def has_objects(self) -> bool:
+        return self.kind.value in ("objects", "features")
 
     def follow_kind(self) -> None:
         """Show the controls of the chosen kind. They must be in a dock by now."""
@@ -106,7 +109,7 @@ class CollectionInputs:
     def work(self) -> tuple[str, Work]:
         """A name for the samples, and their clustering. It no longer needs the layers."""
         kind, views = self.kind.value, self.views.value
-        if kind in ("objects", "features"):
+        if self.has_objects:
             return self.objects.required().name, self._on_objects(kind == "features")
         name, read = self._slices() if kind == "stack" else self._files()
         return name, lambda method, progress: collections.cluster_images(
