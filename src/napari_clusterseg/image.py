@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_clusterseg.arrays import AnyArray, is_lazy
 from napari_clusterseg.block import Shape, Spacing
-from napari_clusterseg.limits import MAX_CHANNELS
+from napari_clusterseg.limits import MAX_CHANNELS, require_memory
 
 ORDER = "TCZYX"
 
@@ -124,9 +124,12 @@ class Image:
         """Check the arguments of `segment`, which documents them."""
         array = as_array(data, "image")
         axes = resolve_axes(array.shape, axes)
-        frames, rgb = _without_alpha(_to_frames(array, axes, per_slice), axes, rgb)
         label_axes = axes.replace("C", "")
         shape = tuple(array.shape[axes.index(axis)] for axis in label_axes)
+        if not is_lazy(array):
+            advice = "Pass it as a dask array, which is worked on block by block."
+            require_memory(math.prod(shape), f"Labelling an image of shape {shape}", advice)
+        frames, rgb = _without_alpha(_to_frames(array, axes, per_slice), axes, rgb)
         given = {"mask": mask, "hints": hints, "superpixels": superpixels}
         guides = {
             name: _to_frames(_as_guide(guide, name, shape, label_axes), label_axes, per_slice)
