@@ -181,6 +181,13 @@ def test_a_recipes_names_head_the_columns(folder):
     assert run(folder, result.fitted_recipe).table["area_2_cell"] == [60, 65, 70]
 
 
+def test_objects_are_counted_and_get_no_columns(folder):
+    result = cs.segment(two_levels()[0], "fcm").edited(cs.edits.SplitObjects(labels=(2,)))
+    table = run(folder, result.fitted_recipe).table
+    assert (table["n_labels"], table["area_total"]) == ([1, 1, 1], [60, 65, 70])
+    assert "area_1" not in table
+
+
 def test_an_image_without_its_mask_fails(folder):
     (folder / "truth/1_mask.png").unlink()
     (failure,) = run(folder, mask=folder / "truth").failures

@@ -115,7 +115,7 @@ def _run_one(job: Job, progress: Progress) -> Summary:
     outcome, fitted = job.segment(entry, output, progress)
     if options.save_recipe:
         fitted.save(options.save_recipe, overwrite=options.overwrite)
-    return Summary([outcome], tabulate([outcome], output.parent, fitted.names))
+    return Summary([outcome], tabulate([outcome], output.parent, fitted))
 
 
 def _run_folder(jobs: list[Job], folder: Path, progress: Progress) -> Summary:
@@ -137,7 +137,7 @@ def _run_folder(jobs: list[Job], folder: Path, progress: Progress) -> Summary:
     if saved:
         recipe.save(saved, overwrite=True)
     outcomes = _run_jobs(jobs, progress)
-    table = tabulate(outcomes, folder, recipe.names)
+    table = tabulate(outcomes, folder, recipe)
     return Summary(outcomes, table, save_table(table, folder, overwrite=options.overwrite))
 
 

@@ -11,17 +11,17 @@ from napari_clusterseg.io.csv_writer import csv_text, write_csv
 from napari_clusterseg.io.folders import unused
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.pipeline.batch.one_image import Outcome
+from napari_clusterseg.pipeline.recipe import Recipe
 
 FILE_NAME = "results.csv"
 
 
-def tabulate(
-    outcomes: Sequence[Outcome], folder: Path, names: Mapping[int, str]
-) -> dict[str, list[Any]]:
-    """Columns by name. `names` are those that a recipe gives to labels."""
+def tabulate(outcomes: Sequence[Outcome], folder: Path, recipe: Recipe) -> dict[str, list[Any]]:
+    """Columns by name."""
+    names = recipe.names
     found = {label for outcome in outcomes for _, label in outcome.counts} - {0}
-    # Thousands of objects would each get a column, and mean something else in every image.
-    classes = sorted(found) if len(found) <= MAX_CLUSTERS else []
+    # An object's or a piece's number means something else in every image.
+    classes = [] if recipe.finds_objects or len(found) > MAX_CLUSTERS else sorted(found)
     headings = {n: f"area_{n}" + (f"_{names[n]}" if n in names else "") for n in classes}
     rows = [row for outcome in outcomes for row in _rows(outcome, folder, headings)]
     columns = [
