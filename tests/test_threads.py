@@ -1,7 +1,12 @@
+import os
+import subprocess
+import sys
 import threading
 import time
+from contextlib import ExitStack
 
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from napari_clusterseg import notices, threads
 from napari_clusterseg.progress import Cancelled
@@ -56,3 +61,32 @@ def test_warnings_from_other_threads_join_the_run():
     with notices.collecting() as messages:
         threads.map_threads(lambda i: notices.warn(f"odd: {i % 2}"), range(20))
     assert set(messages) == {"odd: 0", "odd: 1"}
+
+
+def _blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+def test_a_run_that_outlasts_another_leaves_blas_its_threads():
+    with threadpool_limits(2, "blas"):
+        before = _blas_threads()
+        with ExitStack() as first:
+            first.enter_context(threads.one_blas_thread())
+            with threads.one_blas_thread():
+                assert _blas_threads() <= {1}
+                first.close()
+        assert _blas_threads() == before
+
+
+def test_a_first_run_holds_every_blas_to_one_thread_and_lets_go():
+    script = """
+import numpy as np, threadpoolctl, napari_clusterseg as cs
+def counts():
+    return {each["num_threads"] for each in threadpoolctl.threadpool_info()}
+before, seen = counts(), {}
+image = np.random.default_rng(0).random((40, 40))
+cs.segment(image, "nomf-mvc", progress=lambda stage, *_: seen.update({stage: counts()}))
+assert seen["Labelling"] <= {1} and counts() == before, (before, seen, counts())
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -1,9 +1,11 @@
 """Spread kernels over the cores, with results that do not depend on the number of threads."""
 
 import os
+import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -14,6 +16,7 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 _busy: ContextVar[bool] = ContextVar("busy", default=False)
+_blas_lock = threading.Lock()
 
 
 def n_threads() -> int:
@@ -31,6 +34,28 @@ def _pool(size: int, process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="clusterseg")
 
 
+@cache
+def _blas_libraries(with_scipy: bool) -> Any:
+    """Finding them takes milliseconds, so look again only once SciPy has loaded its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread. On small matrices its others only spin, on cores that we need."""
+    libraries = _blas_libraries("scipy.linalg._fblas" in sys.modules)
+    with ExitStack() as limit:
+        # The setting may be the whole process's. Leave one that another run holds: to restore it
+        # after that run had ended would keep BLAS at one thread for good.
+        with _blas_lock:
+            if free := [lib.filepath for lib in libraries.lib_controllers if lib.num_threads > 1]:
+                limit.enter_context(libraries.select(filepath=free).limit(limits=1))
+        yield
+
+
+@one_blas_thread()
 def map_threads(
     work: Callable[[Item], T], items: Sequence[Item], progress: Progress = silent, stage: str = ""
 ) -> list[T]:

@@ -16,7 +16,7 @@ from napari_clusterseg.block import Block, Shape, Spacing, Window
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.progress import Progress, silent, within
-from napari_clusterseg.threads import n_threads
+from napari_clusterseg.threads import n_threads, one_blas_thread
 
 T = TypeVar("T")
 Index: TypeAlias = tuple[int, ...]
@@ -139,6 +139,7 @@ def _visit(
         yield index, grid.as_tile(block, index), inner
 
 
+@one_blas_thread()
 def _run_task(
     work: Callable[[Block], np.ndarray],
     grid: _Grid,
@@ -172,6 +173,7 @@ def _core(work: Callable[[Block, Progress], np.ndarray], block: Block) -> np.nda
     return work(block, silent)[:, *block.core]
 
 
+@one_blas_thread()
 def map_tiles(
     image: Image,
     work: Callable[[Block, Progress], np.ndarray],
@@ -229,6 +231,7 @@ def active_client() -> Any:
         return None
 
 
+@one_blas_thread()
 def compute(tasks: Sequence[Any], progress: Progress, stage: str) -> list[Any]:
     """Run dask tasks, on the active distributed client if there is one, and allow cancelling."""
     import dask

@@ -13,6 +13,7 @@ from napari_clusterseg.pipeline.misfit import ClusterStatistics, noise_map
 from napari_clusterseg.pipeline.predict import predict_memberships
 from napari_clusterseg.pipeline.recipe import Recipe
 from napari_clusterseg.progress import Progress, silent
+from napari_clusterseg.threads import one_blas_thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,7 @@ class Result:
         """False where the run left a pixel out, because it was masked or not finite."""
         return self.draft.scored
 
+    @one_blas_thread()
     def edited(self, *edits: Edit, progress: Progress | None = None) -> Self:
         """A new result with these steps from `edits` applied, and recorded in its recipe."""
         draft, fitted, given = self.draft, self.fitted_edits, self.recipe.edits

@@ -19,6 +19,7 @@ from napari_clusterseg.pipeline.recipe import Recipe
 from napari_clusterseg.pipeline.result import Result
 from napari_clusterseg.pipeline.source import Source
 from napari_clusterseg.progress import Progress, silent
+from napari_clusterseg.threads import one_blas_thread
 
 
 def segment(
@@ -103,6 +104,7 @@ def _as_recipe(method: str | Method | Recipe, parameters: dict[str, Any]) -> Rec
     return replace(method, method=method.method.changed(**parameters))
 
 
+@one_blas_thread()
 def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Result:
     """Segment a checked image. Warnings go into the result instead of being raised."""
     started = time.perf_counter()

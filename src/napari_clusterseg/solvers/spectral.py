@@ -11,6 +11,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.progress import Progress, silent
+from napari_clusterseg.threads import one_blas_thread
 
 _DENSE_UP_TO = 250  # samples
 _FACTORED_UP_TO = 1000  # samples; beyond, a neighbour graph's factors can fill in
@@ -20,6 +21,7 @@ _SHIFT = 1e-6
 _WIDEST_BAND = 100
 
 
+@one_blas_thread()
 def leading_eigenpairs(
     affinity: Any, count: int, progress: Progress = silent
 ) -> tuple[Floats, Floats]:
