@@ -13,10 +13,12 @@ from napari_clusterseg.image import Image
 from napari_clusterseg.methods.base import Model
 from napari_clusterseg.pipeline.predict import label_block
 from napari_clusterseg.progress import Progress, silent
+from napari_clusterseg.threads import map_strips
 
 _MAD_TO_SIGMA = 1.4826
 _LEAST_SPREAD = 0.01  # of the image's range
 _MEDIAN_SAMPLES = 2**16  # a cluster; more would not move its median
+_STRIP_PIXELS = 2**16  # a strip's working arrays stay in the second-level cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,24 +47,43 @@ class ClusterStatistics:
                 continue
             if len(members) > _MEDIAN_SAMPLES:
                 members = members[rng.integers(len(members), size=_MEDIAN_SAMPLES)]
-            own = values[:, members].astype(np.float64)
-            medians[label] = np.median(own, axis=1)
-            deviation = np.median(np.abs(own - medians[label, :, None]), axis=1) / span
+            own = values.take(members, axis=1).astype(np.float64)
+            medians[label] = _row_medians(own)
+            deviation = _row_medians(np.abs(own - medians[label, :, None])) / span
             spreads[label] = span * max(_MAD_TO_SIGMA * np.hypot.reduce(deviation), _LEAST_SPREAD)
         return cls(medians, spreads)
 
     def misfit(self, block: Block, progress: Progress) -> Floats:
         """r^2 / (r^2 + (3 s)^2) for the labels that the block carries as hints."""
         assert block.hints is not None
-        labels = block.hints.astype(np.intp)
-        scale = (1 / (3 * self.spreads))[labels]
-        squared = np.zeros(block.shape)
-        with np.errstate(invalid="ignore", over="ignore"):
-            for channel, medians in zip(block.pixels, self.medians.T, strict=True):
-                squared += np.square((channel - medians[labels]) * scale)
-            noise = (1 - 1 / (1 + squared)).astype(np.float32)
-        noise[labels == 0] = 0
-        return noise[None]
+        # Short integers are exact in float32; all else may need float64 until it is scaled.
+        is_short = block.pixels.itemsize <= 2 and block.pixels.dtype.kind != "f"
+        exact = np.float32 if is_short else np.float64
+        medians, scales = self.medians.T.astype(exact), (1 / (3 * self.spreads)).astype(exact)
+        width = block.shape[2]
+        pixels, hints = (
+            block.pixels.reshape(len(medians), -1, width),
+            block.hints.reshape(-1, width),
+        )
+        noise = np.zeros(hints.shape, np.float32)
+
+        def fill(start: int, stop: int) -> None:
+            labels, squared = hints[start:stop].astype(np.intp), noise[start:stop]
+            scale = scales.take(labels)
+            with np.errstate(invalid="ignore", over="ignore"):
+                for channel, own in zip(pixels[:, start:stop], medians, strict=True):
+                    squared += np.square((channel - own.take(labels)) * scale)
+                np.subtract(1, 1 / (1 + squared), out=squared)
+            squared[hints[start:stop] == 0] = 0
+
+        map_strips(fill, len(noise), max(1, _STRIP_PIXELS // width))
+        return noise.reshape(1, *block.shape)
+
+
+def _row_medians(rows: Floats) -> Floats:
+    """`np.median` selects several ranks in scalar code, which is slower than a vectorised sort."""
+    ranked, count = np.sort(rows, axis=1), rows.shape[1]
+    return ranked[:, (count - 1) // 2] / 2 + ranked[:, count // 2] / 2
 
 
 def _labels_on(block: Block, image: Image, model: Model, clusters: AnyArray) -> Integers:
