@@ -23,7 +23,7 @@ from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.collection_inputs import CollectionInputs
 from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.guides import finest
-from napari_clusterseg.widgets.layers import add_layer, role_of
+from napari_clusterseg.widgets.layers import add_layer, placement_of
 from napari_clusterseg.widgets.object_features import set_features
 from napari_clusterseg.widgets.placement import Placement
 from napari_clusterseg.widgets.plot import Plot
@@ -66,9 +66,7 @@ class ClusterObjects(Dock):
     def run(self) -> None:
         name, work = self.inputs.work()
         method, layer = self.settings.method(), self.inputs.objects.value
-        placement = layer and (
-            layer.metadata["placement"] if role_of(layer) else Placement.of(layer)
-        )
+        placement = layer and placement_of(layer)
 
         def in_worker(progress: Progress) -> tuple[Any, Any]:
             found = work(method, progress)  # type: ignore[arg-type]
@@ -105,15 +103,15 @@ class ClusterObjects(Dock):
     def _show(self, name: str, layer: Any, placement: Placement, found: Any, montage: Any) -> None:
         self._drop_last_outputs(f"{name} ")
         if isinstance(found, ObjectClustering):
-            added = [self._show_objects(name, layer, placement, found)]
+            samples, added = "Objects", [self._show_objects(name, layer, placement, found)]
         else:
-            added = self._show_montage(name, montage)
+            samples, added = "Images", self._show_montage(name, montage)
         self._outputs = {each: self._state(each) for each in added}
         self._colored, self.points = added[-1], None
         self.table.set_frame(found.table)
         self.plot.hide()
         sizes = ", ".join(map(str, np.bincount(found.labels)[1:]))
-        self.runner.say(f"{found.labels.max()} cluster(s), of size {sizes}.")
+        self.runner.say(f"{samples} in each cluster: {sizes}.")
         if found.affinity is None:
             self.runner.note("So many samples are clustered through anchors, which gives no map.")
             return

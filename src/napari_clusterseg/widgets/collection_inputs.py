@@ -1,12 +1,9 @@
 """The controls that say which objects or images to cluster, and by what."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from magicgui.types import FileDialogMode
-from magicgui.widgets import FileEdit
 
 from napari_clusterseg.features import pictures
 from napari_clusterseg.features.objects import views as object_views
@@ -16,12 +13,19 @@ from napari_clusterseg.image import Image, as_array
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.pipeline import collections
 from napari_clusterseg.progress import Progress
+from napari_clusterseg.widgets.controls import Checklist, drop_down, path_box
 from napari_clusterseg.widgets.dock import Dock
-from napari_clusterseg.widgets.form import Checklist, drop_down
-from napari_clusterseg.widgets.guides import finest
-from napari_clusterseg.widgets.layers import RESULT, is_input, is_labels, result_of, role_of
+from napari_clusterseg.widgets.inputs import channel_checklist
+from napari_clusterseg.widgets.layers import (
+    RESULT,
+    is_input,
+    is_labels,
+    labels_of,
+    result_of,
+    role_of,
+)
 from napari_clusterseg.widgets.object_features import features_of
-from napari_clusterseg.widgets.pickers import LayerChecklist, LayerPicker
+from napari_clusterseg.widgets.pickers import LayerPicker
 from napari_clusterseg.widgets.source import Source, axes_of, shape_of
 
 Work: TypeAlias = Callable[[MultiViewMethod, Progress], Any]
@@ -38,12 +42,6 @@ _PLACES = ("centroid", "touches_edge")  # say where an object is, not what it is
 def _holds_objects(layer: Any) -> bool:
     result = result_of(layer)
     return result is None or result.recipe.finds_objects
-
-
-def _on_one_channel(labels: np.ndarray, layer: Any) -> np.ndarray:
-    """A result that lies on a layer with channels is repeated along them."""
-    channels = layer.metadata["placement"].channels if role_of(layer) else None
-    return labels if channels is None else np.take(labels, 0, channels[0])
 
 
 class CollectionInputs:
@@ -66,25 +64,18 @@ class CollectionInputs:
             label="Image",
             tooltip="The image whose intensity and texture describe the objects.",
         )
-        self.channels = LayerChecklist(
-            dock,
-            lambda layer: self._is_further_channel(layer),
-            label="More channels",
-            tooltip="Other layers of the same shape, such as markers.",
-        )
+        self.channels = channel_checklist(dock, self.image)
         self.stack = LayerPicker(
             dock, lambda layer: is_input(layer) and layer.ndim > 2, label="Stack"
         )
-        self.folder: Any = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label="Folder")
+        self.folder = path_box(label="Folder")
         self.views = Checklist(label="Views", tooltip="Tick what should tell the kinds apart.")
         self.columns = Checklist(label="Features", tooltip="Tick what should tell the kinds apart.")
         self.main = self.kind, self.objects, self.image, self.stack, self.folder
         self.more = self.views, self.channels, self.columns
-        self._dock = dock
-        self._followed: Any = None
         self._offered: list[Any] = []
         self.objects.changed.connect(self._follow_objects)
-        self.image.changed.connect(self.channels.refresh)
+        self.objects.listen("features", self._offer_columns)
         self._follow_objects()
 
     @property
@@ -117,9 +108,9 @@ class CollectionInputs:
         )
 
     def _files(self) -> tuple[str, Callable[[], Any]]:
-        folder = Path(self.folder.value).expanduser()
-        if not self.folder.line_edit.value.strip():
+        if self.folder.value is None:
             raise ValueError("No folder is chosen. Choose the one that holds the images.")
+        folder = self.folder.value.expanduser()
         return folder.name, lambda: folder
 
     def _slices(self) -> tuple[str, Callable[[], Any]]:
@@ -133,10 +124,7 @@ class CollectionInputs:
 
     def _on_objects(self, by_features: bool) -> Work:
         layer, under = self.objects.required(), self.image.value
-        labels, result = (
-            _on_one_channel(as_array(finest(layer), "objects").copy(), layer),
-            result_of(layer),
-        )
+        labels, result = as_array(labels_of(layer), "objects").copy(), result_of(layer)
         steps = np.abs(layer.scale).tolist()
         source = None if by_features or under is None else self._under(labels.ndim)
         axes = None if source or result else axes_of(layer)
@@ -171,18 +159,7 @@ class CollectionInputs:
             return False
         return shape_of(layer)[-objects.ndim :] == shape_of(objects)
 
-    def _is_further_channel(self, layer: Any) -> bool:
-        image = self.image.value
-        if image is None or layer is image or not is_input(layer):
-            return False
-        return shape_of(layer) == shape_of(image) and not (layer.rgb or image.rgb)
-
     def _follow_objects(self) -> None:
-        if self._followed is not None:
-            self._dock.ignore(self._followed.events.features, self._offer_columns)
-        self._followed = self.objects.value
-        if self._followed is not None:
-            self._dock.listen(self._followed.events.features, self._offer_columns)
         self.image.refresh()
         self._offer_columns()
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from magicgui.widgets import Slider
-from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QSpinBox
 
 from napari_clusterseg.arrays import Integers
@@ -19,8 +17,10 @@ from napari_clusterseg.pipeline.result import Result
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets import layers, outputs, summary
 from napari_clusterseg.widgets.cluster_list import ClusterList
+from napari_clusterseg.widgets.controls import count_slider, show_count
 from napari_clusterseg.widgets.dock import Dock, button, row, text_label
 from napari_clusterseg.widgets.guides import finest
+from napari_clusterseg.widgets.jobs import Jobs
 from napari_clusterseg.widgets.method import open_method
 from napari_clusterseg.widgets.object_features import set_features
 from napari_clusterseg.widgets.pickers import LayerPicker, PaintWatcher
@@ -30,7 +30,6 @@ from napari_clusterseg.widgets.worker import Runner
 
 _HISTORY = "history"  # in the layer's metadata, so that undo outlasts the dock
 _SETTLING = 100  # ms after a stroke, before the list is measured again
-_SLIDER_END = 12  # clusters
 _SPECK, _LARGEST_SIZE = 20, 9_999_999  # pixels
 
 
@@ -45,12 +44,7 @@ def _snapshot(layer: Any) -> Integers:
     placement = layer.metadata["placement"]
     if shown.shape != placement.fit(known).shape:
         raise ValueError(f'The data of "{layer.name}" has changed shape. Run the method again.')
-    if placement.channels is None:
-        return shown
-    # The labels are repeated for each channel, and a stroke lands on one of them.
-    axis = placement.channels[0]
-    painted = (shown != placement.fit(known)).argmax(axis, keepdims=True)
-    return np.take_along_axis(shown, painted, axis).squeeze(axis)
+    return placement.unfit(shown, known)
 
 
 def _surrounding(labels: Integers) -> int:
@@ -63,9 +57,8 @@ def _surrounding(labels: Integers) -> int:
 def _measure(result: Result, shown: Integers, progress: Progress) -> tuple[pd.DataFrame, Any]:
     """The rows of the list and, for objects, their features."""
     objects = Objects.on(result.image, shown)
-    return objects.summary(progress), objects.table(
-        progress
-    ) if result.recipe.finds_objects else None
+    features = objects.table(progress) if result.recipe.finds_objects else None
+    return objects.summary(progress), features
 
 
 class EditClusters(Dock):
@@ -77,14 +70,9 @@ class EditClusters(Dock):
             self, layers.is_result, label="Result", tooltip="The labels layer of a run."
         )
         self.runner = Runner(self)
-        self.measurer = Runner(self)
+        self.measurer = Jobs(self)
         self.list = ClusterList()
-        self.count: Any = Slider(
-            min=2,
-            max=_SLIDER_END,
-            label="Clusters",
-            tooltip="Cluster afresh with another count. Undo brings back the edited clusters.",
-        )
+        self.count = count_slider("Cluster afresh. Undo brings back the edited clusters.")
         self.parts = QSpinBox(minimum=2, maximum=MAX_CLUSTERS, prefix="into ", suffix=" parts")
         size = {"maximum": _LARGEST_SIZE, "prefix": "up to ", "suffix": " px"}
         self.speck = QSpinBox(minimum=1, **size)
@@ -97,17 +85,15 @@ class EditClusters(Dock):
         )
         self.buttons = self._make_buttons()
         self._lay_out()
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(self.runner.guarded(self._refresh_list))
+        self._timer = self.timer(self.runner.guarded(self._refresh_list))
         self._watcher = PaintWatcher(self, lambda _: self._timer.start(_SETTLING))
-        self._followed: Any = None
-        self.closed.connect(self._timer.stop)
+        self.layer.listen("selected_label", self._follow_picker)
+        self.layer.listen("colormap", self._follow_colors)
         self.layer.changed.connect(self._follow_layer)
         self.count.changed.connect(lambda count: self.runner.guarded(self.recount)(count))
         self.list.renamed.connect(self.runner.guarded(self.rename))
         self.runner.finished.connect(self._refresh_controls)
-        self.measurer.finished.connect(lambda: self.runner.note(self.measurer.message))
+        self.measurer.failed.connect(self.runner.fail)
         self._follow_layer()
 
     def _make_buttons(self) -> dict[str, Any]:
@@ -149,8 +135,6 @@ class EditClusters(Dock):
             self.plot,
         )
         self.fold("Recipe", *self.recipes.widgets)
-        self.measurer.setParent(self)
-        self.measurer.hide()
 
     def rename(self, label: int, name: str) -> None:
         self._edit(edits.Rename.checked({"label": label, "name": name}))
@@ -187,14 +171,9 @@ class EditClusters(Dock):
 
         def show(found: tuple[Result, pd.DataFrame]) -> None:
             result, features = found
-            objects = layers.add_layer(
-                self.viewer, "labels", result.labels, name, placement, layers.RESULT, opacity=0.5
-            )
-            layers.set_result(objects, result)
+            objects = layers.add_result(self.viewer, result, name, placement)
             set_features(objects, features)
             layer.visible = False
-            for picker in (self.layer, self.recipes.layer):
-                picker.refresh()
             self.layer.value = objects
             self.runner.say(f"{edit}: {len(features):,} found and measured.")
 
@@ -250,20 +229,13 @@ class EditClusters(Dock):
 
     def _follow_layer(self) -> None:
         layer = self.layer.value
-        if self._followed is not None:
-            self.ignore(self._followed.events.selected_label, self._follow_picker)
-            self.ignore(self._followed.events.colormap, self._follow_colors)
-        if layer is not None:
-            self.listen(layer.events.selected_label, self._follow_picker)
-            self.listen(layer.events.colormap, self._follow_colors)
-        self._followed = layer
         self._watcher.watch([] if layer is None else [layer])
         self.list.clear()
         self.runner.guarded(self._refresh_list)()
 
     def _follow_picker(self) -> None:
-        if self._followed.mode == "pick":
-            self.list.choose(*self.list.chosen, self._followed.selected_label)
+        if self.layer.value.mode == "pick":
+            self.list.choose(*self.list.chosen, self.layer.value.selected_label)
 
     def _follow_colors(self) -> None:
         self._timer.start(_SETTLING)
@@ -304,9 +276,7 @@ class EditClusters(Dock):
         self.buttons["Undo"].setToolTip(f"Take back: {history.step}" if history.step else "")
         lines = [f"{at}. {edit}" for at, edit in enumerate(result.recipe.edits, 1)]
         self.steps.setText("\n".join(lines) or "None yet.")
-        with self.count.changed.blocked():
-            self.count.max = max(_SLIDER_END, result.model.n_labels)
-            self.count.value = max(self.count.min, result.model.n_labels)
+        show_count(self.count, result.model.n_labels)
         self.plot.setVisible(bool(result.report.count_scores))
         if result.report.count_scores:
             self.plot.show_later(partial(summary.draw, result))
