@@ -32,6 +32,11 @@ def test_labels_count_from_one_largest_first_and_the_count_is_found(method):
     [
         np.ndarray.tolist,
         np.asfortranarray,
+        lambda table: list(table[:, 0]),
+        lambda table: [
+            pd.DataFrame(table[:, :1]),
+            pd.DataFrame(table).sample(frac=1, random_state=0),
+        ],
         pd.DataFrame,
         sparse.csr_matrix,
         sparse.dok_array,
@@ -126,6 +131,8 @@ def test_progress_can_cancel(method):
         (np.ones((3, 2), complex), "real numbers"),
         (np.ones((0, 2)), "at least one row"),
         ([], "no view"),
+        (list(np.eye(4)), "np.stack"),
+        ([[1, 2], [3], [4, 5]], "differ in length"),
         ("table.csv", "read_tables"),
         (np.broadcast_to(1, (10**7, 1)), "limit is 5,000,000"),
         (np.eye(2), "2, too few for n_clusters=3"),
@@ -139,3 +146,19 @@ def test_bad_views_are_refused_by_name(views, message):
 def test_a_pixel_method_is_refused():
     with pytest.raises(ValueError, match="k-lrmc"):
         cs.cluster(np.eye(3), "fcm")
+
+
+@every_solver
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_ratings_cluster_although_most_rows_are_repeats(method, form):
+    truth = np.repeat([0, 1, 2], 200)
+    means = np.array([[1, 1, 5], [3, 5, 3], [5, 1, 1]])[truth]
+    ratings = np.random.default_rng(0).normal(means, 0.8).round().clip(1, 5)
+    found = cs.cluster(form(ratings), method, n_clusters=3)
+    assert adjusted_rand_score(truth, found.labels) > 0.95
+
+
+@pytest.mark.parametrize("setting", [{"connected": True}, {"aim": "classes"}, {"learned": True}])
+def test_settings_for_images_are_refused(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        cs.cluster(np.eye(3), **setting)

@@ -144,7 +144,7 @@ def test_grey_colour_tiny_and_nan_images_mix():
 def test_nothing_to_cluster_is_an_error(tmp_path):
     with pytest.raises(ValueError, match="no image"):
         cs.cluster_images(tmp_path)
-    with pytest.raises(ValueError, match="3 or more"):
+    with pytest.raises(ValueError, match="one image"):
         cs.cluster_images(np.ones((5, 5)))
 
 
@@ -153,9 +153,37 @@ def test_the_learned_view_gets_one_picture_in_0_to_1_for_each_sample(monkeypatch
         assert all(each.ndim == 3 and 0 <= each.min() <= each.max() <= 1 for each in pictures)
         return np.array([[each.mean(), each.max()] for each in pictures])
 
-    monkeypatch.setattr(collections, "picture_features", brightness)
+    for module in (collections.images, collections.objects):
+        monkeypatch.setattr(module, "picture_features", brightness)
     objects, image = cells("intensity", depth=7)
     assert agree(cs.cluster_objects(objects, image, views=["learned"], n_clusters=2).labels)
     assert agree(
         cs.cluster_images(np.split(image[3], 48, 1), views=["learned"], n_clusters=2).labels
     )
+
+
+def test_one_picture_is_not_taken_for_a_stack_of_rows(tmp_path):
+    with pytest.raises(ValueError, match="one image"):
+        cs.cluster_images(np.zeros((20, 30, 3)))
+    (tmp_path / "one.png").touch()
+    with pytest.raises(ValueError, match="one file"):
+        cs.cluster_images(tmp_path / "one.png")
+
+
+def test_a_whole_table_of_measurements_does_not_sort_by_place():
+    objects = np.kron(np.arange(1, 41)[None], np.pad(np.ones((4, 4), int), 1))
+    table = cs.measure_objects(objects, objects % 2)
+    found = cs.cluster_objects(objects, features=table.set_index("label"), n_clusters=2)
+    assert_array_equal(found.labels, [1, 2] * 20)
+    with pytest.warns(cs.ClusterSegWarning, match="1 distinct"):
+        cs.cluster_objects(objects, features=cs.measure_objects(objects), n_clusters=2)
+
+
+def test_what_would_be_ignored_is_refused():
+    objects = np.arange(9).reshape(3, 3)
+    with pytest.raises(ValueError, match="not both"):
+        cs.cluster_objects(objects, features={"label": [1], "area": [1]}, learned=True)
+    with pytest.raises(ValueError, match="n_superpixels"):
+        cs.cluster_objects(objects, n_superpixels=4)
+    with pytest.raises(TypeError, match="split_objects"):
+        cs.cluster_objects(objects > 3)

@@ -22,7 +22,7 @@ from napari_clusterseg.features.superpixels.segments import Superpixels, smoothe
 from napari_clusterseg.features.superpixels.slic import grid_steps
 from napari_clusterseg.features.superpixels.views import Canvas, fit_scales
 from napari_clusterseg.filters.nonlocal_means import non_local_means
-from napari_clusterseg.pipeline.cluster import as_views
+from napari_clusterseg.pipeline.tables import as_views
 from napari_clusterseg.solvers import lkhr
 from napari_clusterseg.solvers.preparation import joined, prepare
 from tests.benchmarks import literal_lkhr, strokes

@@ -94,6 +94,8 @@ class Objects:
     ) -> Self:
         """Check the arguments of `measure_objects`, which documents them."""
         labels = as_array(labels, "objects")
+        if labels.dtype.kind == "b":
+            raise TypeError("The objects are a mask. Number them first, with split_objects(mask).")
         if labels.dtype.kind == "f":
             raise TypeError(f"The objects must be whole numbers, not {labels.dtype}.")
         if image is None:

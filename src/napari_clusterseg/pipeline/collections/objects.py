@@ -1,9 +1,7 @@
-"""Sort the objects of a labels image, or whole images, into kinds."""
+"""Sort the objects of a labels image into kinds."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,19 +12,19 @@ from napari_clusterseg.features import pictures
 from napari_clusterseg.features.learned import picture_features
 from napari_clusterseg.features.objects import views as object_views
 from napari_clusterseg.features.objects.measurements import Columns, Objects, stacked
-from napari_clusterseg.image import Image, as_array
-from napari_clusterseg.limits import require_memory
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
-from napari_clusterseg.pipeline.cluster import Clustering, cluster, multiview_method
+from napari_clusterseg.pipeline.cluster import Clustering, multiview_method, run_clustering
+from napari_clusterseg.pipeline.collections.views import LEARNED, chosen_views
 from napari_clusterseg.progress import Progress, silent
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-OBJECTS_METHOD, IMAGES_METHOD = "k-lrmc", "lkhr"
-LEARNED = "learned"
+OBJECTS_METHOD = "k-lrmc"
 NOT_FEATURES = ("index", "label", "frame", "cluster")
+PLACES = ("centroid", "touches_edge")
+"""How the measurements begin that say where an object is, not what it is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,37 +43,6 @@ class ObjectClustering(Clustering):
         from pandas import DataFrame
 
         return DataFrame({**self.identities, "cluster": self.labels})
-
-
-@dataclass(frozen=True, eq=False)
-class ImageClustering(Clustering):
-    """The cluster of each image."""
-
-    names: tuple[str, ...] = field(repr=False)
-    skipped: Mapping[str, str]
-    """Why each file that is left out could not be used."""
-    thumbnails: Sequence[Floats] = field(repr=False)
-    """(C, Y, X) in 0..1."""
-
-    @property
-    def table(self) -> "DataFrame":
-        from pandas import DataFrame
-
-        return DataFrame({"image": self.names, "cluster": self.labels})
-
-    def montage(self) -> pictures.Montage:
-        """All images on one sheet. Every cluster starts a row."""
-        return pictures.montage(self.thumbnails, self.labels)
-
-
-def _chosen_views(
-    views: Sequence[str] | None, known: Collection[str], method: MultiViewMethod
-) -> tuple[list[str], bool]:
-    """The views to measure, and whether to add the learned one."""
-    names = list(known) if views is None else [views] if isinstance(views, str) else list(views)
-    if not (names or method.learned) or set(names) - {*known, LEARNED}:
-        raise ValueError(f"views={views!r:.80} must be some of {', '.join([*known, LEARNED])}.")
-    return [name for name in known if name in names], method.learned or LEARNED in names
 
 
 def cluster_objects(
@@ -106,7 +73,8 @@ def cluster_objects(
         the last.
     features : DataFrame or dict of columns, optional
         Your own measurements, in place of the views. A column "label" says which object a row
-        describes, with "frame" in a time-lapse. Objects without a row are left out.
+        describes, with "frame" in a time-lapse. Objects without a row are left out. Of a whole
+        table from `measure_objects`, the columns that say where an object lies are left out.
     axes, spacing, rgb : optional
         As for `measure_objects`.
     progress, **parameters
@@ -114,6 +82,10 @@ def cluster_objects(
     """
     checked = Objects.from_arrays(objects, image, axes=axes, spacing=spacing, rgb=rgb)
     chosen = multiview_method(method, **parameters)
+    if features is not None and "touches_edge" in features and "centroid_x" in features:
+        from pandas import DataFrame
+
+        features = DataFrame(features).filter(regex=f"^(?!{'|'.join(PLACES)})")
     return sort_objects(checked, chosen, views, features, progress or silent)
 
 
@@ -125,13 +97,13 @@ def sort_objects(
     progress: Progress,
 ) -> ObjectClustering:
     """`cluster_objects`, on checked arguments."""
-    if features is not None and views is not None:
+    if features is not None and (views is not None or method.learned):
         raise ValueError("Give either views or features, not both.")
     if objects.image is None and views is None:
         views = ["shape"]
-    names, learned = _chosen_views(views, object_views.VIEWS, method)
+    names, learned = chosen_views(views, object_views.VIEWS, method)
     if features is not None:
-        names, learned = [], False
+        names = []
     if objects.image is None and (learned or set(names) - {"shape"}):
         raise ValueError("Only the shape view works without an image. Give the image too.")
     identities, places, parts, crops = [], [], [], []
@@ -158,7 +130,7 @@ def sort_objects(
         crops = [crop for crop, kept in zip(crops, is_kept, strict=True) if kept]
         crops = pictures.on_one_scale(crops, [None] * len(crops))
         tables[LEARNED] = picture_features(crops, method.learned_model, progress)
-    clustering = cluster(tables, method, progress=progress)
+    clustering = run_clustering(method, tables, progress)
     ids = {name: column[is_kept] for name, column in ids.items()}
     return ObjectClustering(
         **vars(clustering),
@@ -173,6 +145,8 @@ def _matching_rows(features: Any, identities: Columns) -> tuple[np.ndarray, "Dat
     from pandas import DataFrame, MultiIndex
 
     table = DataFrame(features)
+    if "label" in table.index.names and "label" not in table:
+        table = table.reset_index()
     if "label" not in table and "index" in table:  # napari's name for it
         table = table.rename(columns={"index": "label"})
     if "label" not in table:
@@ -189,101 +163,3 @@ def _matching_rows(features: Any, identities: Columns) -> tuple[np.ndarray, "Dat
     if (found < 0).any():
         notices.warn(f"{np.sum(found < 0)} object(s) have no row of features, and are left out.")
     return found >= 0, table.iloc[found[found >= 0]][columns]
-
-
-def cluster_images(
-    images: Any,
-    method: str | Method = IMAGES_METHOD,
-    *,
-    views: Sequence[str] | None = None,
-    progress: Progress | None = None,
-    **parameters: Any,
-) -> ImageClustering:
-    """Sort whole images, of any sizes, into groups that look alike.
-
-    Parameters
-    ----------
-    images : folder, stack, list or dict
-        A folder of image files; an array whose first axis runs over the images; or a list, or a
-        dict by name, of arrays or files. Volumes and time-lapses count as their maximum
-        projections. A file that cannot be read is left out, with a warning.
-    method : str or Method
-        ``"k-lrmc"``, ``"lkhr"`` or ``"nomf-mvc"``.
-    views : sequence of str, optional
-        Some of ``"intensity"``, ``"layout"``, ``"shape"``, ``"texture"`` and ``"learned"``. Left
-        out, all but the last.
-    progress, **parameters
-        As for `cluster`.
-    """
-    progress = progress or silent
-    chosen = multiview_method(method, **parameters)
-    names, learned = _chosen_views(views, pictures.VIEWS, chosen)
-    image_names, thumbnails, skipped = _thumbnails(_by_name(images), progress)
-    rows = []
-    for done, picture in enumerate(thumbnails):
-        progress("Describing images", done, len(thumbnails))
-        rows.append(pictures.describe(picture, names))
-    tables = dict(zip(names, map(np.stack, zip(*rows, strict=True)), strict=True))
-    if learned:
-        tables[LEARNED] = picture_features(thumbnails, chosen.learned_model, progress)
-    if chosen.scaling == "auto":  # Within each view, the columns have one unit.
-        chosen = chosen.changed(scaling="none")
-    clustering = cluster(tables, chosen, progress=progress)
-    return ImageClustering(
-        **vars(clustering), names=image_names, skipped=skipped, thumbnails=thumbnails
-    )
-
-
-def _by_name(images: Any) -> list[tuple[str, Any]]:
-    if isinstance(images, Mapping):
-        return [(str(name), image) for name, image in images.items()]
-    if isinstance(images, str | PathLike):
-        from napari_clusterseg.io.folders import list_images
-
-        images = list_images(Path(images))
-    elif not isinstance(images, list | tuple):
-        images = as_array(images, "stack")
-        if images.ndim < 3:
-            raise ValueError(f"A stack needs 3 or more dimensions; this has shape {images.shape}.")
-    return [
-        (Path(image).name if isinstance(image, str | PathLike) else str(at), image)
-        for at, image in enumerate(images)
-    ]
-
-
-def _read(name: str, item: Any) -> Iterator[tuple[str, Image]]:
-    if not isinstance(item, str | PathLike):
-        yield name, item if isinstance(item, Image) else Image.from_array(item)
-        return
-    from napari_clusterseg.io.images import read_all_series
-
-    series = read_all_series(Path(item))
-    for number, stored in enumerate(series):
-        yield name if len(series) == 1 else f"{name} [{number}]", stored.to_image()
-
-
-def _thumbnails(
-    items: Sequence[tuple[str, Any]], progress: Progress
-) -> tuple[tuple[str, ...], list[Floats], dict[str, str]]:
-    """Names, pictures in 0..1 with the same channels, and the reasons for leaving files out."""
-    found, skipped = [], {}
-    for done, (name, item) in enumerate(items):
-        progress("Reading images", done, len(items))
-        try:
-            found += [
-                (part, pictures.thumbnail(image.as_grey_if_grey()), image.data.dtype.name)
-                for part, image in _read(name, item)
-            ]
-        except (ValueError, OSError, ImportError) as error:
-            if not isinstance(item, str | PathLike):
-                raise ValueError(f"Cannot use image {name}. {error}") from None
-            skipped[name] = str(error)
-        if len(found) == 1:
-            n_bytes = 3 * found[0][1].nbytes * len(items)
-            require_memory(n_bytes, f"Clustering {len(items):,} images", "Take a sample of them.")
-    if not found:
-        raise ValueError(" ".join(["There is no image to cluster.", *list(skipped.values())[:1]]))
-    for name, reason in skipped.items():
-        notices.warn(f"{name} is left out. {reason}")
-    names, thumbnails, kinds = zip(*found, strict=True)
-    return names, pictures.with_same_channels(pictures.on_one_scale(thumbnails, kinds)), skipped
