@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -75,7 +76,7 @@ def test_views_come_as_a_list_or_as_runs_of_columns(blobs):
     listed = estimators.KLRMC(3).fit(views)
     assert_array_equal(listed.labels_ + 1, cs.cluster(views, n_clusters=3).labels)
     assert_array_equal(estimators.KLRMC(3, view_sizes=(1, 3)).fit_predict(table), listed.labels_)
-    with pytest.raises(ValueError, match=r"\[3, 1\] columns"):
+    with pytest.raises(ValueError, match="that were fitted"):
         listed.predict(views[::-1])
     with pytest.raises(ValueError, match="add up"):
         estimators.KLRMC(3, view_sizes=(1, 1)).fit(table)
@@ -86,3 +87,32 @@ def test_a_bad_setting_is_refused_by_fit(blobs):
         estimators.FuzzyCMeans(fuzziness=1).fit(blobs[0])
     with pytest.raises(TypeError, match="n_superpixels"):
         estimators.LKHR(n_superpixels=3)
+
+
+def test_views_and_columns_in_another_order_are_refused(blobs):
+    table = pd.DataFrame(blobs[0], columns=list("abcd"))
+    left, right = table[["a", "b"]], table[["c", "d"]]
+    fitted = estimators.KLRMC(3).fit({"left": left, "right": right})
+    for views in {"right": right, "left": left}, {"left": left[["b", "a"]], "right": right}:
+        with pytest.raises(ValueError, match="that were fitted"):
+            fitted.predict(views)
+    with pytest.raises(ValueError, match="already a list"):
+        estimators.KLRMC(3, view_sizes=(2, 2)).fit([left, right])
+
+
+def test_rows_beyond_the_fitted_range_get_the_memberships_of_the_equation(blobs):
+    fitted = estimators.FuzzyCMeans(3).fit(blobs[0])
+    rows = np.random.default_rng(0).normal(100, 40, (200, 4))
+    weights = 1 / np.square(rows[:, None] - fitted.cluster_centers_).sum(axis=2)
+    assert_allclose(fitted.predict_proba(rows), weights / weights.sum(axis=1)[:, None], atol=1e-5)
+    assert_array_equal(fitted.predict(rows), weights.argmax(axis=1))
+
+
+def test_a_rare_far_class_is_not_clipped_away():
+    table, truth = make_blobs([9000, 9000, 6], centers=[[0, 0], [9, 0], [200, 200]], random_state=0)
+    assert adjusted_rand_score(truth, estimators.FuzzyCMeans(3).fit_predict(table)) > 0.99
+
+
+def test_the_count_is_found_in_a_wide_table_of_shuffled_rows():
+    table, truth = make_blobs(200, 600, centers=4, random_state=0)
+    assert adjusted_rand_score(truth, estimators.FuzzyCMeans("auto").fit_predict(table)) == 1

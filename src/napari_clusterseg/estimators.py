@@ -5,23 +5,33 @@ As in scikit-learn, clusters are numbered from 0 and the seed is called `random_
 
 import inspect
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from napari_clusterseg import methods
+from napari_clusterseg import methods, notices
 from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
-from napari_clusterseg.pipeline.cluster import IMAGE_SETTINGS, as_views, cluster
+from napari_clusterseg.methods.pixel.base import Job
+from napari_clusterseg.pipeline.cluster import IMAGE_SETTINGS, cluster
 from napari_clusterseg.pipeline.result import Result
 from napari_clusterseg.pipeline.segment import segment
+from napari_clusterseg.pipeline.tables import as_views, holds_views, named_tables
+from napari_clusterseg.progress import silent
 from napari_clusterseg.solvers.anchors import vote
+from napari_clusterseg.solvers.cmeans.count import silhouettes
+from napari_clusterseg.solvers.cmeans.iteration import Solution, separations
+from napari_clusterseg.solvers.cmeans.pointwise import Samples, distances
+from napari_clusterseg.solvers.cmeans.steps import to_memberships
 from napari_clusterseg.solvers.preparation import ViewScale, joined
 from napari_clusterseg.solvers.views import View
+
+_MERGED = 0.02  # of the widest column's range
 
 
 class MethodEstimator(ClusterMixin, BaseEstimator):
@@ -70,39 +80,7 @@ class MethodEstimator(ClusterMixin, BaseEstimator):
         return self._method.changed(seed=seed, **settings)
 
 
-class PixelEstimator(MethodEstimator):
-    """A c-means method. Its centres are `cluster_centers_`, in the units of the input."""
-
-    def _segment(self, X: Any, method: Any) -> Result:
-        raise NotImplementedError
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        result = self._segment(X, self._checked_method())
-        self.recipe_ = result.fitted_recipe
-        self.labels_ = self._labels(result)
-        self.cluster_centers_ = result.centers
-        self.n_iter_ = result.report.n_iterations
-        return self
-
-    def predict(self, X: Any) -> Integers:
-        """The cluster of each sample or pixel, by the fitted centres."""
-        return self._labels(self._apply(X))
-
-    def predict_proba(self, X: Any) -> Floats:
-        """Memberships that sum to 1 along a last axis of clusters."""
-        result = self._apply(X)
-        shares = np.moveaxis(np.asarray(result.memberships), 0, -1)
-        return shares.reshape(*self._labels(result).shape, -1)
-
-    def _apply(self, X: Any) -> Result:
-        check_is_fitted(self)
-        return self._segment(X, self.recipe_)
-
-    def _labels(self, result: Result) -> Integers:
-        return np.asarray(result.labels, dtype=np.int64) - 1
-
-
-class ImageEstimator(PixelEstimator):
+class ImageEstimator(MethodEstimator):
     """A method that heeds each pixel's neighbours, so X is one image, with `axes` as in `segment`.
 
     Pixels that are not finite get -1.
@@ -113,34 +91,81 @@ class ImageEstimator(PixelEstimator):
 
     axes: str | None
 
-    def _segment(self, X: Any, method: Any) -> Result:
-        return segment(X, method, axes=self.axes)
+    def fit(self, X: Any, y: Any = None) -> Self:
+        result = segment(X, self._checked_method(), axes=self.axes)
+        self.recipe_ = result.fitted_recipe
+        self.labels_ = np.asarray(result.labels, dtype=np.int64) - 1
+        self.cluster_centers_ = result.centers
+        self.n_iter_ = result.report.n_iterations
+        return self
+
+    def predict(self, X: Any) -> Integers:
+        """The cluster of each pixel, by the fitted centres."""
+        return np.asarray(self._segment(X).labels, dtype=np.int64) - 1
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Memberships that sum to 1 along a last axis of clusters."""
+        return np.moveaxis(np.asarray(self._segment(X).memberships), 0, -1)
+
+    def _segment(self, X: Any) -> Result:
+        check_is_fitted(self)
+        return segment(X, self.recipe_, axes=self.axes)
 
 
-class TableEstimator(PixelEstimator):
-    """A method that takes each row alone, as a pixel. `predict` clips to the fitted range."""
+class TableEstimator(MethodEstimator):
+    """A c-means method that takes each row alone. `tol` is a share of the widest column's range."""
+
+    fuzziness: float
 
     def fit(self, X: Any, y: Any = None) -> Self:
         method = self._checked_method()
-        fewest = 1 if method.n_clusters == "auto" else method.n_clusters
-        rows = validate_data(self, X, dtype=np.float64, ensure_min_samples=fewest)
-        # An image's channels share one scale, on which far-apart columns would lose their detail.
-        self.origin_ = rows.mean(axis=0)
-        super().fit(X)
-        self.cluster_centers_ = self.cluster_centers_ + self.origin_
+        count = method.n_clusters
+        rows = validate_data(self, X, ensure_min_samples=1 if count == "auto" else count)
+        self.origin_ = rows.mean(axis=0, dtype=np.float64)
+        self.span_ = float(np.ptp(rows - self.origin_, axis=0).max()) or 1.0
+        samples = self._samples(rows)
+        if count == "auto":
+            scores = silhouettes(samples, method.seed, silent)
+            count = max(scores, key=scores.__getitem__, default=1)
+        job = Job((), IntensityScale((0.0,), (1.0,)), count, silent)
+        self.solution_ = method.solve(samples, job).darkest_first()
+        _warn_if_doubtful(self.solution_, count)
+        self.cluster_centers_ = self.solution_.centers * self.span_ + self.origin_
+        self.labels_ = self.predict(X)
+        self.n_iter_ = len(self.solution_.objective)
         return self
+
+    def predict(self, X: Any) -> Integers:
+        """The cluster of each row, by the fitted centres."""
+        return self._costs(X)[0].argmin(axis=0)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(n_samples, n_clusters) memberships that sum to 1."""
+        return to_memberships(self._costs(X), self.fuzziness)[0].T
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the sum of squared distances to the centres, as for `KMeans`."""
-        centers = self.cluster_centers_[self.predict(X)]
-        return -float(np.square(validate_data(self, X, reset=False) - centers).sum())
+        labels = self.predict(X)
+        misses = validate_data(self, X, reset=False) - self.cluster_centers_[labels]
+        return -float(np.square(misses).sum())
 
-    def _segment(self, X: Any, method: Any) -> Result:
-        rows = validate_data(self, X, dtype=np.float64, reset=False) - self.origin_
-        return segment(rows[None], method, axes="YXC", rgb=False)
+    def _samples(self, rows: Floats) -> Samples:
+        return Samples.of((rows - self.origin_).T / self.span_)
 
-    def _labels(self, result: Result) -> Integers:
-        return super()._labels(result)[0]
+    def _costs(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        values, fitted = self._samples(validate_data(self, X, reset=False)).values, self.solution_
+        costs = distances(values, fitted.centers, fitted.kernel_width)
+        return costs if fitted.scales is None else costs / fitted.scales[:, None]
+
+
+def _warn_if_doubtful(solution: Solution, count: int) -> None:
+    if len(solution.centers) < count:
+        notices.warn(f"X has too few distinct rows for {count} clusters.")
+    elif separations(solution.centers).min() < _MERGED / count:
+        notices.warn("Two clusters have nearly the same centre. Ask for fewer, or standardise X.")
+    if not solution.converged:
+        notices.warn("The centres were still moving. Raise max_iter.")
 
 
 class MultiViewEstimator(MethodEstimator):
@@ -169,20 +194,34 @@ class MultiViewEstimator(MethodEstimator):
         return vote(points, self.samples_, self.labels_, self.labels_.max() + 1).argmax(axis=1)
 
     def _views(self, X: Any, *, reset: bool) -> list[View]:
-        is_several = isinstance(X, list | tuple) and len(X) > 0 and np.ndim(X[0]) == 2
-        if is_several or (isinstance(X, Mapping) and not issparse(X)):
-            return as_views(X)
-        table = validate_data(self, X, accept_sparse="csr", reset=reset)
-        sizes = [table.shape[1]] if self.view_sizes is None else self.view_sizes
-        if sum(sizes) != table.shape[1]:
-            raise ValueError(f"view_sizes={sizes} must add up to X's {table.shape[1]} columns.")
-        ends = np.cumsum(sizes)
-        return as_views([table[:, end - size : end] for size, end in zip(sizes, ends, strict=True)])
+        if not holds_views(X):
+            X = self._split(validate_data(self, X, accept_sparse="csr", reset=reset))
+        elif self.view_sizes is not None:
+            raise ValueError("view_sizes splits one table, but X is already a list of views.")
+        views = as_views(X)
+        columns = {
+            view.name: list(getattr(table, "columns", range(view.features.shape[1])))
+            for view, table in zip(views, named_tables(X).values(), strict=True)
+        }
+        if reset:
+            self.columns_ = columns
+        elif list(columns.items()) != list(self.columns_.items()):
+            raise ValueError(
+                f"X has the views and columns {columns!r:.200}. "
+                f"Give those that were fitted, in their order: {self.columns_!r:.200}."
+            )
+        return views
+
+    def _split(self, table: Any) -> list[Any]:
+        width = table.shape[1]
+        sizes = np.ravel(width if self.view_sizes is None else self.view_sizes)
+        if sizes.dtype.kind not in "iu" or sizes.sum() != width or sizes.min() < 1:
+            raise ValueError(
+                f"view_sizes={self.view_sizes!r} should be counts that add up to {width} columns."
+            )
+        return [table[:, start:end] for start, end in pairwise([0, *sizes.cumsum()])]
 
     def _scaled(self, views: list[View]) -> Any:
-        found = [view.features.shape[1] for view in views]
-        if found != (fitted := [len(scale.offset) for scale in self.scales_]):
-            raise ValueError(f"The views have {found} columns, but the fitted ones had {fitted}.")
         pairs = zip(views, self.scales_, strict=True)
         return joined([View(view.name, scale.apply(view.features)) for view, scale in pairs])
 
