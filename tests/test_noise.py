@@ -100,3 +100,9 @@ def test_wrong_amounts_are_named(wrong, named):
 def test_label_names_the_amounts():
     assert Noise(gaussian_variance=0.01, salt_pepper=0.1).label == "Gaussian 0.01 + impulses 0.1"
     assert Noise(seed=3).label == "as given"
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint8, 4095), (np.float16, 1e6)])
+def test_a_range_that_the_type_cannot_hold_is_refused(dtype, white):
+    with pytest.raises(ValueError, match="can hold"):
+        add_noise(np.ones((4, 4), dtype), salt_pepper=0.5, data_range=white)

@@ -53,7 +53,7 @@ class Noise(Declared):
             if rgb or bool(alpha.min() == alpha.max()):
                 colors = self.apply(array[..., :3], data_range)
                 return np.concatenate([colors, alpha], axis=-1)
-        low, high = full_scale(array) if data_range is None else _checked_range(data_range)
+        low, high = full_scale(array) if data_range is None else _checked_range(data_range, array)
         if not self.amounts:
             return array.copy()
         if is_lazy(array):
@@ -105,12 +105,16 @@ def full_scale(array: AnyArray) -> tuple[float, float]:
     return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
 
 
-def _checked_range(data_range: Any) -> tuple[float, float]:
+def _checked_range(data_range: Any, array: AnyArray) -> tuple[float, float]:
     ends = np.array([0, data_range] if np.ndim(data_range) == 0 else data_range, float)
     if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
         raise ValueError(
             f"data_range={data_range!r} should be the values of black and white, as in (0, 4095)."
         )
+    if array.dtype.kind != "b":
+        limits = np.finfo(array.dtype) if array.dtype.kind == "f" else np.iinfo(array.dtype)
+        if ends[0] < limits.min or ends[1] > float(limits.max) + 1:
+            raise ValueError(f"data_range={data_range!r} is more than {array.dtype} can hold.")
     return float(ends[0]), float(ends[1])
 
 

@@ -5,6 +5,7 @@ import PIL.Image
 import pytest
 from skimage.draw import disk
 
+import napari_clusterseg as cs
 from napari_clusterseg import evaluate
 from napari_clusterseg.metrics import Truth
 from tests.benchmarks import datasets
@@ -74,3 +75,21 @@ def test_the_reading_can_be_overridden():
 def test_real_truths_are_read_as_what_they_are(data_folder, name, reading):
     for stem, _, truth in datasets.microscopy(data_folder, name):
         assert Truth.read(truth, truth.shape).reading == reading, stem
+
+
+def test_a_colour_is_ignored_by_its_code_in_grey_and_colour_truths():
+    classes = np.array([[0, 1, 2, 2]] * 2)
+    grey, color = np.uint8([[0] * 3, [9] * 3, [255] * 3]), np.uint8([[0] * 3, [9, 0, 0], [255] * 3])
+    for palette in grey, color:
+        assert cs.evaluate(classes, palette[classes], ignore="#ffffff")["n_scored"] == 4
+    with pytest.raises(ValueError, match="#rrggbb"):
+        cs.evaluate(classes, color[classes], ignore=(9, 0, 0))
+    with pytest.raises(ValueError, match="scored"):
+        cs.evaluate(classes, classes, ignore=classes == 2)
+
+
+def test_a_truth_may_be_names_a_column_or_a_result():
+    for truth in ["b", "b", "a", "c"], np.array([[2], [2], [1], [3]]):
+        assert cs.evaluate([1, 1, 2, 2], truth)["accuracy"] == 0.75
+    result = cs.segment(np.eye(4), "otsu")
+    assert cs.evaluate(np.eye(4), result)["accuracy"] == 1

@@ -175,3 +175,11 @@ def test_bad_arguments_are_refused_before_any_run(arguments, message):
 
     with pytest.raises(ValueError, match=message):
         cs.compare(IMAGE, **{"truth": TRUTH, "methods": PAIR} | arguments, progress=progress)
+
+
+def test_the_seed_draws_the_noise_too():
+    truth = np.repeat([[0, 1]] * 40, 20, axis=1)
+    image = np.uint8(80 + 60 * truth)
+    found = cs.compare(image, truth, ["otsu"], noise=0.05, seed=5)["accuracy"].item()
+    noisy = cs.add_noise(image, gaussian_variance=0.05, seed=5)
+    assert found == cs.evaluate(cs.segment(noisy, "otsu"), truth)["accuracy"]

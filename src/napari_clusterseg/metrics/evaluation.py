@@ -18,6 +18,7 @@ from napari_clusterseg.metrics.regions import region_scores
 from napari_clusterseg.metrics.truth import (
     Ignored,
     Reading,
+    as_labels,
     both,
     describe,
     read_truths,
@@ -83,7 +84,8 @@ def evaluate(
         Of an image, or one label for each row of a table. In an array, 0 is a class like any
         other. A result also brings its axes, its spacing and the pixels that it left out.
     truth : array or list of arrays
-        Classes, a mask (grey, palette or RGB) or object ids. The scores of a list are averaged.
+        Classes, a mask (grey, palette or RGB) or object ids; for a table's rows, also names.
+        The scores of a list are averaged.
     ignore : int, str or sequence, optional
         Values of the truth that mean "not labelled". A colour is written ``"#rrggbb"``.
     reading : {"auto", "classes", "mask", "objects"}
@@ -112,8 +114,8 @@ def evaluate(
     """
     if not tolerance >= 0:
         raise ValueError(f"tolerance={tolerance!r} should be 0 or more pixels.")
-    result, labels = labels, getattr(labels, "labels", labels)
-    labels, counted = whole_numbers(as_array(labels, "labels array"), "labels")
+    result = labels
+    labels, counted = whole_numbers(as_labels(result, "labels array"), "labels")
     if labels.ndim == 0:
         raise ValueError("The labels are a single number. Pass an array or a result.")
     counted = both(counted, getattr(result, "scored", None))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, get_args
 
@@ -18,11 +19,23 @@ Ignored: TypeAlias = float | str | Sequence[float | str] | None
 _GLANCE = 2**22  # pixels looked at to judge how large the labelled things are
 
 
+def as_labels(given: Any, name: str) -> AnyArray:
+    """The numbers of an array or a result. Names, one for each row of a table, are numbered."""
+    if not hasattr(given, "shape"):
+        given = getattr(given, "labels", given)
+    if np.ndim(given) == 1 and len(given) and all(isinstance(each, str) for each in given):
+        return np.unique(np.asarray(given, str), return_inverse=True)[1] + 1
+    return as_array(given, name)
+
+
+def _is_grey(picture: AnyArray) -> bool:
+    return picture.shape[-1] < 3 or bool((picture[..., 1:3] == picture[..., :1]).all())
+
+
 def colors_as_ids(picture: AnyArray) -> AnyArray:
     """One number a pixel from (..., channels): its grey if all is grey, else 0xRRGGBB."""
-    red = picture[..., 0]
-    if picture.shape[-1] < 3 or bool((picture[..., 1:3] == picture[..., :1]).all()):
-        return red
+    if _is_grey(picture):
+        return picture[..., 0]
     if picture.dtype.kind == "f" and picture.max() <= 1:
         picture = np.rint(picture * 255)
     base = 256 if picture.max() < 256 else 65536
@@ -51,22 +64,28 @@ def both(first: AnyArray | None, second: AnyArray | None) -> AnyArray | None:
     return second if first is None else first if second is None else first & second
 
 
-def _ignored_values(ignore: Ignored) -> list[int]:
+def _ignored_values(ignore: Ignored, in_color: bool) -> list[int]:
     if isinstance(ignore, str):
         ignore = re.findall(r"[^\s,;]+", ignore)
-    values = []
-    for each in np.array([] if ignore is None else ignore, dtype=object).ravel():
-        try:
-            is_color = isinstance(each, str) and re.fullmatch("#[0-9a-fA-F]{6}", each)
-            number = int(each[1:], 16) if is_color else float(each)
-            if number != int(number):
-                raise ValueError
-        except (TypeError, ValueError, OverflowError):
-            raise ValueError(
-                f"Cannot ignore {each!r}. Give whole numbers, such as 255, or colours as #rrggbb."
-            ) from None
-        values.append(int(number))
+    given = np.array([] if ignore is None else ignore, dtype=object)
+    if given.ndim > 1 or any(isinstance(each, bool) for each in given.flat):
+        raise ValueError("ignore takes values of the truth. To leave out places, pass scored.")
+    values = [_ignored_value(each, in_color) for each in given.flat]
+    if in_color and len(values) in (3, 4) and max(values) <= 255:
+        raise ValueError(f"To ignore the colour {values}, write it as #rrggbb.")
     return values
+
+
+def _ignored_value(given: Any, in_color: bool) -> int:
+    if isinstance(given, str) and re.fullmatch("#[0-9a-fA-F]{6}", given):
+        is_grey = len(set(bytes.fromhex(given[1:]))) == 1
+        return int(given[1:3] if is_grey and not in_color else given[1:], 16)
+    with suppress(TypeError, ValueError):
+        if float(given).is_integer():
+            return int(float(given))
+    raise ValueError(
+        f"Cannot ignore {given!r}. Give whole numbers, such as 255, or colours as #rrggbb."
+    )
 
 
 def looks_like_objects(labels: AnyArray, values: np.ndarray, sizes: np.ndarray) -> bool:
@@ -117,12 +136,13 @@ class Truth:
         """Read the truth for labels of this shape. It may have colours along a further axis."""
         if reading not in get_args(Reading):
             raise ValueError(f"reading={reading!r} should be one of {get_args(Reading)}.")
-        array = as_array(truth, "truth")
-        if len(shape) > 1 and array.shape[:-1] == shape and array.shape[-1] <= 4:
+        array, in_color = as_labels(truth, "truth"), False
+        if array.shape[:-1] == shape and array.shape[-1] <= (4 if len(shape) > 1 else 1):
+            in_color = not _is_grey(array)
             array = colors_as_ids(array)
         check_shape(array.shape, shape)
         array, known = whole_numbers(array, "truth")
-        ignored = _ignored_values(ignore)
+        ignored = _ignored_values(ignore, in_color)
         for value in ignored:
             known = both(known, array != value)
         census = Overlap.count(array, array, known)

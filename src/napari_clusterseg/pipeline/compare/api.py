@@ -56,7 +56,7 @@ def compare(
         As for `segment`.
     **settings
         Given to each method that has them. Unless set here, `n_clusters` and `aim` follow a truth
-        of up to 12 classes.
+        of up to 12 classes. `seed` seeds the noise too.
 
     Returns
     -------

@@ -90,9 +90,8 @@ class Comparison:
             return ["agreement", "stability", "n_labels", "seconds"]
         names = [] if names_classes(truths) else ["covering", "pri", "voi"]
         names += shown_first(truths[0].reading)
-        names += (
-            name for run in self.runs for name in run.measures
-        )  # Other images' truths differ.
+        # Other images' truths may be of another kind.
+        names += (name for run in self.runs for name in run.measures)
         return list(dict.fromkeys([*names, "n_labels", "seconds"]))
 
     @property

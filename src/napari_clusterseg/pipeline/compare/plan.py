@@ -81,7 +81,8 @@ class Plan:
                 f"They have {', '.join(sorted(known))}."
             )
         variants = _variants(chosen, settings, swept, values)
-        noises = tuple(dict.fromkeys(map(_as_noise, _listed(noise)))) or (Noise(),)
+        levels = (_as_noise(level, settings.get("seed", 0)) for level in _listed(noise))
+        noises = tuple(dict.fromkeys(levels)) or (Noise(),)
         plan = cls(variants, noises, int(repeats), swept, ignore, reading)
         if len(variants) > MAX_VARIANTS or plan.n_runs > MAX_RUNS:
             raise ValueError(
@@ -120,10 +121,11 @@ def _listed(given: Any) -> list[Any]:
     return [] if given is None else [given] if is_one else list(given)
 
 
-def _as_noise(level: Any) -> Noise:
+def _as_noise(level: Any, seed: int) -> Noise:
     if isinstance(level, Noise):
         return level
-    return Noise.checked(level if isinstance(level, Mapping) else {"gaussian_variance": level or 0})
+    amounts = level if isinstance(level, Mapping) else {"gaussian_variance": level or 0}
+    return Noise.checked({"seed": seed, **amounts})
 
 
 def _variants(
