@@ -12,6 +12,7 @@ from napari_clusterseg.block import Shape, Spacing
 from napari_clusterseg.limits import MAX_CHANNELS, require_memory
 
 ORDER = "TCZYX"
+NO_USABLE_PIXEL = "The image has no usable pixel: all are masked out, NaN or infinite."
 
 
 def as_array(data: object, name: str) -> AnyArray:

@@ -75,6 +75,6 @@ def test_a_round_of_landmarks_follows_its_equations():
 def test_the_grid_has_about_as_many_cells_as_asked(shape, expected):
     points = np.insert(np.argwhere(np.ones(shape)), 3, 0, axis=1).astype(np.float32)
     found, _ = landmarks.minimum_error_landmarks(
-        points, np.zeros(len(points)), np.ones(3), count=100, max_iterations=1
+        points, np.zeros(len(points)), np.ones(3), count=100, max_iter=1
     )
     assert len(np.unique(found, axis=0)) == expected

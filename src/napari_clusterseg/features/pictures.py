@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 
 from napari_clusterseg.arrays import Floats, Integers
-from napari_clusterseg.image import Image
+from napari_clusterseg.image import NO_USABLE_PIXEL, Image
 from napari_clusterseg.limits import require_memory
 
 THUMBNAIL = 128  # pixels along the longer side
@@ -42,7 +42,7 @@ def thumbnail(image: Image) -> Floats:
     picture = np.asarray(image.data[..., ::stride, ::stride].max(axis=(0, 2)), np.float32)
     finite = np.isfinite(picture)
     if not finite.any():
-        raise ValueError("It has no usable pixel: all are NaN or infinite.")
+        raise ValueError(NO_USABLE_PIXEL)
     if not finite.all():
         picture = np.where(finite, picture, picture[finite].min())
     return _within(picture, THUMBNAIL) if max(picture.shape[1:]) > THUMBNAIL else picture

@@ -9,7 +9,7 @@ import numpy as np
 from napari_clusterseg import tiles
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape, Window
-from napari_clusterseg.image import Image
+from napari_clusterseg.image import NO_USABLE_PIXEL, Image
 from napari_clusterseg.progress import Progress, silent
 
 SAMPLE_PIXELS = 2**21
@@ -32,7 +32,7 @@ def sample_blocks(
         blocks = tiles.read_blocks(image, _choose_patches(image, n_pixels, wide, progress))
         blocks = [replace(block, reusable=False) for block in blocks]
     if not blocks:
-        raise ValueError("The image has no usable pixel: all are masked out, NaN or infinite.")
+        raise ValueError(NO_USABLE_PIXEL)
     return blocks
 
 

@@ -15,7 +15,7 @@ _SETTLED = 0.5  # grey levels
 
 
 def minimum_error_landmarks(
-    points: Floats, gradients: Floats, steps: Floats, *, count: int, max_iterations: int
+    points: Floats, gradients: Floats, steps: Floats, *, count: int, max_iter: int
 ) -> tuple[Floats, int]:
     """About `count` landmarks, from a grid that then moves as superpixels do; and the rounds run.
 
@@ -34,10 +34,10 @@ def minimum_error_landmarks(
     scaled = points * scale
     columns = np.ascontiguousarray(scaled.T, np.float32)
     landmarks = np.ascontiguousarray(scaled[seeds], np.float32)
-    for done in range(1, max_iterations + 1):
+    for done in range(1, max_iter + 1):
         if _move_to_means(columns, cells, landmarks) < _SETTLED:
             return landmarks / scale, done
-    return landmarks / scale, max_iterations
+    return landmarks / scale, max_iter
 
 
 def value_landmarks(points: Floats, count: int, n_rounds: int, rng: np.random.Generator) -> Floats:

@@ -14,7 +14,7 @@ from napari_clusterseg.features.enlargement import cell_middles, owning_cells
 from napari_clusterseg.features.intensity import FILL_REACH, IntensityScale
 from napari_clusterseg.features.reduction import FULL_SIZE, reduced_frames, reduction_factors
 from napari_clusterseg.features.superpixels.views import scaled_layers
-from napari_clusterseg.image import Image
+from napari_clusterseg.image import NO_USABLE_PIXEL, Image
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.methods.base import Fit, Model, Report
 from napari_clusterseg.methods.multiview.scene import Scene, report_of
@@ -101,7 +101,7 @@ def fit_regions(method: "MultiViewMethod", image: Image, progress: Progress) -> 
             scene.scales,
         )
     if report is None:
-        raise ValueError("The image has no usable pixel: all are masked out, NaN or infinite.")
+        raise ValueError(NO_USABLE_PIXEL)
     # The user's superpixels may themselves be in pieces, which only the pixels can tell.
     is_split = method.splits_pieces and (image.is_lazy or "superpixels" not in image.guides)
     model = RegionModel(

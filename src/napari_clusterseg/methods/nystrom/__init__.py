@@ -20,7 +20,7 @@ class Nystrom(AimedMethod):
         "smoothing": 0,
         "texture": 0.0,
         "smallest_region": 0.0,
-        "max_iterations": 10,
+        "max_iter": 10,
     }
 
     name: Literal["nystrom"] = "nystrom"
@@ -28,7 +28,7 @@ class Nystrom(AimedMethod):
     """How landmarks are placed: where they describe the image best, or on random pixels."""
     n_landmarks: int = Field(100, ge=2, le=1000)
     """How many landmarks stand for the image (m). More are slower and more exact."""
-    max_iterations: int = Field(4, ge=1, le=100)
+    max_iter: int = Field(4, ge=1, le=100)
     """The most rounds in which minimum-error landmarks move."""
     value_width: float = Field(1.0, ge=0.05, le=20)
     """How much colours may differ within a cluster, as a multiple of what the contrast suggests."""

@@ -115,12 +115,12 @@ def _embed(method: "Nystrom", sample: Sample, progress: Progress) -> _Embedding:
             sample.gradients,
             sample.steps,
             count=count,
-            max_iterations=method.max_iterations,
+            max_iter=method.max_iter,
         )
     else:
         landmarks, rounds = (
-            value_landmarks(points, count, method.max_iterations, rng),
-            method.max_iterations,
+            value_landmarks(points, count, method.max_iter, rng),
+            method.max_iter,
         )
 
     progress("Finding eigenvectors", 0, 1)

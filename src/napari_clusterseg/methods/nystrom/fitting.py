@@ -18,7 +18,7 @@ from napari_clusterseg.features.reduction import (
 )
 from napari_clusterseg.features.sampling import sample_blocks
 from napari_clusterseg.features.specks import absorb_specks
-from napari_clusterseg.image import Image
+from napari_clusterseg.image import NO_USABLE_PIXEL, Image
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.methods.base import Fit, Report
 from napari_clusterseg.methods.nystrom.appearance import Appearance, sharpened
@@ -60,7 +60,7 @@ def fit_level(method: "Nystrom", image: Image, progress: Progress) -> Fit:
     )
     frames = [frame for frame in reduced_frames(image, factors, progress) if not frame.is_empty]
     if not frames:
-        raise ValueError("The image has no usable pixel: all are masked out, NaN or infinite.")
+        raise ValueError(NO_USABLE_PIXEL)
     zoom = max(1.0, math.sqrt(shape[2] * shape[3] / _TUNED_LEVEL))
     appearance = _appearance(method, frames, min(3, round(method.smoothing * zoom)))
     values = []
