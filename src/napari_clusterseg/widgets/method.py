@@ -22,14 +22,16 @@ from napari_clusterseg.widgets.plot import Plot
 from napari_clusterseg.widgets.recipes import RecipeControls
 from napari_clusterseg.widgets.settings import Settings
 from napari_clusterseg.widgets.source import Source
-from napari_clusterseg.widgets.warm_up import WarmUp
+from napari_clusterseg.widgets.warm_up import WarmUp, import_for_labels
 from napari_clusterseg.widgets.worker import Runner
 
 
 def _segment(recipe: Recipe, source: Source, progress: Progress) -> Result:
     progress("Reading", 0, 1)
     image = source.image(recipe.method.per_slice)
-    return outputs.in_memory(run_recipe(recipe, image, progress), progress)
+    result = outputs.in_memory(run_recipe(recipe, image, progress), progress)
+    import_for_labels()
+    return result
 
 
 class MethodWidget(Dock):

@@ -14,9 +14,13 @@ from napari_clusterseg.widgets.dock import Dock
 from napari_clusterseg.widgets.jobs import Jobs
 
 _SIDE = 48  # pixels
-# napari's first labels layer, and our first plot, would import these on the GUI thread.
-_SLOW_IMPORTS = ("pandas", "skimage.color.colorconv", "matplotlib.figure")
 _warm: set[str] = set()
+
+
+def import_for_labels() -> None:
+    """In a worker: import what napari's first labels layer would import on the GUI thread."""
+    for module in ("pandas", "skimage.color.colorconv"):
+        import_module(module)
 
 
 def _rehearse(method: Method, progress: Progress) -> None:
@@ -28,9 +32,8 @@ def _rehearse(method: Method, progress: Progress) -> None:
     hints = np.zeros((_SIDE, _SIDE), np.uint16)
     hints[:4, :4], hints[:4, -4:] = 1, 2
     run_recipe(Recipe(method), Image.from_array(picture, hints=hints), progress)
-    for module in _SLOW_IMPORTS:
-        progress("Loading", 0, 1)
-        import_module(module)
+    import_for_labels()
+    import_module("matplotlib.figure")
     _warm.add(method.name)
 
 

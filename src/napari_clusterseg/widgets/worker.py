@@ -10,7 +10,7 @@ from napari_clusterseg.progress import Progress
 from napari_clusterseg.widgets.dock import Dock, button, row, text_label
 from napari_clusterseg.widgets.jobs import Jobs, T
 
-_REPORT_EVERY = 100  # ms; repainting is not free
+_REPORT_EVERY = 250  # ms; each repaint composes the whole window anew
 _BRIEF = 400  # ms; work that the user did not start with Run shows no bar if it ends sooner
 _LONGEST_MESSAGE = 700  # characters
 
