@@ -1,4 +1,4 @@
-"""Make docs/images/*.png by working through the walk-throughs in a real viewer.
+"""Make the screenshots in docs/images by working through the walk-throughs in a real viewer.
 
 xvfb-run -a -s "-screen 0 1366x768x24" python docs/screenshots.py [SCENE ...]
 """

@@ -1,6 +1,7 @@
 """One real viewer, shared by the widget tests because it takes seconds to make."""
 
 import gc
+import warnings
 from functools import partial
 
 import pytest
@@ -34,6 +35,8 @@ def qtbot(qtbot):
 @pytest.fixture
 def viewer(shared_viewer, qapp, qtbot):
     """Empty and without docks. An error in a slot fails the test, through `qtbot`."""
+    # napari silences this itself, but a worker that ends at that moment resets the filters.
+    warnings.filterwarnings("ignore", "Conversion from CIE-LAB")
     yield shared_viewer
     for widget in list(shared_viewer.window.dock_widgets.values()):
         shared_viewer.window.remove_dock_widget(widget)

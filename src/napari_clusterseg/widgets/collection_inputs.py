@@ -36,7 +36,6 @@ KINDS = {
     "stack": "the slices of a stack",
     "folder": "the images in a folder",
 }
-_PLACES = ("centroid", "touches_edge")  # say where an object is, not what it is
 
 
 def _holds_objects(layer: Any) -> bool:
@@ -169,5 +168,5 @@ class CollectionInputs:
         names = [name for name in numeric if name not in collections.NOT_FEATURES]
         if names != self._offered:
             self._offered = names
-            ticked = [name for name in names if not str(name).startswith(_PLACES)]
+            ticked = [name for name in names if not str(name).startswith(collections.PLACES)]
             self.columns.offer([(str(name), name) for name in names], ticked)

@@ -17,7 +17,7 @@ def in_words(result: Result) -> list[str]:
     lines += [text for name, text in _GUIDES.items() if name in result.image.guides]
     if result.model.numbers is not None:
         lines.append("Numbered as in the hints.")
-    if report.form:
+    elif report.form:
         lines.append(f"{report.form[0].upper()}{report.form[1:]}.")
     if report.view_weights:
         weights = (f"{view} {weight:.2f}" for view, weight in report.view_weights.items())
