@@ -3,6 +3,7 @@
 import numpy as np
 
 from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.solvers.groups import group_means
 
 
 def spread_centers(
@@ -41,3 +42,16 @@ def kmeans(points: Floats, centers: Floats, n_rounds: int) -> tuple[Integers, Fl
         sizes = members.sum(axis=1, keepdims=True)
         np.divide(members @ points, sizes, out=centers, where=sizes > 0)
     return labels, centers, float(((points - centers[labels]) ** 2).sum())
+
+
+def ward_joined(points: Floats, labels: Integers, count: int) -> Integers:
+    """Join clusters until `count` are left, each time the two that add the least squared error."""
+    labels = np.unique(labels, return_inverse=True)[1]
+    while labels.max() >= count:
+        sizes, means = np.bincount(labels), group_means(points, labels).astype(np.float64)
+        norms = np.square(means).sum(axis=1)
+        costs = (norms[:, None] + norms - 2 * means @ means.T) / (1 / sizes[:, None] + 1 / sizes)
+        np.fill_diagonal(costs, np.inf)
+        kept, gone = sorted(np.unravel_index(costs.argmin(), costs.shape))
+        labels = np.where(labels == gone, kept, labels - (labels > gone))
+    return labels

@@ -20,9 +20,10 @@ from napari_clusterseg import methods
 from napari_clusterseg.block import Block
 from napari_clusterseg.features.superpixels.segments import Superpixels, smoothed
 from napari_clusterseg.features.superpixels.slic import grid_steps
-from napari_clusterseg.features.superpixels.views import Canvas, fit_scales
+from napari_clusterseg.features.superpixels.treatment import Treatment
 from napari_clusterseg.filters.nonlocal_means import non_local_means
 from napari_clusterseg.pipeline.tables import as_views
+from napari_clusterseg.progress import silent
 from napari_clusterseg.solvers import lkhr
 from napari_clusterseg.solvers.preparation import joined, prepare
 from tests.benchmarks import literal_lkhr, strokes
@@ -79,7 +80,7 @@ def pixel_methods():
 
 def our_superpixels(picture):
     block = Block(np.moveaxis(picture, -1, 0)[:, None], rgb=True)
-    colours = Canvas.of(block, fit_scales([block]), block.rgb).colours
+    colours = Treatment.fit([block], False, silent).canvas(block, silent).colours
     steps = grid_steps(block.shape, block.spacing, colours[0].size / N_SUPERPIXELS)
     return Superpixels.connected(smoothed(colours, steps), None, steps, 10.0)
 

@@ -25,6 +25,23 @@ def test_many_small_nuclei_are_one_class(name):
     assert np.mean(classes(image, name, n_clusters=2).labels == truth + 1) > 0.97
 
 
+@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize("noise", [{"gaussian_variance": 0.02}, {"salt_pepper": 0.2}])
+def test_sparse_nuclei_in_heavy_noise_are_found(name, noise):
+    truth = np.hypot(*(np.indices((225, 225)) % 75 - 37)) < 6
+    image = cs.add_noise((80 + 80 * truth).astype(np.uint8), **noise)
+    labels = classes(image, name, n_clusters=2).labels
+    assert cs.evaluate(labels, truth)["foreground_dice"] > 0.85
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_grey_levels_are_counted(count):
+    truth = (np.indices((150, 150)) // 37).sum(axis=0) % count
+    result = classes(np.random.default_rng(0).normal(200 * truth / count, 12))
+    assert max(result.report.count_scores, key=result.report.count_scores.get) == count
+    assert np.mean(result.labels == truth + 1) > 0.97
+
+
 def test_colours_of_equal_brightness_are_counted():
     truth = (np.indices((80, 120)) // 20).sum(axis=0) % 3
     image = np.random.default_rng(0).normal(50 + 150 * np.eye(3)[truth], 4)
@@ -33,10 +50,11 @@ def test_colours_of_equal_brightness_are_counted():
     assert cs.evaluate(labels, truth, reading="classes")["accuracy"] > 0.98
 
 
-def test_classes_that_differ_only_in_roughness():
+@pytest.mark.parametrize("settings", [{}, {"views": ["texture"]}])
+def test_classes_that_differ_only_in_roughness(settings):
     truth = np.indices((160, 160))[1] // 80
     image = np.random.default_rng(0).normal(128, 4 + 26 * truth)
-    labels = classes(image, n_clusters=2, views=["texture"]).labels
+    labels = classes(image, n_clusters=2, **settings).labels
     assert cs.evaluate(labels, truth)["accuracy"] > 0.95
 
 
@@ -80,7 +98,7 @@ def test_the_users_superpixels_are_never_cut():
         lambda model: model.update(gains=[1.0]),
         lambda model: model["survey"].update(steps=[1, 0, 5]),
         lambda model: model["survey"].update(words=[[1.0, 2.0]]),
-        lambda model: model["survey"].update(rgb=True),
+        lambda model: model["survey"].update(treatment=[*model["survey"]["treatment"][:2], True]),
         lambda model: model["survey"].update(views=["colour"]),
     ],
 )

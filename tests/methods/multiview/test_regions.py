@@ -42,6 +42,15 @@ def test_the_count_is_found_in_flat_and_in_noisy_colours(name, noise):
     assert accuracy(labels, truth) > 0.95
 
 
+@pytest.mark.parametrize("hot", [255, 60_000])
+def test_impulses_do_not_hide_faint_borders(hot):
+    _, truth = quarters()
+    rng = np.random.default_rng(0)
+    image = rng.normal(np.array([20, 230, 130, 150])[truth], 2)
+    image[rng.random(truth.shape) < 0.1] = hot
+    assert accuracy(cs.segment(image, "nomf-mvc").labels, truth) > 0.98
+
+
 def test_objects_of_one_superpixel_are_kept():
     y, x = np.indices((250, 250)) % 50 - 25
     discs = np.hypot(y, x) < 10

@@ -47,20 +47,25 @@ class Denoiser(NamedTuple):
         median: MedianUse,
         search_radius: int,
         progress: Progress,
+        harmless: float = 0.0,
     ) -> tuple[Self, list[Versions]]:
-        """Measure the noise, and filter the blocks."""
+        """Measure the noise, and filter the blocks. Impulses up to a `harmless` share stay."""
 
         def compute() -> tuple[Self, list[Versions]]:
             raw = [scale.apply(block) for block in blocks]
             # Without impulses, the median would only erase thin lines.
-            needless = median == "impulses" and not any(_has_impulse(x, scale) for x in raw)
+            needless = median == "impulses" and not any(
+                _has_impulses(x, scale, harmless) for x in raw
+            )
             first = cls(scale, "off" if needless else median, 0, search_radius)
             inner = progress if len(blocks) == 1 else silent
             cleaned = map_threads(lambda x: first._clean(x, inner), raw, progress, "Denoising")
             if first.median != "off" and (narrower := _range_of(cleaned, blocks)).span < _SQUEEZED:
                 # Many hot pixels far above the data had squeezed it into a corner of the range.
                 low, high = (tuple(scale.restore(np.array(end)).tolist()) for end in narrower)
-                return cls.fit(blocks, IntensityScale(low, high), median, search_radius, progress)
+                return cls.fit(
+                    blocks, IntensityScale(low, high), median, search_radius, progress, harmless
+                )
             fitted = first._replace(noise=noise_level(cleaned, [block.valid for block in blocks]))
             parts = list(zip(blocks, raw, cleaned, strict=True))
             return fitted, map_threads(
@@ -69,7 +74,7 @@ class Denoiser(NamedTuple):
 
         if len(blocks) > 1:
             return compute()
-        return blocks[0].remembered(("denoiser", scale, median, search_radius), compute)
+        return blocks[0].remembered(("denoiser", scale, median, search_radius, harmless), compute)
 
     def reach(self, spacing: Spacing, depth: int) -> Shape:
         z, y, x = np.add(ADAPTIVE_REACH, nonlocal_reach(self._search(spacing, depth))).tolist()
@@ -114,17 +119,17 @@ def extremes(raw: Floats, scale: IntensityScale) -> Booleans:
     return (raw == low) | (raw == high)
 
 
-def _has_impulse(raw: Floats, scale: IntensityScale) -> bool:
-    """Whether some pixel at an end of the range stands out from all its eight neighbours."""
+def _has_impulses(raw: Floats, scale: IntensityScale, harmless: float) -> bool:
+    """Whether over this share of values lie at an end of the range, far from all 8 neighbours."""
     height, width = raw.shape[2:]
-    for top in range(0, height - 2, _BAND):  # The first band nearly always settles it.
+    n_found = 0
+    for top in range(0, height - 2, _BAND):  # The first bands often settle it.
         band = raw[..., top : top + _BAND + 2, :]
-        middle = band[..., 1:-1, 1:-1]
-        lone = extremes(middle, scale)
-        for dy, dx in np.ndindex(3, 3):
-            if (dy, dx) != (1, 1) and lone.any():
-                beside = band[..., dy : dy + middle.shape[2], dx : width - 2 + dx]
-                lone &= np.abs(middle - beside) > _JUMP
-        if lone.any():
+        c, z, y, x = np.unravel_index(np.flatnonzero(extremes(band, scale)), band.shape)
+        inner = (y > 0) & (y < band.shape[2] - 1) & (x > 0) & (x < width - 1)
+        places = np.ravel_multi_index((c, z, y + top, x), raw.shape)[inner]
+        for offset in (1, -1, *(row + dx for row in (width, -width) for dx in (-1, 0, 1))):
+            places = places[np.abs(raw.take(places) - raw.take(places + offset)) > _JUMP]
+        if (n_found := n_found + places.size) > harmless * raw.size:
             return True
     return False

@@ -1,17 +1,15 @@
 """The named views of superpixels: colour, histogram, texture, position, learned and extra."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from napari_clusterseg.arrays import Booleans, Floats
-from napari_clusterseg.block import Block, Spacing
+from napari_clusterseg.block import Spacing
 from napari_clusterseg.features import learned
 from napari_clusterseg.features.colour import perceptual
-from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.features.reduction import box_sums
 from napari_clusterseg.features.superpixels.segments import Superpixels
 from napari_clusterseg.features.superpixels.words import (
@@ -22,34 +20,13 @@ from napari_clusterseg.features.superpixels.words import (
 )
 from napari_clusterseg.features.texture import texture_energy
 from napari_clusterseg.filters.linear import gaussian_blur
-from napari_clusterseg.filters.nonlocal_means import noise_level
 from napari_clusterseg.progress import Progress, within
 
 N_COLOUR_WORDS = 48
+CHROMA_BLUR = 2  # times that of lightness
 _N_TEXTONS = 32
 _WORD_WIDTH = 6.0  # in units of lightness
-_HARMLESS_NOISE = 0.035  # of the image's range
-_BLUR_FOR_NOISE = 14  # pixels
 _CHROMA_GAIN = 2  # objects differ in hue more surely than in lightness
-
-
-def fit_scales(blocks: Sequence[Block]) -> tuple[IntensityScale, ...]:
-    """The ranges of an image and of each of its extra views."""
-    scales = []
-    for index, layer in enumerate(zip(*map(_layers, blocks), strict=True)):
-        if not (usable := [block for block in layer if not block.is_empty]):
-            raise ValueError(f"Extra view {index} has no finite value where the image has one.")
-        scales.append(IntensityScale.fit(usable))
-    return tuple(scales)
-
-
-def scaled_layers(block: Block, scales: Sequence[IntensityScale]) -> list[Floats]:
-    """The image, then each extra view, as (C, Z, Y, X) in 0..1."""
-    return [scale.apply(layer) for scale, layer in zip(scales, _layers(block), strict=True)]
-
-
-def _layers(block: Block) -> list[Block]:
-    return [block, *(Block(view, block.valid) for view in block.extra_views)]
 
 
 def n_colours(n_channels: int, rgb: bool) -> int:
@@ -72,16 +49,12 @@ class Canvas:
     """A block in the units in which superpixels are drawn and measured."""
 
     layers: list[Floats]
-    """What `scaled_layers` gives."""
+    """The image, then each extra view, as (C, Z, Y, X) in 0..1."""
     rgb: bool
     valid: Booleans | None
     spacing: Spacing
-    blur: float = 0.0
-    """The width in pixels by which lightness is smoothed. Colour is smoothed twice as much."""
-
-    @classmethod
-    def of(cls, block: Block, scales: Sequence[IntensityScale], rgb: bool) -> Self:
-        return cls(scaled_layers(block, scales), rgb, block.valid, block.spacing)
+    blur: float
+    """The width in pixels by which lightness is smoothed."""
 
     @property
     def pixel_sides(self) -> Spacing:
@@ -90,11 +63,6 @@ class Canvas:
         z, y, x = np.divide(sides, sides.min(), out=np.ones(3), where=sides < np.inf).tolist()
         return z, y, x
 
-    def denoised(self) -> Self:
-        """Smoothed as far as its noise calls for, which would hide colours and textures."""
-        excess = noise_level(self.layers[:1], [self.valid]) - _HARMLESS_NOISE
-        return replace(self, blur=float(np.clip(_BLUR_FOR_NOISE * excess, 0, 2)))
-
     @cached_property
     def colours(self) -> Floats:
         """(C, Z, Y, X): lightness, the rest of the colour, then the channels of extra views."""
@@ -102,8 +70,8 @@ class Canvas:
         parts = [_colours(own, self.rgb), *(extra * np.float32(100) for extra in extras)]
         colours = np.concatenate(parts) if extras else parts[0]
         if self.blur:
-            for planes, width in ((colours[:1], self.blur), (colours[1:], 2 * self.blur)):
-                planes[...] = gaussian_blur(planes, (0, width, width))
+            for planes, times in ((colours[:1], 1), (colours[1:], CHROMA_BLUR)):
+                planes[...] = gaussian_blur(planes, (0, times * self.blur, times * self.blur))
         return colours
 
     @cached_property

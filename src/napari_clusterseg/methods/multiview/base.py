@@ -35,11 +35,11 @@ class MultiViewMethod(AimedMethod):
     compactness: float = Field(10.0, ge=0.1, le=1000)
     """Higher gives squarer superpixels, which heed noise and faint edges less."""
     denoise: bool = True
-    """For regions: smooth a noisy image first, as far as its noise calls for."""
+    """First remove impulses, and smooth the image as far as its noise calls for."""
     adjacency: bool = True
     """For regions: link superpixels that touch. Off, link those that look alike anywhere."""
     merge: bool = True
-    """For regions: cut too finely, then join the pieces that have no real border between them."""
+    """Cut too finely, then join the pieces that belong together. Off, the solver's cut stands."""
     scaling: Scaling = "auto"
     """How a table's columns become comparable. Auto: z-scores, or unit rows from 100 columns."""
 

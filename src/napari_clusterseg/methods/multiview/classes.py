@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -12,15 +12,13 @@ from napari_clusterseg import cache, tiles
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.declared import Declared
-from napari_clusterseg.features.intensity import FILL_REACH, IntensityScale
 from napari_clusterseg.features.sampling import SAMPLE_PIXELS, sample_blocks
 from napari_clusterseg.features.superpixels import slic
 from napari_clusterseg.features.superpixels.segments import Superpixels, blur_sigmas, smoothed
+from napari_clusterseg.features.superpixels.treatment import Treatment
 from napari_clusterseg.features.superpixels.views import (
     N_COLOUR_WORDS,
-    Canvas,
     as_features,
-    fit_scales,
     n_colours,
 )
 from napari_clusterseg.features.superpixels.words import learn_words, nearest_words
@@ -29,7 +27,8 @@ from napari_clusterseg.filters.linear import gaussian_reach
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import MAX_CLUSTERS, require_memory
 from napari_clusterseg.methods.base import Fit, Model, StoredArray
-from napari_clusterseg.methods.multiview.base import ViewName
+from napari_clusterseg.methods.multiview.base import MultiViewMethod, ViewName
+from napari_clusterseg.methods.multiview.joining import joined_classes
 from napari_clusterseg.methods.multiview.scene import darkest_first, report_of
 from napari_clusterseg.progress import Progress, within
 from napari_clusterseg.solvers.anchors import vote
@@ -38,23 +37,21 @@ from napari_clusterseg.solvers.kmeans import spread_centers
 from napari_clusterseg.solvers.preparation import ViewScale
 from napari_clusterseg.solvers.views import View
 
-if TYPE_CHECKING:
-    from napari_clusterseg.methods.multiview.base import MultiViewMethod
-
 _PLANE_PIXELS, _VOLUME_PIXELS = 25, 64  # of one superpixel
 _FEWEST_SUPERPIXELS = 1000
 _LONGEST_STEP = 1024  # pixels
 _N_ANCHORS = 200
-_WEIGHTS = {"texture": 0.7}  # it reaches beyond a small superpixel, and would make edges a class
+# A small superpixel's histogram is noisy, and its texture reaches beyond it.
+_WEIGHTS = {"histogram": 0.4, "texture": 0.3}
+_COHERENT = 0.4  # the correlation of neighbours from which a view has its full weight
+_LEAST_TRUST = 0.05
 _ANCHOR_SAMPLES = 2**12
 
 
 class Survey(Declared):
     """How a block becomes superpixels and their views."""
 
-    scales: tuple[IntensityScale, ...] = Field(min_length=1)
-    """Of the image, then of each extra view."""
-    rgb: bool
+    treatment: Treatment
     steps: Shape
     compactness: float = Field(gt=0, le=1000)
     views: tuple[ViewName, ...]
@@ -63,11 +60,11 @@ class Survey(Declared):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        own, *extras = (len(scale.low) for scale in self.scales)
-        width = n_colours(own, self.rgb) + sum(extras)
-        if any(len(s.low) != len(s.high) or not s.low for s in self.scales) or (
-            self.rgb and own != 3
-        ):
+        denoiser, scales, rgb = self.treatment
+        own, *extras = self.treatment.widths
+        width = n_colours(own, rgb) + sum(extras)
+        is_paired = all(len(s.low) == len(s.high) > 0 for s in (denoiser.scale, *scales))
+        if not is_paired or (rgb and own != 3):
             raise ValueError("the scales do not match the channels")
         if self.words.shape[1:] != (width,) or not len(self.words):
             raise ValueError(f"the words should be rows of {width} number(s)")
@@ -77,12 +74,9 @@ class Survey(Declared):
 
     def of(self, block: Block, progress: Progress) -> tuple[Integers, Floats, dict[str, Floats]]:
         """The block's superpixels (as `Superpixels.ids`), their values, and their views."""
-        if len(block.extra_views) != len(self.scales) - 1 or any(
-            len(view) != len(scale.low)
-            for view, scale in zip(block.extra_views, self.scales[1:], strict=True)
-        ):
+        if list(map(len, block.extra_views)) != self.treatment.widths[1:]:
             raise ValueError(
-                f"The model was fitted with {len(self.scales) - 1} extra view(s). "
+                f"The model was fitted with {len(self.treatment.extras)} extra view(s). "
                 "Give views of the same channels, or use the recipe without its model."
             )
         guides = tuple(map(cache.digest, (block.superpixels, *block.extra_views)))
@@ -92,7 +86,7 @@ class Survey(Declared):
     def _measure(
         self, block: Block, progress: Progress
     ) -> tuple[Integers, Floats, dict[str, Floats]]:
-        canvas = Canvas.of(block, self.scales, self.rgb)
+        canvas = self.treatment.canvas(block, progress)
         cells = block.superpixels
         if cells is None:
             # Cells are left in pieces: joining those would let far pixels decide near ones.
@@ -103,10 +97,13 @@ class Survey(Declared):
         found = Superpixels.numbered(cells, block.valid)
         words = np.array(self.words, np.float32)
         means = canvas.measure(found, self.views, words, self.learned_model, progress, thinly=False)
+        values = canvas.values(found)
+        if "colour" in means:  # Lab would part stained tissue from glass before nuclei from tissue.
+            means["colour"] = values[:, : len(block.pixels)]
         if "position" in means:
             means["position"] += np.multiply(block.origin, block.spacing)
         views = {name: as_features(name, rows) for name, rows in means.items()}
-        return found.ids, canvas.values(found), views
+        return found.ids, values, views
 
 
 class ClassModel(Model):
@@ -129,7 +126,7 @@ class ClassModel(Model):
             raise ValueError("there should be one class for each anchor")
         if not np.isin(self.classes, np.arange(MAX_CLUSTERS)).all():
             raise ValueError(f"the classes should be whole numbers below {MAX_CLUSTERS}")
-        if len(self.survey.scales[0].low) != self.n_channels:
+        if self.survey.treatment.widths[0] != self.n_channels:
             raise ValueError("the scales do not match the channels")
         return self
 
@@ -143,7 +140,7 @@ class ClassModel(Model):
         steps = self.survey.steps
         reach = np.add(slic.reach(steps), gaussian_reach(blur_sigmas(steps)))
         textured = (0, *(2 * step + TEXTURE_REACH for step in steps[1:]))
-        z, y, x = (np.maximum(reach, textured) + FILL_REACH).tolist()
+        z, y, x = (np.maximum(reach, textured) + self.survey.treatment.reach).tolist()
         return z, y + -y % TEXTURE_REACH, x + -x % TEXTURE_REACH
 
     def predict(self, block: Block, progress: Progress) -> Integers:
@@ -164,9 +161,9 @@ class ClassModel(Model):
         return ids, vote(points, anchors, self.classes.astype(int), self.n_labels, progress)
 
 
-def fit_classes(method: "MultiViewMethod", image: Image, progress: Progress) -> Fit:
+def fit_classes(method: MultiViewMethod, image: Image, progress: Progress) -> Fit:
     blocks = _blocks(method, image, progress)
-    survey = _plan_survey(method, image, blocks)
+    survey = _plan_survey(method, image, blocks, progress)
     found = [
         survey.of(
             b, progress if len(blocks) == 1 else within(progress, "Sampling", at, len(blocks))
@@ -176,11 +173,9 @@ def fit_classes(method: "MultiViewMethod", image: Image, progress: Progress) -> 
     values = np.concatenate([each for _, each, _ in found])
     chosen = np.random.default_rng(method.seed).permutation(len(values))[:_ANCHOR_SAMPLES]
     values = values[chosen]
-    views = {
-        name: np.concatenate([each[name] for *_, each in found])[chosen] for name in found[0][2]
-    }
-    origins, gains = _units(views)
-    points = (np.hstack(list(views.values())) - origins) * gains
+    views = {name: np.concatenate([each[name] for *_, each in found]) for name in found[0][2]}
+    origins, gains = _units(views, chosen)
+    points = (np.hstack([rows[chosen] for rows in views.values()]) - origins) * gains
     wanted = 0 if method.n_clusters == "auto" else method.n_clusters
     anchors, groups = _anchors(points, max(_N_ANCHORS, 4 * wanted), method.seed)
     # Texture and histograms vary along the edges of flat shapes, which are not classes for that.
@@ -189,7 +184,11 @@ def fit_classes(method: "MultiViewMethod", image: Image, progress: Progress) -> 
         method = method.changed(n_clusters=n_shades)
     bounds = np.cumsum([rows.shape[1] for rows in views.values()])[:-1]
     parts = zip(views, np.split(anchors, bounds, axis=1), strict=True)
-    partition = method.solve([View(*part, prepared=True) for part in parts], progress)
+    anchor_views = [View(*part, prepared=True) for part in parts]
+    if method.merge:
+        partition = joined_classes(method, anchor_views, groups, progress)
+    else:
+        partition = method.solve(anchor_views, progress)
     own = group_means(values[:, : image.n_channels], groups)
     classes = darkest_first(partition.labels, own, np.bincount(groups).astype(float))
     model = ClassModel(
@@ -213,7 +212,7 @@ def _needs_whole_frames(views: Sequence[str], image: Image) -> bool:
     return "learned" in views or "superpixels" in image.guides
 
 
-def _blocks(method: "MultiViewMethod", image: Image, progress: Progress) -> list[Block]:
+def _blocks(method: MultiViewMethod, image: Image, progress: Progress) -> list[Block]:
     if not _needs_whole_frames(method.view_names, image) or image.n_pixels <= SAMPLE_PIXELS:
         return sample_blocks(image, progress)
     n_pixels = math.prod(image.frame_shape)
@@ -228,16 +227,17 @@ def _blocks(method: "MultiViewMethod", image: Image, progress: Progress) -> list
     return [block for block in blocks if not block.is_empty] or sample_blocks(image, progress)
 
 
-def _plan_survey(method: "MultiViewMethod", image: Image, blocks: Sequence[Block]) -> Survey:
+def _plan_survey(
+    method: MultiViewMethod, image: Image, blocks: Sequence[Block], progress: Progress
+) -> Survey:
     n_pixels = math.prod(image.frame_shape)
     usual = _VOLUME_PIXELS if image.frame_shape[0] > 1 else _PLANE_PIXELS
     wanted = method.n_superpixels or max(n_pixels / usual, _FEWEST_SUPERPIXELS)
     z, y, x = slic.grid_steps(image.frame_shape, image.spacing, n_pixels / wanted)
-    scales = fit_scales(blocks)
-    samples = [Canvas.of(block, scales, image.rgb).colour_samples() for block in blocks]
+    treatment = Treatment.fit(blocks, method.denoise, progress)
+    samples = [treatment.canvas(block, progress).colour_samples() for block in blocks]
     return Survey(
-        scales=scales,
-        rgb=image.rgb,
+        treatment=treatment,
         steps=(min(z, _LONGEST_STEP), min(y, _LONGEST_STEP), min(x, _LONGEST_STEP)),
         compactness=method.compactness,
         views=method.view_names,
@@ -246,14 +246,18 @@ def _plan_survey(method: "MultiViewMethod", image: Image, blocks: Sequence[Block
     )
 
 
-def _units(views: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+def _units(views: Mapping[str, Floats], chosen: Integers) -> tuple[Floats, Floats]:
     """The origin and gain of each column, which give each view the spread of its weight."""
-    scales = {name: ViewScale.measure(rows, "none") for name, rows in views.items()}
-    origins = np.concatenate([scale.offset for scale in scales.values()])
-    gains = np.concatenate(
-        [_WEIGHTS.get(name, 1) * s.gain * s.factor for name, s in scales.items()]
-    )
-    return origins.astype(np.float32), gains.astype(np.float32)
+    origins, gains = [], []
+    for name, rows in views.items():
+        scale = ViewScale.measure(rows[chosen], "none")
+        # Superpixels that follow each other are neighbours, and only noise fails to link those.
+        steps = (rows[chosen] - rows[chosen - 1]) * scale.gain
+        coherence = 1 - np.square(steps).sum(axis=1).mean()
+        trust = np.sqrt(np.clip(coherence / _COHERENT, _LEAST_TRUST, 1))
+        origins.append(scale.offset)
+        gains.append(_WEIGHTS.get(name, 1) * trust * scale.gain * scale.factor)
+    return np.hstack(origins, dtype=np.float32), np.hstack(gains, dtype=np.float32)
 
 
 def _anchors(points: Floats, count: int, seed: int) -> tuple[Floats, Integers]:

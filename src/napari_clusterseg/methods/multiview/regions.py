@@ -1,9 +1,8 @@
 """The aim "regions": each frame is cut on its own, on a reduced level if it is large."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,17 +10,14 @@ from napari_clusterseg import tiles
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.features.enlargement import cell_middles, owning_cells
-from napari_clusterseg.features.intensity import FILL_REACH, IntensityScale
 from napari_clusterseg.features.reduction import FULL_SIZE, reduced_frames, reduction_factors
-from napari_clusterseg.features.superpixels.views import scaled_layers
+from napari_clusterseg.features.superpixels.treatment import Treatment
 from napari_clusterseg.image import NO_USABLE_PIXEL, Image
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.methods.base import Fit, Model, Report
+from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.methods.multiview.scene import Scene, report_of
 from napari_clusterseg.progress import Progress, within
-
-if TYPE_CHECKING:
-    from napari_clusterseg.methods.multiview.base import MultiViewMethod
 
 _PLANE_PIXELS, _VOLUME_PIXELS = 2**19, 2**21  # of the level that is measured
 _LEVEL_VALUES = 2**24
@@ -34,7 +30,7 @@ class _Frame(NamedTuple):
     labels: Integers
     """By superpixel, likewise."""
     values: Floats
-    scales: Sequence[IntensityScale]
+    treatment: Treatment
 
 
 class RegionModel(Model):
@@ -59,7 +55,8 @@ class RegionModel(Model):
         return self.is_split
 
     def halo(self, image: Image) -> Shape:
-        z, y, x = (factor + FILL_REACH if factor > 1 else 0 for factor in self.factors)
+        reach = np.max([frame.treatment.reach for frame in self.frames.values()], axis=0)
+        z, y, x = np.where(np.greater(self.factors, 1), self.factors + reach, 0).tolist()
         return z, y, x
 
     def predict(self, block: Block, progress: Progress) -> Integers:
@@ -73,7 +70,7 @@ class RegionModel(Model):
         if self.factors == FULL_SIZE:
             window = (slice(at, at + n) for at, n in zip(block.origin, block.shape, strict=True))
             return frame.superpixels[None, *window]
-        first, *others = scaled_layers(block, frame.scales)
+        first, *others = frame.treatment.layers(block, progress)
         planes = np.concatenate([first, *others]) if others else first
         middles = list(map(cell_middles, self.frame_shape, self.factors))
         means = frame.values.T.take(frame.superpixels.astype(int) - 1, axis=1)
@@ -82,7 +79,7 @@ class RegionModel(Model):
         return (numbers if block.valid is None else numbers * block.valid)[None]
 
 
-def fit_regions(method: "MultiViewMethod", image: Image, progress: Progress) -> Fit:
+def fit_regions(method: MultiViewMethod, image: Image, progress: Progress) -> Fit:
     factors = _level(method, image)
     frames, report = {}, None
     for block in reduced_frames(image, factors, progress):
@@ -98,7 +95,7 @@ def fit_regions(method: "MultiViewMethod", image: Image, progress: Progress) -> 
             (scene.ids + 1).astype(np.min_scalar_type(len(labels))),
             labels.astype(np.min_scalar_type(labels.max())),
             scene.values,
-            scene.scales,
+            scene.treatment,
         )
     if report is None:
         raise ValueError(NO_USABLE_PIXEL)
@@ -114,7 +111,7 @@ def fit_regions(method: "MultiViewMethod", image: Image, progress: Progress) -> 
     return _with_superpixels(model, report, image, progress)
 
 
-def _level(method: "MultiViewMethod", image: Image) -> Shape:
+def _level(method: MultiViewMethod, image: Image) -> Shape:
     """The factors of reduction, once it is clear that the work fits in memory."""
     n_channels = sum(array.shape[1] for array in (image.data, *image.extra_views))
     limit = _VOLUME_PIXELS if image.frame_shape[0] > 1 else _PLANE_PIXELS

@@ -3,34 +3,30 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from napari_clusterseg import cache
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block
-from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.features.superpixels.borders import Borders, components
 from napari_clusterseg.features.superpixels.segments import Superpixels, smoothed
 from napari_clusterseg.features.superpixels.slic import grid_steps
+from napari_clusterseg.features.superpixels.treatment import Treatment
 from napari_clusterseg.features.superpixels.views import (
     N_COLOUR_WORDS,
-    Canvas,
     as_features,
-    fit_scales,
 )
 from napari_clusterseg.features.superpixels.words import learn_words
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.methods.base import Report
+from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.methods.multiview.merge_cost import Evidence, gather_evidence
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.merging import border_costs, merge_order
 from napari_clusterseg.solvers.preparation import ViewScale
 from napari_clusterseg.solvers.views import Partition, View
-
-if TYPE_CHECKING:
-    from napari_clusterseg.methods.multiview.base import MultiViewMethod
 
 MAX_SUPERPIXELS = 100_000
 _PLANE_SUPERPIXELS, _VOLUME_SUPERPIXELS = 400, 800
@@ -50,7 +46,7 @@ _COUNTS_SHOWN = 30
 class Scene:
     """All that is measured on a frame. No count and no solver's setting has a part in it."""
 
-    scales: tuple[IntensityScale, ...]
+    treatment: Treatment
     ids: Integers
     """The superpixels, as `Superpixels.ids`."""
     sizes: Floats
@@ -62,14 +58,13 @@ class Scene:
     """(2, n): the pairs of superpixels that touch."""
 
     @classmethod
-    def of(cls, method: "MultiViewMethod", block: Block, progress: Progress) -> Self:
+    def of(cls, method: MultiViewMethod, block: Block, progress: Progress) -> Self:
         return block.remembered(_key(method, block), lambda: cls._measure(method, block, progress))
 
     @classmethod
-    def _measure(cls, method: "MultiViewMethod", block: Block, progress: Progress) -> Self:
-        scales = fit_scales([block])
-        canvas = Canvas.of(block, scales, block.rgb)
-        canvas = canvas.denoised() if method.denoise else canvas
+    def _measure(cls, method: MultiViewMethod, block: Block, progress: Progress) -> Self:
+        treatment = Treatment.fit([block], method.denoise, progress)
+        canvas = treatment.canvas(block, progress)
         usual = _VOLUME_SUPERPIXELS if block.shape[0] > 1 else _PLANE_SUPERPIXELS
         n_valid = math.prod(block.shape) if block.valid is None else block.valid.sum()
         wanted = method.n_superpixels or np.clip(
@@ -97,9 +92,9 @@ class Scene:
         borders = borders.bridged(values.mean(axis=1))
         views = _views(means, borders if method.adjacency else None)
         evidence = gather_evidence(canvas, smooth, found, borders, means)
-        return cls(scales, found.ids, found.sizes, values, views, evidence, touch)
+        return cls(treatment, found.ids, found.sizes, values, views, evidence, touch)
 
-    def overcut(self, method: "MultiViewMethod", progress: Progress) -> Partition:
+    def overcut(self, method: MultiViewMethod, progress: Progress) -> Partition:
         """More clusters than there will be regions, each split into its connected pieces."""
         wanted = 0 if method.n_clusters == "auto" else method.n_clusters
         pieces = self.evidence.pieces
@@ -117,7 +112,7 @@ class Scene:
             groups = components(n_pieces, regions.first[cheapest], regions.second[cheapest])[groups]
         return replace(partition, labels=groups)
 
-    def regions(self, method: "MultiViewMethod", progress: Progress) -> Partition:
+    def regions(self, method: MultiViewMethod, progress: Progress) -> Partition:
         """Each superpixel's region, from 0, darkest first."""
         if not np.ptp(self.values, axis=0).max() > 1e-6:
             return Partition(np.zeros(len(self.sizes), int), None)
@@ -126,10 +121,10 @@ class Scene:
         else:
             partition = method.solve(self.views, progress)
         labels = _split(partition.labels, *self.touch) if method.splits_pieces else partition.labels
-        own = self.values[:, : len(self.scales[0].low)]
+        own = self.values[:, : self.treatment.widths[0]]
         return replace(partition, labels=darkest_first(labels, own, self.sizes))
 
-    def _merged(self, method: "MultiViewMethod", progress: Progress) -> Partition:
+    def _merged(self, method: MultiViewMethod, progress: Progress) -> Partition:
         overcut = self.overcut(method, progress)
         pieces = self.evidence.pieces.grouped(overcut.labels)
         pairs, costs = merge_order(pieces, self.evidence.cost)
@@ -145,7 +140,7 @@ class Scene:
         return replace(overcut, labels=regions[overcut.labels])
 
 
-def _key(method: "MultiViewMethod", block: Block) -> tuple[object, ...]:
+def _key(method: MultiViewMethod, block: Block) -> tuple[object, ...]:
     guides = tuple(map(cache.digest, (block.superpixels, *block.extra_views)))
     drawing = method.n_superpixels, method.compactness, method.denoise
     return "scene", drawing, method.view_names, method.learned_model, method.adjacency, guides
