@@ -1,9 +1,13 @@
+import math
+import threading
+
 import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.ndimage import maximum_filter
 
+import napari_clusterseg as cs
 from napari_clusterseg import tiles
 from napari_clusterseg.features.sampling import sample_blocks
 from napari_clusterseg.image import Image
@@ -79,3 +83,37 @@ def test_sampling_is_spread_and_keeps_a_rare_class(wrap, monkeypatch):
 def test_no_usable_pixel_is_an_error(n_pixels):
     with pytest.raises(ValueError, match="no usable pixel"):
         sample_blocks(Image.from_array(np.full((30, 30), np.nan)), n_pixels=n_pixels)
+
+
+def test_quick_tiles_run_side_by_side(monkeypatch):
+    monkeypatch.setenv("CLUSTERSEG_THREADS", "2")
+    monkeypatch.setattr(tiles, "_QUICK_TILE", math.inf)
+    meeting = threading.Barrier(2, timeout=30)
+    image = Image.from_array(np.zeros((3, 8, 8)), axes="TYX")
+    assert sorted(tiles.scan_tiles(image, lambda b: b.frame and meeting.wait())) == [0, 0, 1]
+
+
+def test_slow_tiles_each_report_progress(monkeypatch):
+    monkeypatch.setattr(tiles, "_QUICK_TILE", -1)
+    seen = []
+
+    def work(block, progress):
+        progress("Inner", 0, 1)
+        return block.pixels
+
+    image = Image.from_array(np.zeros((3, 8, 8)), axes="TYX")
+    tiles.map_tiles(image, work, halo=(0, 0, 0), dtype=float, progress=lambda *s: seen.append(s[1]))
+    assert seen == [0, 0, 1, 1, 2, 2]
+
+
+def test_hints_on_many_frames_report_from_the_calling_thread(monkeypatch):
+    monkeypatch.setenv("CLUSTERSEG_THREADS", "3")
+    monkeypatch.setattr(tiles, "_QUICK_TILE", math.inf)
+    frames = np.random.default_rng(0).random((8, 40, 40))
+    hints = np.zeros(frames.shape, int)
+    hints[:, :4], hints[:, -4:] = 1, 2
+    callers = set()
+    cs.segment(
+        frames, axes="TYX", hints=hints, progress=lambda *_: callers.add(threading.get_ident())
+    )
+    assert callers == {threading.get_ident()}

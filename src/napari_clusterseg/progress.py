@@ -1,5 +1,6 @@
 """One callback reports progress and carries cancellation."""
 
+import threading
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -13,6 +14,12 @@ class Cancelled(Exception):
 
 def silent(stage: str, done: int, total: int) -> None:
     """Report nothing."""
+
+
+def on_this_thread(progress: Progress) -> Progress:
+    """For work that other threads may share: a callback need not be safe to call from them."""
+    caller = threading.get_ident()
+    return lambda *step: progress(*step) if threading.get_ident() == caller else None
 
 
 def within(progress: Progress, stage: str, done: int, total: int) -> Progress:

@@ -55,19 +55,36 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-@one_blas_thread()
 def map_threads(
-    work: Callable[[Item], T], items: Sequence[Item], progress: Progress = silent, stage: str = ""
+    work: Callable[[Item], T],
+    items: Sequence[Item],
+    progress: Progress = silent,
+    stage: str = "",
+    *,
+    at_once: int = sys.maxsize,
 ) -> list[T]:
     """Apply `work` to each item on all cores. Nested calls stay on their own thread."""
-    n_helpers = 0 if _busy.get() else min(n_threads(), len(items)) - 1
+    n_workers = 1 if _busy.get() else min(n_threads(), len(items), at_once)
+    if n_workers > 1:
+        return _share(work, items, n_workers - 1, progress, stage)
+    results = []
+    for done, item in enumerate(items):
+        progress(stage, done, len(items))
+        results.append(work(item))
+    return results
+
+
+@one_blas_thread()
+def _share(
+    work: Callable[[Item], T], items: Sequence[Item], n_helpers: int, progress: Progress, stage: str
+) -> list[T]:
     results: list[Any] = [None] * len(items)
     waiting = iter(range(len(items)))
     lock = threading.Lock()
     failed = threading.Event()
 
     def drain(report: Progress) -> None:
-        _busy.set(_busy.get() or n_helpers > 0)
+        _busy.set(True)
         try:
             while not failed.is_set():
                 with lock:

@@ -3,7 +3,8 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar
@@ -16,16 +17,17 @@ from napari_clusterseg.block import Block, Shape, Spacing, Window
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.progress import Progress, silent, within
-from napari_clusterseg.threads import n_threads, one_blas_thread
+from napari_clusterseg.threads import map_threads, n_threads, one_blas_thread
 
 T = TypeVar("T")
 Index: TypeAlias = tuple[int, ...]
 """A tile's frame, then its place along Z, Y and X."""
 
-PLANE_TILE_PIXELS = 2**21
+PLANE_TILE_PIXELS = 2**20
 VOLUME_TILE_VALUES = 2**24  # larger, because a halo on six faces costs much more
 NO_HALO: Shape = (0, 0, 0)
-_MOST_TILES_AT_ONCE = 4  # bounds the memory; each tile spreads over the cores by itself
+_MOST_TILES_AT_ONCE = 4  # bounds the memory
+_QUICK_TILE = 0.25  # seconds
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class _Grid:
     def of(cls, image: Image, halo: Shape) -> Self:
         shape = image.frame_shape
         budget = PLANE_TILE_PIXELS if shape[0] == 1 else VOLUME_TILE_VALUES // image.n_channels
+        if shape[0] == 1 and math.prod(shape) <= 2 * budget:
+            budget *= 2  # One tile reuses what the fit has worked out, which is worth its size.
         # Powers of two line up with the chunks of most stores.
         tile = [1 << (size - 1).bit_length() for size in shape]
         while math.prod(map(min, tile, shape)) > budget:
@@ -129,14 +133,30 @@ class _Grid:
 
 
 def _visit(
-    image: Image, grid: _Grid, progress: Progress, stage: str
-) -> Iterator[tuple[Index, Block, Progress]]:
+    image: Image,
+    grid: _Grid,
+    work: Callable[[Index, Block, Progress], T],
+    progress: Progress,
+    stage: str,
+) -> list[T]:
+    """Work on each tile of an image in memory."""
     indices = grid.indices()
-    for done, index in enumerate(indices):
-        progress(stage, done, len(indices))
+
+    def visit(index: Index, inner: Progress = silent) -> T:
         (block,) = read_blocks(image, [(index[0], grid.window(index, grid.halo))])
+        return work(index, grid.as_tile(block, index), inner)
+
+    def alone(done: int) -> T:
+        progress(stage, done, len(indices))
         inner = progress if len(indices) == 1 else within(progress, stage, done, len(indices))
-        yield index, grid.as_tile(block, index), inner
+        return visit(indices[done], inner)
+
+    started = time.perf_counter()
+    first = alone(0)
+    # Side by side, even the tiles' serial steps use all cores, but a tile cannot be cancelled.
+    if time.perf_counter() - started > _QUICK_TILE:
+        return [first, *map(alone, range(1, len(indices)))]
+    return [first, *map_threads(visit, indices[1:], progress, stage, at_once=_MOST_TILES_AT_ONCE)]
 
 
 @one_blas_thread()
@@ -195,8 +215,11 @@ def map_tiles(
         "Pass the image as a dask array, which gives a lazy result.",
     )
     output = np.empty((n_planes, image.n_frames, *image.frame_shape), dtype)
-    for index, block, inner in _visit(image, grid, progress, stage):
+
+    def fill(index: Index, block: Block, inner: Progress) -> None:
         output[:, index[0], *grid.window(index)] = work(block, inner)[:, *block.core]
+
+    _visit(image, grid, fill, progress, stage)
     return output
 
 
@@ -217,7 +240,7 @@ def scan_tiles(
     """Gather something small from every block, frame by frame."""
     grid = _Grid.of(image, halo)
     if not image.is_lazy:
-        return [work(block) for _, block, _ in _visit(image, grid, progress, stage)]
+        return _visit(image, grid, lambda _, block, __: work(block), progress, stage)
     boxes = _lazy_map(image, grid, partial(_boxed, work), (1, 1, 1, 1), object)
     return [box.item() for box in compute(list(boxes.to_delayed().flat), progress, stage)]
 

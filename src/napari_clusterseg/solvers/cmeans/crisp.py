@@ -1,6 +1,7 @@
 """The baselines that give each sample wholly to one cluster."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.solvers.cmeans.iteration import Solution
@@ -14,7 +15,8 @@ def k_means(samples: Samples, count: int, seed: int) -> Solution:
 
     count = min(count, np.unique(samples.values, axis=1).shape[1])
     fitted = KMeans(count, n_init=4, tol=1e-6, random_state=seed)
-    fitted.fit(samples.values.T.astype(np.float64), sample_weight=samples.weights)
+    with threadpool_limits(1, "openmp"):  # The samples are few, and its threads would only spin.
+        fitted.fit(samples.values.T.astype(np.float64), sample_weight=samples.weights)
     return Solution(fitted.cluster_centers_, (fitted.inertia_,))
 
 

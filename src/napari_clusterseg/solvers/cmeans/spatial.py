@@ -194,7 +194,7 @@ def nls_costs(
     def vote(costs: Floats, rows: slice) -> Floats:
         return _to_dissent(constants.to_typicalities(costs), near[rows], constants.fuzziness)
 
-    return lattice.relax(own, near.copy(), vote, n_passes - 1)
+    return lattice.relax(own, lattice.gather(count, near.__getitem__), vote, n_passes - 1)
 
 
 def nls(
