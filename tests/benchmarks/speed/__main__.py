@@ -4,20 +4,11 @@ import os
 import sys
 import time
 import traceback
-import warnings
 from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
 from multiprocessing import get_context
 
-from napari_clusterseg.notices import ClusterSegWarning
 from tests.benchmarks import harness
-
-SECTIONS = "peers", "limits", "viewer", "interfaces", "sizes", "growth", "kernels"
-
-
-def measure(section, data):
-    warnings.simplefilter("ignore", ClusterSegWarning)
-    return import_module(f"tests.benchmarks.speed.{section}").table(data)
+from tests.benchmarks.speed import SECTIONS, measure
 
 
 def main():

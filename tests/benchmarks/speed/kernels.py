@@ -2,6 +2,8 @@
 
 import os
 import re
+import time
+import timeit
 
 import numba
 import numpy as np
@@ -11,10 +13,15 @@ from napari_clusterseg.features import colour
 from napari_clusterseg.features.superpixels import slic, words
 from napari_clusterseg.filters import linear, median, nonlocal_means
 from napari_clusterseg.solvers.cmeans import spatial, steps
-from tests.benchmarks.harness import markdown, seconds
+from tests.benchmarks.harness import markdown
 
 SHAPE = (1, 2048, 4096)  # a plane is 32 MB, so that the pixels come from memory
 _DECAY = 15  # operations in `filters.exponential.decay`
+
+
+def seconds(work):
+    """On one thread CPU time is the same thing, and other programs disturb it less."""
+    return min(timeit.repeat(work, timer=time.process_time, number=1, repeat=4))
 
 
 def machine_limits():
@@ -64,7 +71,7 @@ def cases():
         3 * (4 + _DECAY),
         24,
     )
-    yield "RGB to Lab", colour._convert, lambda: colour.to_lab(rgb), 3 * (33 + 26) + 6, 24
+    yield "RGB to Lab", colour._convert, lambda: colour.to_lab(rgb), 3 * (28 + 26) + 6, 24
     yield (
         "SLIC",
         slic._assign,
@@ -95,7 +102,7 @@ def table(data):
     bandwidth, arithmetic = machine_limits()
     rows = []
     for name, kernel, call, operations, traffic in cases():
-        taken = seconds(call, repeats=3) / np.prod(SHAPE)
+        taken = seconds(call) / np.prod(SHAPE)
         least, bound = max((traffic / bandwidth, "memory"), (operations / arithmetic, "arithmetic"))
         lanes = vector_lanes(kernel)
         times = f"{1e9 * taken:.1f}", f"{1e9 * least:.2f} ({bound})", f"{taken / least:.1f}x"

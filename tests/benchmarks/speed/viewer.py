@@ -87,7 +87,7 @@ def compare_dock():
         ends = [lambda: dock.is_current] * 2
         timings = clicking.stopwatch(dock.runner.run_button.click, *ends)
         assert len(dock.table.frame) == 6 * len(NOISE_LEVELS), dock.runner.message
-        assert not dock.comparison.failures
+        assert not dock.comparison.failures, dock.comparison.failures
         return timings
 
     click()
