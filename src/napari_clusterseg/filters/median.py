@@ -41,25 +41,28 @@ def adaptive_median(
     they are visited, and those in a flat 3x3 window are kept: they are saturated, not impulses.
     """
     padded = mirrored(planes, ADAPTIVE_REACH)
-    margin = ADAPTIVE_REACH[-1]
-    inside = (..., slice(margin, -margin), slice(margin, -margin))
-    visited = np.zeros(padded.shape, bool)
-    visited[inside] = True if suspects is None else suspects
-    flat, visit = padded.ravel(), visited.ravel()
-    out = flat.copy()
+    flat, margin = padded.ravel(), ADAPTIVE_REACH[-1]
+    height, width = planes.shape[2:]
+    values, out = planes.ravel(), np.empty(planes.size, np.float32)
+    visit = np.ones(planes.size, bool) if suspects is None else suspects.ravel()
     windows = [flat_offsets(offsets_within((0, r, r)), padded.shape) for r in range(1, margin + 1)]
 
     def clean(start: int, stop: int) -> None:
-        places = start + np.flatnonzero(visit[start:stop])
+        out[start:stop] = values[start:stop]
+        pixels = start + np.flatnonzero(visit[start:stop])
+        rows = pixels // width
+        rows_added = margin * (2 * (rows // height) + 1)
+        places = pixels + margin * (2 * rows + 1) + rows_added * padded.shape[-1]
         for offsets in windows:
             low, median, high = _ranks(flat, places, offsets)
             own = flat[places]
             settled = (low < median) & (median < high)
-            out[places] = np.where(settled & (low < own) & (own < high), own, median)
-            places = places[~settled if suspects is None else ~settled & (low < high)]
+            out[pixels] = np.where(settled & (low < own) & (own < high), own, median)
+            left = np.flatnonzero(~settled if suspects is None else ~settled & (low < high))
+            pixels, places = pixels[left], places[left]
 
-    map_strips(clean, flat.size, 4 * _STRIP, progress, "Removing impulses")
-    return np.ascontiguousarray(out.reshape(padded.shape)[inside])
+    map_strips(clean, planes.size, 4 * _STRIP, progress, "Removing impulses")
+    return out.reshape(planes.shape)
 
 
 def _ranks(flat: Floats, places: Integers, offsets: Integers) -> Floats:
