@@ -18,7 +18,7 @@ from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.methods.pixel.base import Job
-from napari_clusterseg.pipeline.cluster import IMAGE_SETTINGS, cluster
+from napari_clusterseg.pipeline.cluster import cluster
 from napari_clusterseg.pipeline.result import Result
 from napari_clusterseg.pipeline.segment import segment
 from napari_clusterseg.pipeline.tables import as_views, holds_views, named_tables
@@ -171,7 +171,7 @@ def _warn_if_doubtful(solution: Solution, count: int) -> None:
 class MultiViewEstimator(MethodEstimator):
     """X is a list of views, or one table, which `view_sizes` may split by numbers of columns."""
 
-    _left_out = IMAGE_SETTINGS
+    _left_out = MultiViewMethod.idle_settings("tables")
     _own_arguments: ClassVar[Mapping[str, Any]] = {"view_sizes": None}
 
     view_sizes: Any

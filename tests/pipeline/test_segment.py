@@ -49,3 +49,9 @@ def test_settings_change_a_recipe_that_has_no_model():
 def test_what_a_method_cannot_use_is_refused(given):
     with pytest.raises(ValueError, match="multi-view method"):
         cs.segment(BARS, "fcm", **given)
+
+
+def test_a_setting_that_does_nothing_for_images_is_refused():
+    image = np.eye(20)
+    with pytest.raises(ValueError, match="Leave out scaling: it does nothing for segmenting"):
+        cs.segment(image, "k-lrmc", scaling="z-score")

@@ -11,11 +11,9 @@ from napari_clusterseg.cli import terminal
 from napari_clusterseg.cli.flags import method_app
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview import METHODS
-from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.progress import Progress
 
 _SCORES = {"accuracy": "ACC", "nmi": "NMI", "pairwise_f": "F", "pri": "Rand index"}
-_FOR_ANY_SAMPLES = {"n_clusters", "seed", "scaling", "learned", "learned_model"}
 
 
 def cluster(
@@ -110,5 +108,5 @@ app = method_app(
     cluster,
     METHODS,
     "clusterseg cluster METHOD INPUT... -o OUT.csv [-k N] [OPTIONS]",
-    without=set(MultiViewMethod.model_fields) - _FOR_ANY_SAMPLES,
+    "objects or whole images",
 )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_type_hints
 
 from cyclopts import App, Group, Parameter
 
-from napari_clusterseg.methods.base import Method
+from napari_clusterseg.methods.base import Method, Task
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def method_app(
     command: Callable[..., int],
     methods: Iterable[Method],
     usage: str,
-    without: Collection[str] = (),
+    task: Task,
 ) -> App:
     """A subcommand for each method, which calls ``command(method, ...)`` with its flags applied."""
     summary = (command.__doc__ or "").partition("\n")[0]
@@ -39,7 +39,7 @@ def method_app(
     )
     for place, method in enumerate(methods):
         described = inspect.cleandoc(type(method).__doc__ or method.title)
-        subcommand = _with_settings(command, method, without)
+        subcommand = _with_settings(command, method, method.idle_settings(task))
         app.command(subcommand, name=method.name, help=described, sort_key=place)
     return app
 

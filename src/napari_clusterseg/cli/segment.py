@@ -18,4 +18,9 @@ def segment(
     return process(method, inputs, output, options, scheduler)
 
 
-app = method_app(segment, METHODS, "clusterseg segment METHOD INPUT... -o OUT [-k N] [OPTIONS]")
+app = method_app(
+    segment,
+    METHODS,
+    "clusterseg segment METHOD INPUT... -o OUT [-k N] [OPTIONS]",
+    "segmenting an image",
+)

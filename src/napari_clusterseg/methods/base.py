@@ -20,6 +20,7 @@ from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.progress import Progress
 
 ClusterCount: TypeAlias = Annotated[int, Field(ge=1, le=MAX_CLUSTERS)] | Literal["auto"]
+Task: TypeAlias = Literal["segmenting an image", "objects or whole images", "tables"]
 
 
 def _finite_array(value: Any) -> np.ndarray:
@@ -147,6 +148,18 @@ class Method(Declared):
         if self.connected is None:
             return self.finds_regions and self.n_clusters == "auto"
         return self.connected
+
+    @classmethod
+    def idle_settings(cls, task: Task) -> set[str]:
+        """Those that do nothing in this task. Forms, flags and estimators leave them out."""
+        return set()
+
+    def refuse_idle_settings(self, task: Task) -> None:
+        """`as_printed` is one set of values for all tasks, so those pass as the defaults do."""
+        fields, idle = type(self).model_fields, self.idle_settings(task)
+        changed = {name: value for name, value in self if value != fields[name].default}
+        if given := [n for n in changed if n in idle and changed[n] != self.as_printed.get(n)]:
+            raise ValueError(f"Leave out {', '.join(given)}: it does nothing for {task}.")
 
     def changed(self, **parameters: Any) -> Self:
         """A checked copy with other settings; pydantic's `model_copy` would skip the checks."""

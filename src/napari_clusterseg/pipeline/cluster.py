@@ -10,16 +10,14 @@ from scipy import sparse
 
 from napari_clusterseg import methods, notices
 from napari_clusterseg.arrays import Integers
-from napari_clusterseg.methods.base import Method, Report
-from napari_clusterseg.methods.multiview.base import MultiViewMethod
+from napari_clusterseg.methods.base import Method, Report, Task
+from napari_clusterseg.methods.multiview.base import MultiViewMethod, report_of
 from napari_clusterseg.pipeline.tables import as_views
 from napari_clusterseg.progress import Progress, silent
 from napari_clusterseg.solvers.repeats import distinct_rows, spread_repeats
 from napari_clusterseg.solvers.views import Partition
 from napari_clusterseg.threads import one_blas_thread
 
-IMAGE_SETTINGS = set(MultiViewMethod.model_fields) - {"n_clusters", "seed", "scaling"}
-"""The settings that say how an image becomes samples, and so do nothing here."""
 _THREADED_FROM = 1000  # samples; matrix products are then large enough for BLAS's threads to pay
 
 
@@ -68,21 +66,17 @@ def cluster(
     >>> np.bincount(cluster(sizes, n_clusters=2).labels).tolist()
     [0, 30, 20]
     """
-    chosen = multiview_method(method, **parameters)
-    if "learned" in chosen.view_names:
-        raise ValueError("The learned view describes pictures, not tables. Leave it out.")
+    chosen = multiview_method(method, "tables", **parameters)
     return run_clustering(chosen, views, progress or silent)
 
 
-def multiview_method(method: str | Method, /, **parameters: Any) -> MultiViewMethod:
+def multiview_method(method: str | Method, task: Task, /, **parameters: Any) -> MultiViewMethod:
     """The checked method, if it is one that clusters any kind of sample."""
     chosen = methods.resolve(method, **parameters)
     if not isinstance(chosen, MultiViewMethod):
         names = ", ".join(each.name for each in methods.multiview.METHODS)
         raise ValueError(f"{chosen.name} clusters only pixels. Choose {names}.")
-    useful = {"learned", "learned_model", *chosen.as_printed}
-    if idle := sorted(IMAGE_SETTINGS.intersection(parameters) - useful):
-        raise ValueError(f"Leave out {', '.join(idle)}: only segmenting an image has a use for it.")
+    chosen.refuse_idle_settings(task)
     return chosen
 
 
@@ -114,9 +108,8 @@ def run_clustering(method: MultiViewMethod, tables: Any, progress: Progress) -> 
             )
     for message in messages:
         notices.warn(message)
-    findings = {name: value for name, value in vars(partition).items() if name != "labels"}
     seconds = time.perf_counter() - started
-    return Clustering(labels, method, seconds, tuple(messages), Report(**findings))
+    return Clustering(labels, method, seconds, tuple(messages), report_of(partition))
 
 
 def _by_size(labels: Integers) -> Integers:

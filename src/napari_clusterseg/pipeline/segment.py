@@ -118,6 +118,7 @@ def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Res
             f"{method.name} clusters pixels, so it has no use for superpixels or extra views. "
             "Leave them out, or choose a multi-view method such as nomf-mvc."
         )
+    method.refuse_idle_settings("segmenting an image")
     for edit in recipe.edits:
         edit.check(image)
     if model is None or model.n_channels != image.n_channels:

@@ -12,7 +12,6 @@ from napari_clusterseg import cache
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.figures.affinity import draw_affinity, draw_map, embedding
 from napari_clusterseg.methods import multiview
-from napari_clusterseg.pipeline.cluster import IMAGE_SETTINGS
 from napari_clusterseg.pipeline.collections import (
     IMAGES_METHOD,
     OBJECTS_METHOD,
@@ -41,7 +40,7 @@ class ClusterObjects(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.inputs = CollectionInputs(self)
-        self.settings = Settings(multiview.METHODS, IMAGE_SETTINGS - {"learned_model"})
+        self.settings = Settings(multiview.METHODS, "objects or whole images", ["learned"])
         self.runner = Runner(self, self.run)
         self.plot = Plot(self, height=170)
         self.table = Table(self.runner)

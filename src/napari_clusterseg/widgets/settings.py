@@ -5,12 +5,11 @@ from collections.abc import Collection, Sequence
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
-from napari_clusterseg.methods.base import Method
+from napari_clusterseg.methods.base import Method, Task
 from napari_clusterseg.widgets.controls import drop_down
 from napari_clusterseg.widgets.dock import button, labelled_rows, row
 from napari_clusterseg.widgets.form import Form
 
-NOT_FOR_IMAGES = ("scaling",)  # Superpixels' views come scaled.
 _SET_ELSEWHERE = ("n_clusters", "per_slice")
 
 
@@ -20,10 +19,14 @@ class Settings(QWidget):
     changed = Signal()
 
     def __init__(
-        self, methods: Sequence[Method], exclude: Collection[str] = NOT_FOR_IMAGES
+        self,
+        methods: Sequence[Method],
+        task: Task = "segmenting an image",
+        exclude: Collection[str] = (),
     ) -> None:
         super().__init__()
         self._methods = {method.name: method for method in methods}
+        self._task: Task = task
         self._excluded = (*_SET_ELSEWHERE, *exclude)
         self._pages: dict[str, tuple[Form, QWidget]] = {}
         self.choice = drop_down([(each.title, each.name) for each in methods], label="Method")
@@ -64,7 +67,7 @@ class Settings(QWidget):
         method = self.default
         if method.name not in self._pages:
             # What says how an image is treated comes first; the seed matters least.
-            form = Form(type(method), exclude=self._excluded)
+            form = Form(type(method), exclude={*self._excluded, *method.idle_settings(self._task)})
             names = sorted(form.controls, key=lambda name: name in Method.model_fields)
             self._pages[method.name] = form, labelled_rows(*(form.controls[n] for n in names))
             self.layout().insertWidget(0, self._pages[method.name][1])

@@ -10,7 +10,7 @@ from pydantic import Field
 from napari_clusterseg import notices
 from napari_clusterseg.features.learned import DEFAULT_MODEL
 from napari_clusterseg.image import Image
-from napari_clusterseg.methods.base import AimedMethod, Fit, Model
+from napari_clusterseg.methods.base import AimedMethod, Fit, Model, Report, Task
 from napari_clusterseg.progress import Progress
 from napari_clusterseg.solvers.views import Partition, Scaling, View
 
@@ -42,6 +42,13 @@ class MultiViewMethod(AimedMethod):
     """Cut too finely, then join the pieces that belong together. Off, the solver's cut stands."""
     scaling: Scaling = "auto"
     """How a table's columns become comparable. Auto: z-scores, or unit rows from 100 columns."""
+
+    @classmethod
+    def idle_settings(cls, task: Task) -> set[str]:
+        if task == "segmenting an image":
+            return {"scaling"}
+        for_pictures = () if task == "tables" else ("learned", "learned_model")
+        return set(MultiViewMethod.model_fields) - {"n_clusters", "seed", "scaling", *for_pictures}
 
     @property
     def view_names(self) -> tuple[ViewName, ...]:
@@ -99,3 +106,7 @@ class MultiViewMethod(AimedMethod):
         from napari_clusterseg.methods.multiview.classes import ClassModel
 
         return ClassModel.checked(stored)
+
+
+def report_of(partition: Partition) -> Report:
+    return Report(**{name: value for name, value in vars(partition).items() if name != "labels"})

@@ -27,9 +27,9 @@ from napari_clusterseg.filters.linear import gaussian_reach
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import MAX_CLUSTERS, require_memory
 from napari_clusterseg.methods.base import Fit, Model, StoredArray
-from napari_clusterseg.methods.multiview.base import MultiViewMethod, ViewName
+from napari_clusterseg.methods.multiview.base import MultiViewMethod, ViewName, report_of
 from napari_clusterseg.methods.multiview.joining import joined_classes
-from napari_clusterseg.methods.multiview.scene import darkest_first, report_of
+from napari_clusterseg.methods.multiview.scene import darkest_first
 from napari_clusterseg.progress import Progress, within
 from napari_clusterseg.solvers.anchors import vote
 from napari_clusterseg.solvers.groups import group_means

@@ -15,8 +15,8 @@ from napari_clusterseg.features.superpixels.treatment import Treatment
 from napari_clusterseg.image import NO_USABLE_PIXEL, Image
 from napari_clusterseg.limits import require_memory
 from napari_clusterseg.methods.base import Fit, Model, Report
-from napari_clusterseg.methods.multiview.base import MultiViewMethod
-from napari_clusterseg.methods.multiview.scene import Scene, report_of
+from napari_clusterseg.methods.multiview.base import MultiViewMethod, report_of
+from napari_clusterseg.methods.multiview.scene import Scene
 from napari_clusterseg.progress import Progress, within
 
 _PLANE_PIXELS, _VOLUME_PIXELS = 2**19, 2**21  # of the level that is measured

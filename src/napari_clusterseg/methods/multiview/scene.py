@@ -20,7 +20,6 @@ from napari_clusterseg.features.superpixels.views import (
 )
 from napari_clusterseg.features.superpixels.words import learn_words
 from napari_clusterseg.limits import MAX_CLUSTERS
-from napari_clusterseg.methods.base import Report
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.methods.multiview.merge_cost import Evidence, gather_evidence
 from napari_clusterseg.progress import Progress
@@ -174,7 +173,3 @@ def darkest_first(labels: Integers, values: Floats, weights: Floats) -> Integers
     labels = np.unique(labels, return_inverse=True)[1]
     means = np.bincount(labels, values.mean(axis=1) * weights) / np.bincount(labels, weights)
     return np.argsort(np.argsort(means, kind="stable"))[labels]
-
-
-def report_of(partition: Partition) -> Report:
-    return Report(**{name: value for name, value in vars(partition).items() if name != "labels"})

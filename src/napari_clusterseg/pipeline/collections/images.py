@@ -71,7 +71,7 @@ def cluster_images(
         As for `cluster`.
     """
     progress = progress or silent
-    chosen = multiview_method(method, **parameters)
+    chosen = multiview_method(method, "objects or whole images", **parameters)
     names, learned = chosen_views(views, pictures.VIEWS, chosen)
     image_names, thumbnails, skipped = _thumbnails(_by_name(images), progress)
     rows = []

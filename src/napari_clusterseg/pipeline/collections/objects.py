@@ -81,7 +81,7 @@ def cluster_objects(
         As for `cluster`.
     """
     checked = Objects.from_arrays(objects, image, axes=axes, spacing=spacing, rgb=rgb)
-    chosen = multiview_method(method, **parameters)
+    chosen = multiview_method(method, "objects or whole images", **parameters)
     if features is not None and "touches_edge" in features and "centroid_x" in features:
         from pandas import DataFrame
 

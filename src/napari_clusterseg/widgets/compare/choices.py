@@ -10,7 +10,6 @@ from napari_clusterseg.methods.base import AimedMethod
 from napari_clusterseg.noise import Noise
 from napari_clusterseg.pipeline.compare import DEFAULT_METHODS, Plan
 from napari_clusterseg.widgets.controls import Checklist, drop_down, offer, path_box, text_box
-from napari_clusterseg.widgets.settings import NOT_FOR_IMAGES
 
 _KINDS = [
     ("Gaussian (variance)", "gaussian_variance"),
@@ -18,7 +17,7 @@ _KINDS = [
     ("speckle (variance)", "speckle_variance"),
     ("Poisson (photons)", "photons"),
 ]
-_NOT_SWEPT = {"name", "per_slice", *NOT_FOR_IMAGES}
+_NOT_SWEPT = {"name", "per_slice"}
 
 
 def typed_values(text: str) -> list[str]:
@@ -82,7 +81,10 @@ class Choices:
     def offer_settings(self) -> None:
         """List the ticked methods' settings for the sweep. Call it once they are in a dock."""
         names = dict.fromkeys(
-            name for kind in self._ticked for name in kind.model_fields if name not in _NOT_SWEPT
+            name
+            for kind in self._ticked
+            for name in kind.model_fields
+            if name not in _NOT_SWEPT | kind.idle_settings("segmenting an image")
         )
         offer(self.swept, [("nothing", ""), *((name, name) for name in names)], self.swept.value)
 
