@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from skimage import data
 
 import napari_clusterseg as cs
 
@@ -40,6 +41,15 @@ def test_grey_levels_are_counted(count):
     result = classes(np.random.default_rng(0).normal(200 * truth / count, 12))
     assert max(result.report.count_scores, key=result.report.count_scores.get) == count
     assert np.mean(result.labels == truth + 1) > 0.97
+
+
+def test_the_edges_of_a_drawing_are_no_classes():
+    assert classes(data.horse()).labels.max() == 2
+    assert classes(data.camera() > 100).labels.max() == 2
+
+
+def test_a_high_count_is_met_exactly():
+    assert len(np.unique(classes(data.coins(), n_clusters=60).labels)) == 60
 
 
 def test_colours_of_equal_brightness_are_counted():

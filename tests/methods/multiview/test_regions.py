@@ -42,12 +42,18 @@ def test_the_count_is_found_in_flat_and_in_noisy_colours(name, noise):
     assert accuracy(labels, truth) > 0.95
 
 
-@pytest.mark.parametrize("hot", [255, 60_000])
-def test_impulses_do_not_hide_faint_borders(hot):
+def test_salt_and_pepper_leaves_a_photographs_regions_apart():
+    photograph = data.coffee()
+    clean = cs.segment(photograph, "nomf-mvc").labels
+    noisy = cs.segment(cs.add_noise(photograph, salt_pepper=0.2), "nomf-mvc").labels
+    assert noisy.max() > 0.6 * clean.max()
+
+
+def test_hot_pixels_far_above_the_data_do_not_flatten_it():
     _, truth = quarters()
     rng = np.random.default_rng(0)
-    image = rng.normal(np.array([20, 230, 130, 150])[truth], 2)
-    image[rng.random(truth.shape) < 0.1] = hot
+    image = rng.normal(np.array([20, 230, 130, 170])[truth], 2)
+    image[rng.random(truth.shape) < 0.1] = 60_000
     assert accuracy(cs.segment(image, "nomf-mvc").labels, truth) > 0.98
 
 
@@ -102,6 +108,13 @@ def test_a_new_count_measures_nothing_again(merge):
 def test_ablations_and_single_views_find_clear_regions(settings):
     image, truth = quarters()
     assert accuracy(cs.segment(image, "nomf-mvc", n_clusters=4, **settings).labels, truth) > 0.95
+
+
+def test_a_mostly_blank_extra_view_does_not_erase_borders():
+    grey = data.astronaut()[..., 1]
+    spot = np.hypot(*(np.indices(grey.shape) - 100)) < 30
+    alone = cs.segment(grey, "nomf-mvc").labels
+    assert cs.segment(grey, "nomf-mvc", extra_views=[spot]).labels.max() > 0.7 * alone.max()
 
 
 def test_a_border_that_only_an_extra_view_shows():

@@ -20,6 +20,7 @@ from napari_clusterseg.solvers.views import Partition, View
 _SPARE_CLUSTERS = 14
 _LEADING = 0.25  # of the widest view's variance; as a rule, that leaves colour and extra views
 _ROUNDS = 10
+_TIE = 0.003  # the few superpixels that straddle an edge gain this much as classes of their own
 _COUNTED = 2048  # superpixels
 
 
@@ -30,16 +31,17 @@ def joined_classes(
     spreads = np.array([view.features[groups].var(axis=0).sum() for view in anchors])
     leading = list(itertools.compress(anchors, spreads >= _LEADING * spreads.max()))
     points, main = joined(anchors)[groups], joined(leading)[groups]
-    count, scores, criterion = method.n_clusters, {}, ""
-    if count == "auto":
+    if method.n_clusters == "auto":
         scores = silhouettes(Samples.of(main.T).condensed(_COUNTED), method.seed, progress)
-        count, criterion = (
-            max(scores, key=scores.__getitem__, default=1),
-            "Silhouette (higher is better)",
-        )
+        enough = max(scores.values(), default=0) - _TIE
+        count = min((k for k, score in scores.items() if score >= enough), default=1)
+        criterion = "Silhouette (higher is better)"
+    else:
+        count, scores, criterion = method.n_clusters, {}, ""
     solver = method.changed(n_clusters=min(count + _SPARE_CLUSTERS, MAX_CLUSTERS))
     overcut = solver.solve(anchors, progress)
-    centers = group_means(points, ward_joined(main, overcut.labels[groups], count))
+    first = ward_joined(main, overcut.labels[groups], count)
+    settled, centers, _ = kmeans(points, group_means(points, first), _ROUNDS)
     classes = np.empty(anchors[0].n_samples, int)
-    classes[groups] = kmeans(points, centers, _ROUNDS)[0]
+    classes[groups] = settled if len(np.unique(settled)) == len(centers) else first
     return replace(overcut, labels=classes, count_scores=scores, count_criterion=criterion)

@@ -86,13 +86,14 @@ def gather_evidence(
 ) -> Evidence:
     """The cues of the views in `means`. Sizes and lengths are relative to the whole image's."""
     contrasts, features = {}, {}
-    has_colour = len(smooth) > 1
+    has_colour = len(canvas.layers[0]) > 1
     if "colour" in means:
         for width, planes, reach in (("sharp", canvas.colours, 0), ("broad", smooth, _BROAD_REACH)):
             lightness, colour = borders.contrasts(planes, reach).T
-            contrasts[f"{width} lightness step"] = lightness
             if has_colour:
-                contrasts[f"{width} colour step"] = colour
+                contrasts |= {f"{width} lightness step": lightness, f"{width} colour step": colour}
+            else:  # Extra views are not colour, whose lack would speak against a border.
+                contrasts[f"{width} lightness step"] = np.maximum(lightness, colour)
         features["lightness"] = means["colour"][:, :1]
     if "histogram" in means:
         features["histogram"] = means["histogram"]
