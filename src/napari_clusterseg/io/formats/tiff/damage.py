@@ -14,7 +14,7 @@ import tifffile
 _MOST_COMPRESSION = 2**17  # zstd reaches 2**15 on an empty image
 _DAMAGE = re.compile(
     "corrupted (file|tag list)|invalid page offset|invalid offset to|incorrect Strip"
-    "|failed to reshape|missing (data|ByteCounts)"
+    "|failed to reshape|missing (data|ByteCounts)|truncated (strip|tile)"
     "|TiffTag 270 .* invalid value offset"
 )
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
@@ -44,6 +44,14 @@ def strictly(path: Path) -> Iterator[Any]:
         raise ValueError(f"It is cut short or damaged: {cause}.")
 
 
+def _lies_with(other: Any, page: Any) -> bool:
+    return other is not None and other.parent is page.parent
+
+
+def _end_of(page: Any) -> int:
+    return max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
+
+
 def check_size(series: Any) -> None:
     """Refuse a header that claims more than the file holds."""
     page = series.keyframe
@@ -51,7 +59,7 @@ def check_size(series: Any) -> None:
     if series.dataoffset is not None:
         end = series.dataoffset + series.nbytes
     else:
-        end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
+        end = max(_end_of(each) for each in (page, series[-1]) if _lies_with(each, page))
     least = page.size * page.bitspersample // 8
     least //= 1 if page.compression == tifffile.COMPRESSION.NONE else _MOST_COMPRESSION
     is_sparse = page.is_tiled and 0 in page.databytecounts

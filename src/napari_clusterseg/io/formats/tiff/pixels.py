@@ -46,9 +46,16 @@ def _read_decoded(path: Path, number: int, level: int, index: Any) -> np.ndarray
 def _as_zarr(path: Path, modified: int, number: int, level: int) -> Any:
     """Kept open, because parsing a long stack's pages costs more than reading a chunk."""
     import zarr
+    from zarr.storage import WrapperStore
+
+    class WholeChunks(WrapperStore):
+        """zarr may ask for part of a chunk, which tifffile refuses, and accepts all of it."""
+
+        async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+            return await super().get(key, prototype)
 
     file = tifffile.TiffFile(path)
-    array = zarr.open_array(file.series[number].aszarr(level=level), mode="r")
+    array = zarr.open_array(WholeChunks(file.series[number].aszarr(level=level)), mode="r")
     weakref.finalize(array, file.close)
     return array
 
