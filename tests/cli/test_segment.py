@@ -14,6 +14,7 @@ import napari_clusterseg as cs
 from napari_clusterseg.cli import segment as command
 from napari_clusterseg.cli import terminal
 from napari_clusterseg.io.truths import read_labels
+from napari_clusterseg.methods import resolve
 from napari_clusterseg.pipeline.batch.options import Options
 from tests.pictures import snapshot, two_levels, write_image
 
@@ -23,6 +24,8 @@ EVERY_METHOD = pytest.mark.parametrize("method", cs.METHODS, ids=lambda method: 
 def with_every_setting_changed(method, candidates):
     """Each setting takes the first of the candidates, or of its own choices, that it accepts."""
     for name, field in type(method).model_fields.items():
+        if name in method.idle_settings("segmenting an image"):
+            continue
         parts = (field.annotation, *get_args(field.annotation))
         words = [word for part in parts for word in get_args(part) if isinstance(word, str)]
         for value in (*candidates, words[:2], *words):
@@ -42,6 +45,11 @@ def test_a_copied_command_gives_back_every_setting(call, monkeypatch, method, ca
     variant = with_every_setting_changed(method, candidates)
     assert call(*shlex.split(cs.Recipe(variant).to_command())[1:]).err == ""
     assert received == [variant] != [method]
+
+
+def test_a_copied_command_leaves_out_what_only_tables_use():
+    method = resolve("k-lrmc")
+    assert "--scaling" not in cs.Recipe(method.changed(**method.as_printed)).to_command()
 
 
 @EVERY_METHOD

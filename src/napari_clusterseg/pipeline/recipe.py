@@ -95,7 +95,8 @@ class Recipe:
 
     def _arguments(self) -> tuple[dict[str, Any], tuple[str, ...]]:
         defaults = methods.resolve(self.method.name)
-        settings = {name: value for name, value in self.method if value != getattr(defaults, name)}
+        idle = self.method.idle_settings("segmenting an image")
+        settings = {n: v for n, v in self.method if v != getattr(defaults, n) and n not in idle}
         if self.needs_file:
             settings = {}
         if self.source is None:

@@ -85,7 +85,8 @@ def gather_evidence(
     means: Mapping[str, Floats],
 ) -> Evidence:
     """The cues of the views in `means`. Sizes and lengths are relative to the whole image's."""
-    contrasts, features = {}, {}
+    contrasts: dict[str, Floats] = {}
+    features = {}
     has_colour = len(canvas.layers[0]) > 1
     if "colour" in means:
         for width, planes, reach in (("sharp", canvas.colours, 0), ("broad", smooth, _BROAD_REACH)):
