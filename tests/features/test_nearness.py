@@ -17,7 +17,7 @@ def test_distances_are_those_of_the_cheapest_paths(shape):
             ends = (cell, cell - np.eye(3, dtype=int)[axis])
             graph[tuple(np.ravel_multi_index(end, shape) for end in ends)] = costs[axis, *cell]
     expected = dijkstra(graph, directed=False, indices=np.flatnonzero(painted), min_only=True)
-    assert_allclose(distances(painted, costs).ravel(), expected, rtol=1e-5)
+    assert_allclose(distances(np.where(painted, 0, np.inf), costs).ravel(), expected, rtol=1e-5)
 
 
 def test_across_an_edge_is_farther_than_across_the_picture():
@@ -25,5 +25,5 @@ def test_across_an_edge_is_farther_than_across_the_picture():
     colours[..., 30:] = 50
     painted = np.zeros(colours.shape, bool)
     painted[0, 0, 0, 29] = True
-    found = distances(painted, step_costs(colours, (1, 1, 1)))[0, 0]
+    found = distances(np.where(painted, 0, np.inf), step_costs(colours, (1, 1, 1)))[0, 0]
     assert found[0, 30] > 10 * found[39, 0] > 0

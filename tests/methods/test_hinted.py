@@ -189,3 +189,17 @@ def test_learned_features_are_used_and_saved():
     assert learned.model.slopes.shape[1] > plain.model.slopes.shape[1]
     loaded = Recipe.from_json(learned.recipe.to_json())
     assert_array_equal(cs.segment(image, loaded).labels, cs.segment(image, learned.recipe).labels)
+
+
+def test_a_correction_mends_a_faint_thing_and_spares_the_rest():
+    y, x = np.indices((256, 256))
+    discs = np.hypot(y % 64 - 32, x % 64 - 32) < 18
+    faint = np.hypot(y - 128, x - 128) < 14
+    image = picture(1 + discs + 2 * faint, (60, 180, 105), sigma=8)
+    hints = dabs((1 + discs) * ~faint, 0)
+    before = cs.segment(image, hints=hints).labels
+    assert np.mean(before[faint] == 2) < 0.5
+    hints[np.hypot(y - 128, x - 128) <= 4] = 2
+    after = cs.segment(image, hints=hints).labels
+    assert np.mean(after[faint] == 2) > 0.8
+    assert np.mean(after[~faint] == 1 + discs[~faint]) > 0.99

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_clusterseg.arrays import Booleans, Floats
+from napari_clusterseg.arrays import Floats
 from napari_clusterseg.block import Spacing
 from napari_clusterseg.compiled import kernel
 
@@ -26,11 +26,11 @@ def step_costs(colours: Floats, spacing: Spacing) -> Floats:
     return (flat + lengths[1:].mean() * np.square(changes / typical)).astype(np.float32)
 
 
-def distances(painted: Booleans, costs: Floats) -> Floats:
-    """The cheapest path to each cell from a painted one, for each of (k, Z, Y, X) classes."""
-    found = np.where(painted, np.float32(0), np.float32(np.inf))
+def distances(starts: Floats, costs: Floats) -> Floats:
+    """The cheapest path to each of (k, Z, Y, X) cells, given what it costs to start at each."""
+    found = starts.astype(np.float32)
     for each in found:
-        if not each.all():
+        if each.min() < np.inf:
             _sweep(each, costs)
     return found
 

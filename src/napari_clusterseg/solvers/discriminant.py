@@ -9,8 +9,8 @@ import numpy as np
 
 from napari_clusterseg.arrays import Floats, Integers
 
-_ROUNDS = 3  # more let the unlabelled points drift away from the labelled ones
-_LABELLED_SHARE = 0.3
+_ROUNDS = 2  # more let the unlabelled points drift away from the labelled ones
+_LABELLED_SHARE = 0.4
 _LATER_RIDGE = 0.3  # of the first; the unlabelled points steady the covariance
 _SHARPNESS = 3.0
 _CLUSTER_PULL = 1.0

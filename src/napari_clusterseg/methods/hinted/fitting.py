@@ -14,19 +14,19 @@ from napari_clusterseg.methods.hinted.groundwork import Groundwork
 from napari_clusterseg.methods.hinted.model import HintedModel
 from napari_clusterseg.methods.hinted.place import Place, likeness
 from napari_clusterseg.methods.hinted.strokes import Pixels, gather
-from napari_clusterseg.progress import Progress, silent
+from napari_clusterseg.progress import Progress, on_this_thread, silent
 from napari_clusterseg.solvers.discriminant import Points, fit_scores, split_classes
 
 # A few strokes show how a fine cue varies within a class, but say little about a wide one.
 _RIDGE = {
     "colour": 0.005,
     "smooth": 0.03,
-    "slope": 0.05,
-    "side": 0.08,
+    "slope": 0.075,
+    "side": 0.12,
     "learned": 1.0,
-    "surround": 0.7,
-    "texture": 1.0,
-    "blob": 1.5,
+    "surround": 1.05,
+    "texture": 1.5,
+    "blob": 2.25,
 }
 _LEAST_SPREAD = 1e-3
 
@@ -34,7 +34,8 @@ _LEAST_SPREAD = 1e-3
 def fit_strokes(method: Method, image: Image, progress: Progress) -> Fit:
     ground = Groundwork(method, image, progress)
     clustered = ground.clustered()
-    inner = silent if image.is_lazy else progress  # Tasks may run in other processes.
+    # A lazy image's tasks may run in other processes.
+    inner = silent if image.is_lazy else on_this_thread(progress)
     work = partial(gather, ground.description, method, clustered.model, inner)
     z, y, x = map(max, HALO, clustered.model.halo(image))
     found = tiles.scan_tiles(image, work, halo=(z, y, x), progress=progress, stage="Reading hints")

@@ -5,15 +5,16 @@ It is worked out on a reduced level, as log odds of shape (k, Z, Y, X) for each 
 
 import numpy as np
 
-from napari_clusterseg.arrays import Booleans, Floats, Integers
+from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.features import nearness
 from napari_clusterseg.features.specks import pieces_and_links
 from napari_clusterseg.solvers.discriminant import group_means, softmax
 
 _NEAR = 0.5  # distance within which all cells are about as near
 _NEARNESS_IN_TRAINING = 0.3
-_MISSED = 0.9  # of a stroke's pixels
-_CLAIM = 15.0
+_MARGIN = 2.0  # log odds by which a stroke should win on its own pixels
+_RESERVE = 1.5  # times what it lacks, since a claim fades before the thing's rim
+_CLAIM = 15.0  # the most log odds that it gets for that
 _TWIN_NEARNESS = 40.0
 _TWIN_GAP = 0.05
 _TWIN_TEXTURE = 0.1
@@ -27,7 +28,7 @@ class Place:
     def __init__(self, classes: Integers, cells: Integers, costs: Floats, likeness: Floats) -> None:
         self._classes, self._cells, self._costs = classes, cells, costs
         self._n_classes = len(likeness)
-        self._near = -np.log(_NEAR + self._distances(np.ones(len(classes), bool)))
+        self._near = -np.log(_NEAR + self._distances(0))
         absent = np.isinf(self._near)  # That class is painted in other frames only.
         self._near[absent] = self._near[~absent].mean()
         behind = [
@@ -36,10 +37,10 @@ class Place:
         ]
         self._twins = _TWIN_NEARNESS * np.array(behind)
 
-    def _distances(self, chosen: Booleans) -> Floats:
-        strokes = np.zeros((self._n_classes, *self._costs.shape[1:]), bool)
-        strokes[self._classes[chosen], *self._cells[:, chosen]] = True
-        return nearness.distances(strokes, self._costs)
+    def _distances(self, start: Floats | float) -> Floats:
+        starts = np.full((self._n_classes, *self._costs.shape[1:]), np.inf, np.float32)
+        starts[self._classes, *self._cells] = start
+        return nearness.distances(starts, self._costs)
 
     def in_training(self, cells: Integers) -> Floats:
         """Nearness counts less than in the result, or the cues would learn the strokes' layout."""
@@ -48,14 +49,17 @@ class Place:
     def leanings(self, scores: Floats) -> Floats:
         """Nearness, given the cues' `scores` at the painted pixels.
 
-        A stroke that they get wholly wrong is a correction, and claims the thing that it lies on.
+        A stroke that they get wrong claims the thing that it lies on, the more so the more wrong.
         """
         level = np.zeros(self._costs.shape[1:], np.intp)
         level[*self._cells] = self._classes + 1
         stroke = pieces_and_links(level)[0].reshape(level.shape)[*self._cells]
-        n_missed = np.bincount(stroke, scores.argmax(axis=0) != self._classes)
-        corrects = (n_missed > _MISSED * np.bincount(stroke))[stroke]
-        return self._near + self._twins + _CLAIM * np.exp(-self._distances(corrects))
+        is_own = np.arange(self._n_classes)[:, None] == self._classes
+        behind = np.where(is_own, -np.inf, scores).max(axis=0) - (scores * is_own).sum(axis=0)
+        stroke = np.unique(stroke, return_inverse=True)[1]
+        lack = group_means(behind[:, None], stroke)[stroke, 0] + _MARGIN
+        claims = np.clip(_RESERVE * lack, 1e-9, _CLAIM)
+        return self._near + self._twins + np.exp(-self._distances(-np.log(claims)))
 
     def by_region(
         self, leanings: Floats, regions: Integers, cells: Integers, scores: Floats
