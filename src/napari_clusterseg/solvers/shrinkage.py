@@ -14,7 +14,7 @@ def shrink_singular_values(matrix: Floats, threshold: float) -> Floats:
     squares, vectors = scipy.linalg.eigh((matrix.T @ matrix).T, driver="evd", check_finite=False)
     kept = squares > threshold**2
     vectors = vectors[:, kept] * np.sqrt(1 - threshold / np.sqrt(squares[kept]))
-    return matrix @ (vectors @ vectors.T)
+    return (matrix @ vectors) @ vectors.T
 
 
 class SymmetricShrinker:
