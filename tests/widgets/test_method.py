@@ -403,7 +403,8 @@ def test_live_mode_follows_strokes_and_undo_and_leaves_the_brush_in_hand(viewer,
         def check():
             assert np.unique(viewer.layers["cells: c-kpcm-nls"].data).tolist() == numbers
 
-        qtbot.waitUntil(lambda: "cells: c-kpcm-nls" in viewer.layers)
+        qtbot.waitUntil(lambda: "cells: c-kpcm-nls" in viewer.layers or widget.runner.has_failed)
+        assert not widget.runner.has_failed, widget.runner.message
         qtbot.waitUntil(check)
         wait(widget.runner)
 
