@@ -8,6 +8,7 @@ import numpy as np
 from napari.utils.transforms import Affine, CompositeAffine
 
 from napari_clusterseg.arrays import AnyArray, Floats
+from napari_clusterseg.io.calibration import unit_symbol
 from napari_clusterseg.widgets.part import Part
 
 
@@ -42,7 +43,7 @@ class Placement:
     @property
     def unit(self) -> str:
         """The symbol of the unit of length, such as "µm", or "pixel"."""
-        return f"{self.units[-1]:~}" or "pixel"
+        return unit_symbol(f"{self.units[-1]:~}") or "pixel"
 
     @property
     def to_world(self) -> Floats:
