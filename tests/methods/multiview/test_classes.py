@@ -118,3 +118,10 @@ def test_a_damaged_model_is_refused(damage):
     damage(stored["model"])
     with pytest.raises(ValueError, match=r"should|match"):
         cs.segment(image, cs.Recipe.from_json(json.dumps(stored)))
+
+
+def test_blocks_of_a_noisy_image_are_labelled_as_the_whole(request):
+    image = cs.add_noise(data.coffee()[:200, :260], gaussian_variance=0.03, salt_pepper=0.1)
+    whole = classes(image, n_clusters=4)
+    request.getfixturevalue("small_tiles")
+    assert_array_equal(cs.segment(image, whole.fitted_recipe).labels, whole.labels)
