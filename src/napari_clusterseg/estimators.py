@@ -12,12 +12,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from napari_clusterseg import methods, notices
+from napari_clusterseg import methods
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
-from napari_clusterseg.methods.pixel.base import Job
+from napari_clusterseg.methods.pixel.base import Job, warn_if_doubtful
 from napari_clusterseg.pipeline.cluster import cluster
 from napari_clusterseg.pipeline.result import Result
 from napari_clusterseg.pipeline.segment import segment
@@ -25,13 +25,10 @@ from napari_clusterseg.pipeline.tables import as_views, holds_views, named_table
 from napari_clusterseg.progress import silent
 from napari_clusterseg.solvers.anchors import vote
 from napari_clusterseg.solvers.cmeans.count import silhouettes
-from napari_clusterseg.solvers.cmeans.iteration import Solution, separations
 from napari_clusterseg.solvers.cmeans.pointwise import Samples, distances
 from napari_clusterseg.solvers.cmeans.steps import to_memberships
 from napari_clusterseg.solvers.preparation import ViewScale, joined
 from napari_clusterseg.solvers.views import View
-
-_MERGED = 0.02  # of the widest column's range
 
 
 class MethodEstimator(ClusterMixin, BaseEstimator):
@@ -129,7 +126,7 @@ class TableEstimator(MethodEstimator):
             count = max(scores, key=scores.__getitem__, default=1)
         job = Job((), IntensityScale((0.0,), (1.0,)), count, silent)
         self.solution_ = method.solve(samples, job).darkest_first()
-        _warn_if_doubtful(self.solution_, count)
+        warn_if_doubtful(self.solution_.centers, self.solution_, count)
         self.cluster_centers_ = self.solution_.centers * self.span_ + self.origin_
         self.labels_ = self.predict(X)
         self.n_iter_ = len(self.solution_.objective)
@@ -157,15 +154,6 @@ class TableEstimator(MethodEstimator):
         values, fitted = self._samples(validate_data(self, X, reset=False)).values, self.solution_
         costs = distances(values, fitted.centers, fitted.kernel_width)
         return costs if fitted.scales is None else costs / fitted.scales[:, None]
-
-
-def _warn_if_doubtful(solution: Solution, count: int) -> None:
-    if len(solution.centers) < count:
-        notices.warn(f"X has too few distinct rows for {count} clusters.")
-    elif separations(solution.centers).min() < _MERGED / count:
-        notices.warn("Two clusters have nearly the same centre. Ask for fewer, or standardise X.")
-    if not solution.converged:
-        notices.warn("The centres were still moving. Raise max_iter.")
 
 
 class MultiViewEstimator(MethodEstimator):

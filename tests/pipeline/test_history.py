@@ -29,7 +29,7 @@ def paint(history, place, label):
     return history.seeing(shown)
 
 
-@pytest.mark.filterwarnings("ignore:The image has too few distinct values")
+@pytest.mark.filterwarnings("ignore:The input has too few distinct values")
 @pytest.mark.parametrize("seed", range(20))
 def test_undoing_everything_leaves_exactly_the_paint(history, seed):
     rng, expected, first = np.random.default_rng(seed), history.shown.copy(), history.result

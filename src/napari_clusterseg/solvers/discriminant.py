@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_clusterseg.arrays import Floats, Integers
+from napari_clusterseg.solvers.groups import group_means
 
 _ROUNDS = 2  # more let the unlabelled points drift away from the labelled ones
 _LABELLED_SHARE = 0.4
@@ -65,11 +66,6 @@ def split_classes(points: Points, classes: Integers) -> tuple[Integers, Integers
         used, components = np.unique(components, return_inverse=True)
         owners = np.append(owners, group_classes[leader])[used]
     return components[groups], owners
-
-
-def group_means(values: Floats, groups: Integers) -> Floats:
-    sums = [np.bincount(groups, column) for column in values.T]
-    return np.transpose(sums / np.bincount(groups))
 
 
 def fit_scores(

@@ -8,7 +8,8 @@ import numpy as np
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.features import nearness
 from napari_clusterseg.features.specks import pieces_and_links
-from napari_clusterseg.solvers.discriminant import group_means, softmax
+from napari_clusterseg.solvers.discriminant import softmax
+from napari_clusterseg.solvers.groups import group_means
 
 _NEAR = 0.5  # distance within which all cells are about as near
 _NEARNESS_IN_TRAINING = 0.3

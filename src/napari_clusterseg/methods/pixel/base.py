@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 from pydantic import Field
 
 from napari_clusterseg import notices
-from napari_clusterseg.arrays import Booleans
+from napari_clusterseg.arrays import Booleans, Floats
 from napari_clusterseg.block import Block
 from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.features.sampling import sample_blocks
@@ -61,7 +61,7 @@ class PixelMethod(Method):
         else:
             count, report = self.n_clusters, Report()
         model, solution = self.fit_model(Job(blocks, scale, count, progress))
-        _warn_if_doubtful(model, solution, count)
+        warn_if_doubtful(model.levels, solution, count)
         rounds = solution.objective
         return Fit(
             model,
@@ -99,15 +99,15 @@ class PixelMethod(Method):
         return count, Report(count_scores=scores, count_criterion="Silhouette (higher is better)")
 
 
-def _warn_if_doubtful(model: "PixelModel", solution: "Solution", count: int) -> None:
+def warn_if_doubtful(centers: Floats, solution: "Solution", count: int) -> None:
     from napari_clusterseg.solvers.cmeans.iteration import separations
 
-    if model.n_labels < count:
+    if len(centers) < count:
         notices.warn(
-            f"The image has too few distinct values for {count} clusters, "
-            f"so it gets {model.n_labels}."
+            f"The input has too few distinct values for {count} clusters, "
+            f"so it gets {len(centers)}."
         )
-    elif separations(model.levels).min() < _MERGED / count:
+    elif separations(centers).min() < _MERGED / count:
         notices.warn(
             "Two clusters have nearly the same centre. Ask for fewer, or try another method."
         )
