@@ -16,3 +16,9 @@ AnyArray: TypeAlias = Any
 def is_lazy(array: object) -> bool:
     """Tell a dask array without paying for dask's import."""
     return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def row_medians(rows: Floats) -> Floats:
+    """Of finite values. A vectorised sort is quicker than the selection in `np.median`."""
+    ranked, count = np.sort(rows), rows.shape[-1]
+    return ranked[..., (count - 1) // 2] / 2 + ranked[..., count // 2] / 2

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,7 +26,7 @@ def _size(value: object) -> int:
     return _OVERHEAD + sum(map(_size, members.values()))
 
 
-_entries: Any = LRUCache(CAPACITY, getsizeof=_size)
+_entries: Any = LRUCache(CAPACITY, getsizeof=itemgetter(2))
 _lock = threading.Lock()
 
 
@@ -46,11 +47,12 @@ def remembered(key: Hashable, compute: Callable[[], T]) -> T:
         entry = _entries.get(key)
     if entry is None:
         with notices.collecting() as messages:
-            entry = compute(), messages
-        if _size(entry) <= CAPACITY:
+            value = compute()
+        entry = value, messages, _size((value, messages))
+        if entry[2] <= CAPACITY:
             with _lock:
                 _entries[key] = entry
-    value, messages = entry
+    value, messages, _ = entry
     for message in messages:
         notices.warn(message)
     return value

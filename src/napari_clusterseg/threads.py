@@ -97,6 +97,7 @@ def _share(
             failed.set()
             raise
 
+    progress(stage, 0, len(items))  # The helpers may take every item before the caller takes one.
     helpers = [
         _pool(n_threads() - 1, os.getpid()).submit(copy_context().run, drain, silent)
         for _ in range(n_helpers)
@@ -119,6 +120,8 @@ def map_strips(
     progress: Progress = silent,
     stage: str = "",
 ) -> list[T]:
-    """Call ``work(start, stop)`` for fixed strips of ``range(length)``, on all cores."""
+    """Call ``work(start, stop)`` on all cores, for fixed strips of at most `strip` items."""
+    n_strips = max(1, -(-length // strip))
+    strip = max(1, -(-length // n_strips))  # Even, or the second of two would be a mere rest.
     starts = range(0, length, strip)
     return map_threads(lambda at: work(at, min(at + strip, length)), starts, progress, stage)

@@ -90,7 +90,7 @@ def _sampling_step(blocks: Sequence[Block]) -> int:
 def _robust_range(blocks: Sequence[Block], channel: int, step: int) -> tuple[float, float]:
     planes = [np.ascontiguousarray(block.pixels[channel]) for block in blocks]
     sample = [_valid_values(p, b.valid)[::step] for p, b in zip(planes, blocks, strict=True)]
-    values = np.sort(np.concatenate(sample).astype(np.float64))
+    values = np.sort(np.concatenate(sample).astype(np.result_type(planes[0].dtype, np.float32)))
     tail = int(len(values) * _TAIL)
     low, high = values[[tail, -1 - tail]].astype(planes[0].dtype)
     for plane, block in zip(planes, blocks, strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_clusterseg.arrays import Booleans, Floats, Integers
+from napari_clusterseg.arrays import Booleans, Floats, Integers, row_medians
 from napari_clusterseg.block import Shape
 from napari_clusterseg.compiled import kernel
 from napari_clusterseg.filters.exponential import decay
@@ -36,7 +36,7 @@ def noise_level(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> f
             mixed = mixed[:, both[:, 2:] & both[:, :-2]]
         found.append(mixed.ravel())
     differences = np.concatenate(found)
-    return float(np.median(differences)) / (2 * _MAD_OF_NORMAL) if differences.size else 0.0
+    return float(row_medians(differences)) / (2 * _MAD_OF_NORMAL) if differences.size else 0.0
 
 
 def nonlocal_reach(search: Shape) -> Shape:

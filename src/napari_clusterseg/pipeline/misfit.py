@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from napari_clusterseg import tiles
-from napari_clusterseg.arrays import AnyArray, Floats, Integers
+from napari_clusterseg.arrays import AnyArray, Floats, Integers, row_medians
 from napari_clusterseg.block import Block
 from napari_clusterseg.features.sampling import sample_blocks
 from napari_clusterseg.image import Image
@@ -48,8 +48,8 @@ class ClusterStatistics:
             if len(members) > _MEDIAN_SAMPLES:
                 members = members[rng.integers(len(members), size=_MEDIAN_SAMPLES)]
             own = values.take(members, axis=1).astype(np.float64)
-            medians[label] = _row_medians(own)
-            deviation = _row_medians(np.abs(own - medians[label, :, None])) / span
+            medians[label] = row_medians(own)
+            deviation = row_medians(np.abs(own - medians[label, :, None])) / span
             spreads[label] = span * max(_MAD_TO_SIGMA * np.hypot.reduce(deviation), _LEAST_SPREAD)
         return cls(medians, spreads)
 
@@ -78,12 +78,6 @@ class ClusterStatistics:
 
         map_strips(fill, len(noise), max(1, _STRIP_PIXELS // width))
         return noise.reshape(1, *block.shape)
-
-
-def _row_medians(rows: Floats) -> Floats:
-    """`np.median` selects several ranks in scalar code, which is slower than a vectorised sort."""
-    ranked, count = np.sort(rows, axis=1), rows.shape[1]
-    return ranked[:, (count - 1) // 2] / 2 + ranked[:, count // 2] / 2
 
 
 def _labels_on(block: Block, image: Image, model: Model, clusters: AnyArray) -> Integers:

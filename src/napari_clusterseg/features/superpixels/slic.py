@@ -88,6 +88,8 @@ def _cluster_boxes(
     for done in range(ROUNDS + 1):
         progress("Superpixels", done, ROUNDS + 1)
         map_strips(assign, len(boxes), -(-_STRIP_PIXELS // boxes.shape[2]))
+        if done == ROUNDS:
+            break
         totals = np.zeros((*grid, sums.shape[2]), f32)
         for corner, view in enumerate(views):
             totals[view] += sums[:, corner].reshape(*counts, -1)
@@ -129,7 +131,7 @@ def _assign(
                 choice[p] = node if nearer else choice[p]
         for p in range(size):
             choice[p] = choice[p] if box[0, p] > 0 else np.int32(-1)
-        for k in range(len(places)):
+        for k in range(len(places) if rounds_done < ROUNDS else 0):  # no round follows the last
             node, place, member = nodes[b, k], places[k], distance
             count = z = y = x = f32(0)
             for p in range(size):
