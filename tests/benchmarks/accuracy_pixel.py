@@ -12,6 +12,7 @@ from sklearn.cluster import KMeans
 import napari_clusterseg as cs
 from tests.benchmarks import datasets
 from tests.benchmarks.harness import markdown, parser
+from tests.benchmarks.other_microscopes import CHANGES
 from tests.methods.pixel.pictures import discs, patchwork
 
 # (salt and pepper, Gaussian variance): the paper's accuracy
@@ -120,20 +121,23 @@ def bird(folder):
     noise_table(clean, cs.segment(clean, "fcm").labels, BIRD_LEVELS)
 
 
+def recipe_scores(image, truth, dark):
+    """The Dice of each threshold, plain and then blurred."""
+    grey = as_grey(image)
+    return [
+        dice((values > threshold(values.ravel())) ^ dark, truth)
+        for values in (grey, ndimage.gaussian_filter(grey, 2))
+        for threshold in THRESHOLDS.values()
+    ]
+
+
 def nuclei_scores(folder, name, noisy):
     """The mean Dice of each recipe, of the default, of two centres alone, and of each setting."""
     dark = NUCLEI[name]
     recipes, ours = [], []
     for seed, (image, truth) in enumerate(pictures(folder, name)):
         image, truth = with_noise(image, seed) if noisy else image, truth > 0
-        grey = as_grey(image)
-        recipes.append(
-            [
-                dice((values > threshold(values.ravel())) ^ dark, truth)
-                for values in (grey, ndimage.gaussian_filter(grey, 2))
-                for threshold in THRESHOLDS.values()
-            ]
-        )
+        recipes.append(recipe_scores(image, truth, dark))
         runs = [{}, {"outline_objects": False}, *SETTINGS]
         ours.append([dice(cs.segment(image, **run).labels == 2 - dark, truth) for run in runs])
     default, plain, *settings = np.mean(ours, axis=0)
@@ -158,6 +162,27 @@ def nuclei(folder):
         f"\nMean error over the best recipes' mean error: default {pooled[2]:.2f}, left out "
         f"{pooled[3]:.2f} (target 0.75). Mean row ratio: {by_set[2]:.2f}, {by_set[3]:.2f}."
     )
+
+
+def other_microscopes(folder):
+    """On up to three images of each set of planes, cut to 512 pixels a side."""
+    sets = {
+        name: [(x[:512, :512], t[:512, :512] > 0) for x, t in list(pictures(folder, name))[1:6:2]]
+        for name in NUCLEI
+        if not name.startswith("stardist")  # These hold one image each.
+    }
+    rows = []
+    for title, change in {"none": lambda *pair: pair, **CHANGES}.items():
+        by_set = []
+        for name, pairs in sets.items():
+            dark, scores = NUCLEI[name] ^ (title == "inverted"), []
+            for image, truth in itertools.starmap(change, pairs):
+                ours = dice(cs.segment(image).labels == 2 - dark, truth)
+                scores.append([*recipe_scores(image, truth, dark), ours])
+            *recipes, ours = np.mean(scores, axis=0)
+            by_set.append([recipes[len(THRESHOLDS)], max(recipes), ours])
+        rows.append([title, *np.mean(by_set, axis=0).round(1)])
+    print(markdown(["change", "blur + Otsu", "best recipe", "default"], rows))
 
 
 def impulses(folder):
@@ -213,7 +238,7 @@ def generated(_):
 
 SECTIONS = {
     section.__name__: section
-    for section in (phantom, bird, nuclei, impulses, many_classes, generated)
+    for section in (phantom, bird, nuclei, impulses, other_microscopes, many_classes, generated)
 }
 
 if __name__ == "__main__":

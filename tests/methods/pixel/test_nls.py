@@ -102,12 +102,14 @@ def test_uneven_light_is_corrected(count):
     assert np.mean(result.labels == truth + 1) > 0.99 > np.mean(plain.labels == truth + 1)
 
 
-def test_nuclei_are_told_from_stained_tissue():
+@pytest.mark.parametrize("ink", [0, 25])
+def test_nuclei_are_told_from_stained_tissue(ink):
     truth = discs(110, 7, 256)[1]
     eosin = np.clip(0.7 + 0.6 * smooth_noise(truth.shape, 8), 0, 1.2)
     haematoxylin = ndimage.gaussian_filter(truth * 0.7, 1) + 0.3 * eosin
     density = haematoxylin[..., None] * [0.65, 0.7, 0.29] + eosin[..., None] * [0.07, 0.99, 0.11]
     image = (250 * np.exp(-density)).astype(np.uint8)
+    image[99 : 99 + ink, 99 : 99 + ink], truth[99 : 99 + ink, 99 : 99 + ink] = 0, ink > 0
     result, plain = (cs.segment(image, read_stains=on) for on in (True, False))
     assert result.report.form == "nuclei in stained tissue"
     assert dice(result.labels == 1, truth) > 85 > dice(plain.labels == 1, truth)
@@ -120,9 +122,52 @@ def test_a_mask_does_not_disturb_the_objects_within_it():
     assert dice(cs.segment(image, mask=mask).labels == 2, truth & mask) > 90
 
 
-@pytest.mark.parametrize("part", ["outline", "light"])
+@pytest.mark.parametrize(("sign", "blank"), [(1, 0), (-1, 0), (-1, 1000)])
+def test_blank_margins_are_background(sign, blank):
+    image, truth = nuclei()
+    inside = np.hypot(*np.ogrid[-150:150, -150:150]) < 150
+    labels = cs.segment(np.where(inside, 500 + sign * image, blank)).labels
+    assert dice(labels == (2 if sign > 0 else 1), truth & inside) > 90
+
+
+def test_objects_cut_out_on_black_are_not_searched_for_more_objects():
+    cut_out = discs(14, 45, 300, seed=1)[1]
+    assert cut_out.mean() > 0.5
+    labels = cs.segment((500 + nuclei()[0]) * cut_out).labels
+    assert dice(labels == 2, cut_out) > 99
+
+
+def test_a_saturated_object_at_the_edge_is_not_a_margin():
+    image = np.minimum(nuclei()[0], 250)
+    image[:40, :40] = 250
+    assert (cs.segment(image).labels[:38, :38] == 2).all()
+
+
+def test_a_few_glaring_objects_do_not_hide_the_rest():
+    truth, glaring = discs(45, 8, 300)[1], discs(2, 8, 300, seed=1)[1]
+    image = ndimage.gaussian_filter(np.where(glaring, 3000.0, 100 * truth), 1)
+    image += np.random.default_rng(0).normal(0, 2, truth.shape)
+    assert dice(cs.segment(image).labels == 2, truth | glaring) > 85
+
+
+def test_yellow_objects_on_grey_are_found_in_noise():
+    truth = discs(25, 9, 192)[1]
+    colours = np.array([[128, 128, 128], [128, 128, 70]], np.uint8)[truth.astype(int)]
+    labels = cs.segment(cs.add_noise(colours, gaussian_variance=0.04)).labels
+    assert dice(labels == 1, truth) > 85
+
+
+def test_small_classes_get_centres_in_heavy_noise():
+    truth = np.where(discs(2, 10, 192, 2)[1], 2, discs(2, 10, 192, 1)[1])
+    noisy = cs.add_noise(np.array([38, 128, 217], np.uint8)[truth], gaussian_variance=0.0625)
+    assert np.mean(cs.segment(noisy, n_clusters=3).labels == truth + 1) > 0.99
+
+
+@pytest.mark.parametrize("part", ["outline", "padding", "light"])
 def test_blocked_equals_whole(part, request):
-    image = nuclei(18, 610)[0] if part == "outline" else lit_unevenly(patchwork(2, seed=2)[0] + 40)
+    image = lit_unevenly(patchwork(2, seed=2)[0] + 40) if part == "light" else nuclei(18, 610)[0]
+    if part == "padding":
+        image[np.add(*np.ogrid[:610, :610]) < 330] = -200
     image[100:130, 90:140] = np.nan
     whole = cs.segment(image)
     assert getattr(whole.model, part) is not None

@@ -13,6 +13,9 @@ _MOST_SQUARES = 2**16
 _AREA_WEIGHT = 0.85
 _REST_WEIGHT = 0.2
 _NOISE_MARGIN = 1.1
+_BEYOND_DOUBT = 40  # times the slope of noise
+_MOST_OBJECTS = 0.5  # of the longest such contour
+_INK = 2  # times the rise from the median to the 95th percentile
 
 
 def convexity(images: Sequence[Floats]) -> float:
@@ -125,11 +128,15 @@ class Contours:
         clear = np.maximum(1 - np.minimum(noise / self.slopes, 1) ** 4, 1e-3)
         clear[self.slopes < least * self.slopes.max()] = 1e-6
         scores = clear * self.slopes * self.areas**_AREA_WEIGHT * (1 - self.areas) ** _REST_WEIGHT
+        # A few glaring objects must not outvote many that are dim, but beyond doubt.
+        longest = self.lengths[self.slopes > _BEYOND_DOUBT * noise].max(initial=1e-9)
+        scores *= np.minimum(self.lengths / (_MOST_OBJECTS * longest), 1)
         return float(np.average(self.levels, weights=(scores / scores.max()) ** 32))
 
     def upper_split(self) -> float:
-        """The level that parts the upper half of the values into two clusters."""
+        """The level that parts the upper half of the values into two clusters, ink aside."""
         upper = self.values[len(self.values) // 2 :].astype(np.float64)
+        upper = upper[upper <= upper[0] + _INK * (_quantile(upper, 0.9) - upper[0]) + 1e-6]
         sizes = np.arange(1, len(upper))
         excess = np.cumsum(upper - upper.mean())[:-1]
         return float(upper[np.argmax(excess**2 / (sizes * sizes[::-1]))])

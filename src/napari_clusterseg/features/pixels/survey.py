@@ -31,6 +31,7 @@ Parts: TypeAlias = Sequence[tuple[Floats, Block]]
 _LEAST_SIDE = 32  # pixels
 _SCALES = ((2, 1.0), (6, 1.4))  # a cell's side, and the blur in cells
 _CONVEX = 0.65
+_SHAPELESS = 0.6  # crowded nuclei on glass lie between the two, and tissue below
 
 _FIRST_RADIUS = 48
 _LEAST_RADIUS = 4
@@ -57,6 +58,7 @@ _NOISE_SMOOTHING = 0.22
 
 _HAEMATOXYLIN = Signal((1.0, 0.0, 0.0), dark=True, density=True)  # Eosin lets red through.
 _TOWARDS_BLUE = (0.35, 0.35, -0.9)  # Pale blue nuclei then count nearly as much as brown ones.
+_MOST_LOST = 0.4  # of the contrast
 
 
 class Objects(NamedTuple):
@@ -130,13 +132,14 @@ class Survey:
         colours = sample_pixels(images, [block.valid for block in blocks])
         signal = Signal(_main_axis(colours), dark=False)
         bulge = _bulge([(signal.of(planes), block) for planes, block in parts])
-        maybe_tissue = abs(bulge) < _CONVEX
-        if not parts or (maybe_tissue and not (self.stains and _is_stained(colours))):
+        if not parts or (abs(bulge) < _CONVEX and not (self.stains and _is_stained(colours))):
             return None
         if bulge < _CONVEX:
-            mix = np.add(signal.mix, _TOWARDS_BLUE if self.stains else 0)
+            # Objects that take away only blue would vanish.
+            tilt = self.stains and np.dot(signal.mix, _TOWARDS_BLUE) > -_MOST_LOST
+            mix = np.add(signal.mix, _TOWARDS_BLUE if tilt else 0)
             signal = Signal(tuple(mix.tolist()), dark=True)
-        look = self._best_look(parts, signal, maybe_tissue)
+        look = self._best_look(parts, signal, maybe_tissue=abs(bulge) < _SHAPELESS)
         return None if look is None or look.is_grain else self._describe(look, colours)
 
     def _best_look(self, parts: Parts, signal: Signal, maybe_tissue: bool) -> _Look | None:
@@ -180,8 +183,9 @@ class Survey:
             cells = to_cells(values, block, side)
             height = np.where(np.isnan(cells), cells, blurred(cells, _DETAIL * radius / side))
             if follow:
-                grounds.append(opened(cells, radius / side))
-                height -= background_under(grounds[-1], radius / side)
+                opening = opened(cells, radius / side)
+                grounds.append(np.where(np.isnan(cells), cells, opening))
+                height -= background_under(opening, radius / side)
             heights.append(height)
         contours = Contours.of(heights)
         if contours is None:

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from napari_clusterseg.features.pixels.denoising import Denoiser, Versions
-from napari_clusterseg.features.pixels.samples import Mosaic, sample_places
+from napari_clusterseg.features.pixels.padding import Padding
+from napari_clusterseg.features.pixels.samples import Mosaic, sample_pixels, sample_places
 from napari_clusterseg.features.pixels.survey import Objects, Survey
+from napari_clusterseg.filters.linear import local_mean
 from napari_clusterseg.methods.pixel.base import Job
 from napari_clusterseg.methods.pixel.nls import CKPCMNLS
 from napari_clusterseg.methods.pixel.nls_model import N_PASSES, NlsModel, evenly_lit
@@ -19,6 +21,7 @@ from napari_clusterseg.solvers.cmeans.spatial import CutKernel, Lattice, nls
 
 _FULL_NOISE = 0.4  # gaps; from this much noise on, the neighbours' votes have their full weight
 _DRIFT = 0.05  # of the distance to the next centre
+_CALMING_REACH = (0, 3, 3)
 
 
 def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
@@ -26,7 +29,7 @@ def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
         job.blocks, job.scale, method.median, method.search_radius, job.progress
     )
     job = replace(job, scale=denoiser.scale)
-    mosaic, start = _start(method, job, filtered)
+    mosaic, start = _start(method, job, filtered, denoiser.noise)
     light = None
     if method.correct_shading and len(start.centers) > 1:
         values, places = sample_places([each.denoised for each in filtered], job.blocks)
@@ -34,10 +37,10 @@ def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
     if light is not None:
         parts = zip(filtered, job.blocks, strict=True)
         filtered = [evenly_lit(versions, block, job.scale, light) for versions, block in parts]
-        mosaic, start = _start(method, job, filtered)
-    objects = None
+        mosaic, start = _start(method, job, filtered, denoiser.noise)
+    objects, padding = None, None
     if method.outline_objects and len(start.centers) == job.n_clusters == 2:
-        objects = _find_objects(method, job, filtered, denoiser.noise)
+        objects, padding = _find_objects(method, job, filtered, denoiser.noise)
     if objects:  # Where they are sparse, FCM splits the background instead.
         start = replace(start, centers=objects.centers)
 
@@ -46,23 +49,31 @@ def fit_nls(method: CKPCMNLS, job: Job) -> tuple[NlsModel, Solution]:
     solution = _seek_modes(method, job, mosaic, lattice, start).darkest_first()
     model = NlsModel.of(method, job, solution, denoiser=denoiser, light=light, strength=strength)
 
-    if objects and not objects.are_even:
-        model = model.model_copy(update={"outline": objects.outline})
+    if objects and (padding or not objects.are_even):
+        model = model.model_copy(update={"outline": objects.outline, "padding": padding})
     elif method.tidy:
         model = _with_tidying(model, mosaic, lattice, method.spatial_strength)
     return model, solution
 
 
-def _start(method: CKPCMNLS, job: Job, filtered: Sequence[Versions]) -> tuple[Mosaic, Solution]:
+def _start(
+    method: CKPCMNLS, job: Job, filtered: Sequence[Versions], noise: float
+) -> tuple[Mosaic, Solution]:
     mosaic = Mosaic.of(filtered, job.valid)
     versions = Versions(*mosaic.layers)
     values = mosaic.values(versions.denoised if method.safeguards else versions.cleaned)
-    return mosaic, method.start(Samples.of(values).condensed(), job)
+    start = method.start(Samples.of(values).condensed(), job)
+    if method.safeguards and len(start.centers) > 1 and separations(start.centers).min() < noise:
+        # Two centres may share the noise of one large class, while small classes go without.
+        smoothed = [local_mean(each.denoised, _CALMING_REACH) for each in filtered]
+        start = method.start(Samples.of(sample_pixels(smoothed, job.valid)).condensed(), job)
+    return mosaic, start
 
 
 def _find_objects(
     method: CKPCMNLS, job: Job, filtered: Sequence[Versions], noise: float
-) -> Objects | None:
+) -> tuple[Objects | None, Padding | None]:
+    """The objects, and the blank margins that they lie within, if any."""
     survey = Survey(
         shading=method.correct_shading,
         stains=method.read_stains and job.blocks[0].rgb,
@@ -71,7 +82,16 @@ def _find_objects(
         noise=noise,
         progress=job.progress,
     )
-    return survey.find([each.denoised for each in filtered], job.blocks)
+    raws, _, denoised = zip(*filtered, strict=True)
+    for padding in (Padding("black"), Padding("white")):
+        if not padding.frames(raws, job.scale):
+            continue
+        fields = [padding.field(*part, job.scale) for part in zip(job.blocks, raws, strict=True)]
+        objects = None if all(each.is_empty for each in fields) else survey.find(denoised, fields)
+        # Beside bright objects, white is one of them that saturated.
+        if objects and (padding.colour == "black" or objects.outline.signal.dark):
+            return objects, padding
+    return survey.find(denoised, job.blocks), None
 
 
 def _strength(method: CKPCMNLS, mosaic: Mosaic, start: Solution) -> float:

@@ -10,6 +10,7 @@ from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.features.intensity import IntensityScale
 from napari_clusterseg.features.pixels.denoising import Denoiser, Versions, extremes
 from napari_clusterseg.features.pixels.outline import Outline
+from napari_clusterseg.features.pixels.padding import PADDING_REACH, Padding
 from napari_clusterseg.features.pixels.samples import coordinates
 from napari_clusterseg.image import Image
 from napari_clusterseg.methods.base import StoredArray
@@ -58,6 +59,8 @@ class NlsModel(PixelModel):
     """The neighbours' strength in the closing step."""
     outline: Outline | None = None
     """If the image holds objects on a background, this labels it in place of the votes."""
+    padding: Padding | None = None
+    """Blank margins, which the outline passes over and calls background."""
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
@@ -75,12 +78,15 @@ class NlsModel(PixelModel):
     @property
     def form(self) -> str:
         found = self.outline.description if self.outline else "classes of even brightness"
+        if self.padding:
+            found += f", within {self.padding.colour} margins"
         return found if self.light is None else f"{found}, under uneven light"
 
     def halo(self, image: Image) -> Shape:
         filters = self.denoiser.reach(image.spacing, image.frame_shape[0])
         if self.outline:
-            return total_reach(image, filters, self.outline.reach(image.spacing))
+            rim = PADDING_REACH if self.padding else (0, 0, 0)
+            return total_reach(image, filters, self.outline.reach(image.spacing), rim)
         n_passes = N_PASSES + (0 if self.evidence is None else _N_TIDY_PASSES)
         return total_reach(image, filters, voting_reach(image, self.radius, n_passes))
 
@@ -88,7 +94,7 @@ class NlsModel(PixelModel):
         self.require_planes(block, 4)
         versions = evenly_lit(self.denoiser.apply(block, progress), block, self.scale, self.light)
         if self.outline:
-            margins = self.outline.margins(versions.denoised, block).reshape(-1, 1, block.shape[2])
+            margins = self._margins(self.outline, versions, block).reshape(-1, 1, block.shape[2])
             gains = np.array([[1], [-1]], np.float32) * (-1 if self.outline.signal.dark else 1)
             return lambda rows: margins[rows] * (_CERTAINTY * gains)
         lattice = Lattice.of(block.shape, block.spacing, self.radius, progress)
@@ -99,6 +105,12 @@ class NlsModel(PixelModel):
         return potts.tidy(
             versions.raw, self.scale.limits, self.evidence, labels, coupled, _N_TIDY_PASSES
         ).__getitem__
+
+    def _margins(self, outline: Outline, versions: Versions, block: Block) -> Floats:
+        if self.padding is None:
+            return outline.margins(versions.denoised, block)
+        field = self.padding.field(block, versions.raw, self.scale)
+        return np.where(np.asarray(field.mask), outline.margins(versions.denoised, field), -1)
 
     def cluster_costs(self, versions: Versions, lattice: Lattice) -> Costs:
         constants = CutKernel(self.kernel_width, self.cut, self.fuzziness)
