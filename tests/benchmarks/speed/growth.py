@@ -8,7 +8,7 @@ import napari_clusterseg as cs
 from tests.benchmarks.harness import duration, markdown, megabytes, seconds, traced, verdict
 from tests.benchmarks.speed.inputs import tissue
 
-REPEATS = {324: 5, 1024: 3, 3238: 1}  # by side; each has ten times the pixels of the last
+REPEATS = {324: 5, 1024: 3, 3238: 2}  # by side; each has ten times the pixels of the last
 TARGET = 12
 
 
