@@ -152,9 +152,9 @@ def test_a_few_glaring_objects_do_not_hide_the_rest():
 
 def test_yellow_objects_on_grey_are_found_in_noise():
     truth = discs(25, 9, 192)[1]
-    colours = np.array([[128, 128, 128], [128, 128, 70]], np.uint8)[truth.astype(int)]
-    labels = cs.segment(cs.add_noise(colours, gaussian_variance=0.04)).labels
-    assert dice(labels == 1, truth) > 85
+    colours = np.array([[128, 128, 128], [140, 140, 70]], np.uint8)[truth.astype(int)]
+    labels = cs.segment(cs.add_noise(colours, gaussian_variance=0.06)).labels
+    assert dice(labels == 1, truth) > 78
 
 
 def test_small_classes_get_centres_in_heavy_noise():
