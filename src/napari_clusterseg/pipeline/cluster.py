@@ -1,7 +1,6 @@
 """Cluster the rows of tables: solve, and number the clusters."""
 
 import time
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,8 +16,6 @@ from napari_clusterseg.progress import Progress, silent
 from napari_clusterseg.solvers.repeats import distinct_rows, spread_repeats
 from napari_clusterseg.solvers.views import Partition
 from napari_clusterseg.threads import one_blas_thread
-
-_THREADED_FROM = 1000  # samples; matrix products are then large enough for BLAS's threads to pay
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +89,7 @@ def run_clustering(method: MultiViewMethod, tables: Any, progress: Progress) -> 
             f"n_clusters={wanted}. Ask for fewer clusters, and check that the rows are the samples."
         )
     firsts, sets = distinct_rows(views)
-    blas = one_blas_thread if n_samples < _THREADED_FROM else nullcontext
-    with notices.collecting() as messages, blas():
+    with notices.collecting() as messages, one_blas_thread():
         if len(firsts) <= wanted:
             partition = Partition(sets, sparse.eye_array(n_samples, format="csr"))
         else:

@@ -14,6 +14,7 @@ from skimage import color, graph, metrics, restoration, segmentation
 from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import rand_score
+from threadpoolctl import threadpool_limits
 
 import napari_clusterseg as cs
 from napari_clusterseg import methods
@@ -26,6 +27,7 @@ from napari_clusterseg.pipeline.tables import as_views
 from napari_clusterseg.progress import silent
 from napari_clusterseg.solvers import lkhr
 from napari_clusterseg.solvers.preparation import joined, prepare
+from napari_clusterseg.threads import n_threads
 from tests.benchmarks import literal_lkhr, strokes
 from tests.benchmarks.accuracy_tables import shuffled
 from tests.benchmarks.harness import duration, markdown, once, seconds, verdict
@@ -141,7 +143,8 @@ def full_lkhr(data, regularizer):
     method = methods.resolve("lkhr", n_clusters=20, form="full", regularizer=regularizer)
 
     def literal_loop(kernels, hypergraph, settings, progress):
-        found, n_rounds = literal_lkhr.coefficients(kernels, method.n_neighbors, settings)
+        with threadpool_limits(n_threads()):  # The peer keeps the threads that we hold back.
+            found, n_rounds = literal_lkhr.coefficients(kernels, method.n_neighbors, settings)
         return found.astype(np.float32), n_rounds, True
 
     ours = seconds(lambda: cs.cluster(views, method), repeats=1)
