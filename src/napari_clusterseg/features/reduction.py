@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from napari_clusterseg import tiles
 from napari_clusterseg.arrays import Floats
@@ -68,27 +69,39 @@ def _reduce_frame(image: Image, frame: int, factors: Shape, progress: Progress) 
 def _tile_sums(factors: Shape, block: Block) -> tuple[list[int], Floats]:
     """The tile's corner in the level, and its counts of valid pixels, then sums by channel."""
     arrays = [block.pixels, *block.extra_views]
-    if block.valid is None:
-        sides = zip(block.shape, factors, strict=True)
-        z, y, x = np.ix_(*(np.minimum(f, n - np.arange(0, n, f)) for n, f in sides))
-        counts = (z * y * x)[None]
-    else:
+    if block.valid is not None:
         arrays = [np.where(block.valid, array, 0) for array in arrays]
-        counts = box_sums(block.valid[None], factors)
-    sums = np.concatenate([counts, *(box_sums(array, factors) for array in arrays)])
-    return np.floor_divide(block.origin, factors).tolist(), sums
+    sums = [box_counts(block, factors), *(box_sums(array, factors) for array in arrays)]
+    return np.floor_divide(block.origin, factors).tolist(), np.concatenate(sums)
+
+
+def box_counts(block: Block, factors: Shape) -> np.ndarray:
+    """(1, Z, Y, X): how many valid pixels each box holds."""
+    if block.valid is not None:
+        return box_sums(block.valid[None], factors)
+    sides = zip(block.shape, factors, strict=True)
+    z, y, x = np.ix_(*(np.minimum(f, n - np.arange(0, n, f)) for n, f in sides))
+    return (z * y * x)[None]
 
 
 def box_sums(planes: np.ndarray, factors: Shape) -> Floats:
     """Add up (C, Z, Y, X) values within boxes. Those at the far edges may be smaller."""
     # float32 holds sums of small integers exactly, but would lose a float's detail to its offset.
     dtype = np.float32 if planes.dtype.itemsize == 1 else np.float64
+    return combine_boxes(np.add, planes, factors, dtype)
+
+
+def combine_boxes(
+    combine: np.ufunc, planes: np.ndarray, factors: Shape, dtype: DTypeLike = np.float64
+) -> Floats:
+    """Combine (C, Z, Y, X) values within boxes, such as by their sum or their least."""
     for axis, side in enumerate(factors, 1):
         if side > 1:
+            # Whole strided slices: several times as fast as `reduceat` on short runs.
             parts = np.moveaxis(planes, axis, 0)
             total: Floats = parts[::side].astype(dtype)
             for offset in range(1, side):
                 part = parts[offset::side]
-                total[: len(part)] += part
+                combine(total[: len(part)], part, out=total[: len(part)])
             planes = np.moveaxis(total, 0, axis)
     return planes

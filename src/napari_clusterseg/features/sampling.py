@@ -9,6 +9,7 @@ import numpy as np
 from napari_clusterseg import tiles
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape, Window
+from napari_clusterseg.features.reduction import box_counts, combine_boxes
 from napari_clusterseg.image import NO_USABLE_PIXEL, Image
 from napari_clusterseg.progress import Progress, silent
 
@@ -57,32 +58,13 @@ def _describe(patch: Shape, block: Block) -> tuple[Integers, Floats]:
     """Each usable patch's (frame, z, y, x), and its darkest and brightest grain in each channel."""
     pixels = block.pixels if block.valid is None else np.where(block.valid, block.pixels, 0)
     grain = (1, _GRAIN, _GRAIN)
-    if block.valid is None:
-        heights, widths = (np.minimum(_GRAIN, n - np.arange(0, n, _GRAIN)) for n in block.shape[1:])
-        counts = np.outer(heights, widths)
-    else:
-        counts = _reduce(np.add, block.valid[None], grain)
     with np.errstate(invalid="ignore"):
-        grains = _reduce(np.add, pixels, grain) / counts
+        grains = combine_boxes(np.add, pixels, grain) / box_counts(block, grain)
     grains_in_patch = (patch[0], patch[1] // _GRAIN, patch[2] // _GRAIN)
-    traits = np.concatenate([_reduce(f, grains, grains_in_patch) for f in (np.fmin, np.fmax)])
+    traits = np.concatenate([combine_boxes(f, grains, grains_in_patch) for f in (np.fmin, np.fmax)])
     usable = ~np.isnan(traits[0])
     corners = np.argwhere(usable) * patch + block.origin
     return np.insert(corners, 0, block.frame, axis=1), traits[:, usable].T
-
-
-def _reduce(combine: np.ufunc, array: np.ndarray, cell: Shape) -> Floats:
-    """Combine the values within each cell of a (C, Z, Y, X) array."""
-    for axis, side in enumerate(cell, 1):
-        if side > 1:
-            # Whole strided slices: several times as fast as `reduceat` on short runs.
-            parts = np.moveaxis(array, axis, 0)
-            total = parts[::side].astype(np.float64)
-            for offset in range(1, side):
-                part = parts[offset::side]
-                combine(total[: len(part)], part, out=total[: len(part)])
-            array = np.moveaxis(total, 0, axis)
-    return array
 
 
 def _spread_and_unusual(traits: Floats, count: int) -> Integers:
