@@ -25,3 +25,8 @@ def on_this_thread(progress: Progress) -> Progress:
 def within(progress: Progress, stage: str, done: int, total: int) -> Progress:
     """Report every inner step as one outer step, so that a long step can still be cancelled."""
     return lambda *_: progress(stage, done, total)
+
+
+def within_several(progress: Progress, stage: str, done: int, total: int) -> Progress:
+    """Like `within`, but a lone outer step shows its inner ones."""
+    return progress if total == 1 else within(progress, stage, done, total)

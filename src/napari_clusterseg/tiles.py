@@ -16,7 +16,7 @@ from napari_clusterseg.arrays import AnyArray
 from napari_clusterseg.block import Block, Shape, Spacing, Window
 from napari_clusterseg.image import Image
 from napari_clusterseg.limits import require_memory
-from napari_clusterseg.progress import Progress, silent, within
+from napari_clusterseg.progress import Progress, silent, within_several
 from napari_clusterseg.threads import map_threads, n_threads, one_blas_thread
 
 T = TypeVar("T")
@@ -148,8 +148,7 @@ def _visit(
 
     def alone(done: int) -> T:
         progress(stage, done, len(indices))
-        inner = progress if len(indices) == 1 else within(progress, stage, done, len(indices))
-        return visit(indices[done], inner)
+        return visit(indices[done], within_several(progress, stage, done, len(indices)))
 
     started = time.perf_counter()
     first = alone(0)

@@ -12,7 +12,7 @@ from napari_clusterseg import tiles
 from napari_clusterseg.arrays import Floats
 from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.image import Image
-from napari_clusterseg.progress import Progress, within
+from napari_clusterseg.progress import Progress, within_several
 
 FULL_SIZE: Shape = (1, 1, 1)
 
@@ -41,8 +41,7 @@ def reduced_frames(image: Image, factors: Shape, progress: Progress) -> Iterator
         if factors == FULL_SIZE:
             yield from tiles.read_blocks(image, [(frame, tiles.whole_frame(image))])
         else:
-            several = image.n_frames > 1
-            inner = within(progress, "Reducing", frame, image.n_frames) if several else progress
+            inner = within_several(progress, "Reducing", frame, image.n_frames)
             yield _reduce_frame(image, frame, factors, inner)
 
 

@@ -20,7 +20,7 @@ from napari_clusterseg.features.objects.moments import ellipse_excess, moments, 
 from napari_clusterseg.features.objects.tidying import holes
 from napari_clusterseg.image import Image, as_array
 from napari_clusterseg.limits import require_memory
-from napari_clusterseg.progress import Progress, silent, within
+from napari_clusterseg.progress import Progress, silent, within, within_several
 
 _SMOOTHING = 0.7  # pixels, of the distance map
 _ROUGHNESS = 0.3  # pixels; a neck this shallow comes from the pixel grid
@@ -105,7 +105,7 @@ def objects_in(
     count = 0
     for done, (frame, output) in enumerate(zip(frames, objects, strict=True)):
         if frame.any():
-            inner = progress if len(frames) == 1 else within(progress, _STAGE, done, len(frames))
+            inner = within_several(progress, _STAGE, done, len(frames))
             found = _split_frame(frame, image.spacing, min_size, inner)
             output[...] = np.where(found > 0, found + count, 0)
             count += int(found.max())

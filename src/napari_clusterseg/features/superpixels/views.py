@@ -20,7 +20,7 @@ from napari_clusterseg.features.superpixels.words import (
 )
 from napari_clusterseg.features.texture import texture_energy
 from napari_clusterseg.filters.linear import gaussian_blur
-from napari_clusterseg.progress import Progress, within
+from napari_clusterseg.progress import Progress, within_several
 
 N_COLOUR_WORDS = 48
 CHROMA_BLUR = 2  # times that of lightness
@@ -145,8 +145,7 @@ def _pooled_patches(
 
     sums: Floats | float = 0.0
     for z, ids in enumerate(superpixels.ids):
-        depth = len(superpixels.ids)
-        inner = progress if depth == 1 else within(progress, "Learned view", z, depth)
+        inner = within_several(progress, "Learned view", z, len(superpixels.ids))
         patches = learned.patch_features(scaled[:, z], model, inner)
         n_rows, n_columns, _ = patches.shape
         y, x = np.nonzero(ids >= 0)

@@ -30,7 +30,7 @@ from napari_clusterseg.methods.base import Fit, Model, StoredArray
 from napari_clusterseg.methods.multiview.base import MultiViewMethod, ViewName, report_of
 from napari_clusterseg.methods.multiview.joining import joined_classes
 from napari_clusterseg.methods.multiview.scene import darkest_first
-from napari_clusterseg.progress import Progress, within
+from napari_clusterseg.progress import Progress, within_several
 from napari_clusterseg.solvers.anchors import vote
 from napari_clusterseg.solvers.groups import group_means
 from napari_clusterseg.solvers.kmeans import spread_centers
@@ -165,10 +165,8 @@ def fit_classes(method: MultiViewMethod, image: Image, progress: Progress) -> Fi
     blocks = _blocks(method, image, progress)
     survey = _plan_survey(method, image, blocks, progress)
     found = [
-        survey.of(
-            b, progress if len(blocks) == 1 else within(progress, "Sampling", at, len(blocks))
-        )
-        for at, b in enumerate(blocks)
+        survey.of(block, within_several(progress, "Sampling", at, len(blocks)))
+        for at, block in enumerate(blocks)
     ]
     values = np.concatenate([each for _, each, _ in found])
     chosen = np.random.default_rng(method.seed).permutation(len(values))[:_ANCHOR_SAMPLES]

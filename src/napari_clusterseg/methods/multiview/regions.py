@@ -17,7 +17,7 @@ from napari_clusterseg.limits import require_memory
 from napari_clusterseg.methods.base import Fit, Model, Report
 from napari_clusterseg.methods.multiview.base import MultiViewMethod, report_of
 from napari_clusterseg.methods.multiview.scene import Scene
-from napari_clusterseg.progress import Progress, within
+from napari_clusterseg.progress import Progress, within_several
 
 _PLANE_PIXELS, _VOLUME_PIXELS = 2**19, 2**21  # of the level that is measured
 _LEVEL_VALUES = 2**24
@@ -85,8 +85,7 @@ def fit_regions(method: MultiViewMethod, image: Image, progress: Progress) -> Fi
     for block in reduced_frames(image, factors, progress):
         if block.is_empty:
             continue
-        several = image.n_frames > 1
-        inner = within(progress, "Frames", block.frame, image.n_frames) if several else progress
+        inner = within_several(progress, "Frames", block.frame, image.n_frames)
         scene = Scene.of(method, block, inner)
         partition = scene.regions(method, inner)
         report = report or report_of(partition)
