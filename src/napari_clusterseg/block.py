@@ -47,6 +47,12 @@ class Block:
         _, depth, height, width = self.pixels.shape
         return depth, height, width
 
+    @property
+    def window(self) -> Window:
+        """Where the block lies within its frame."""
+        z, y, x = (slice(at, at + n) for at, n in zip(self.origin, self.shape, strict=True))
+        return z, y, x
+
     @cached_property
     def valid(self) -> Booleans | None:
         """(Z, Y, X): inside the mask and finite in every channel. None if all pixels are."""
@@ -66,10 +72,14 @@ class Block:
         content = cache.digest(self.pixels), cache.digest(self.valid)
         return content, self.spacing, self.rgb, self.origin
 
+    def guides_key(self) -> Hashable:
+        """For the `key` of a step that reads the superpixels and extra views."""
+        return tuple(map(cache.digest, (self.superpixels, *self.extra_views)))
+
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Reuse work done on the same pixels, in this run or a recent one.
 
         `key` must name the step and hold all else that it depends on: settings, and the
-        `cache.digest` of any hints, superpixels or extra views that it reads.
+        `guides_key` or the `cache.digest` of the hints if it reads those.
         """
         return cache.remembered((self._identity, key), compute) if self.reusable else compute()

@@ -83,8 +83,7 @@ class ClusterStatistics:
 def _labels_on(block: Block, image: Image, model: Model, clusters: AnyArray) -> Integers:
     if image.is_lazy:  # Slicing lazy labels would label a whole tile for each small patch.
         return label_block(model, block)
-    window = (slice(at, at + side) for at, side in zip(block.origin, block.shape, strict=True))
-    return image.from_user_axes(clusters)[block.frame, *window]
+    return image.from_user_axes(clusters)[block.frame, *block.window]
 
 
 def noise_map(

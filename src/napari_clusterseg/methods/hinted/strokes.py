@@ -7,7 +7,6 @@ import numpy as np
 
 from napari_clusterseg.arrays import Booleans, Floats, Integers
 from napari_clusterseg.block import Block, Shape
-from napari_clusterseg.cache import digest
 from napari_clusterseg.methods.base import Method, Model
 from napari_clusterseg.methods.hinted.description import Description
 from napari_clusterseg.progress import Progress
@@ -56,7 +55,7 @@ def gather(
     wanted = np.array([each.any() for each in painted])
     if not wanted.any():
         return []
-    key = "hint clusters", method, *map(digest, (block.superpixels, *block.extra_views))
+    key = "hint clusters", method, block.guides_key()
     clusters = block.remembered(key, lambda: clustering.predict(block, progress))
     rng = np.random.default_rng(method.seed)
     parts = []

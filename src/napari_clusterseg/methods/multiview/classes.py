@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from napari_clusterseg import cache, tiles
+from napari_clusterseg import tiles
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.declared import Declared
@@ -79,8 +79,7 @@ class Survey(Declared):
                 f"The model was fitted with {len(self.treatment.extras)} extra view(s). "
                 "Give views of the same channels, or use the recipe without its model."
             )
-        guides = tuple(map(cache.digest, (block.superpixels, *block.extra_views)))
-        key = "survey", self.model_dump_json(), guides
+        key = "survey", self.model_dump_json(), block.guides_key()
         return block.remembered(key, lambda: self._measure(block, progress))
 
     def _measure(

@@ -68,8 +68,7 @@ class RegionModel(Model):
             return np.zeros((1, *block.shape), np.uint8)
         frame = self.frames[block.frame]
         if self.factors == FULL_SIZE:
-            window = (slice(at, at + n) for at, n in zip(block.origin, block.shape, strict=True))
-            return frame.superpixels[None, *window]
+            return frame.superpixels[None, *block.window]
         first, *others = frame.treatment.layers(block, progress)
         planes = np.concatenate([first, *others]) if others else first
         middles = list(map(cell_middles, self.frame_shape, self.factors))

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from napari_clusterseg import cache
 from napari_clusterseg.arrays import Floats, Integers
 from napari_clusterseg.block import Block
 from napari_clusterseg.features.superpixels.borders import Borders, components
@@ -140,9 +139,9 @@ class Scene:
 
 
 def _key(method: MultiViewMethod, block: Block) -> tuple[object, ...]:
-    guides = tuple(map(cache.digest, (block.superpixels, *block.extra_views)))
     drawing = method.n_superpixels, method.compactness, method.denoise
-    return "scene", drawing, method.view_names, method.learned_model, method.adjacency, guides
+    viewing = method.view_names, method.learned_model, method.adjacency
+    return "scene", drawing, viewing, block.guides_key()
 
 
 def _views(means: Mapping[str, Floats], borders: Borders | None) -> list[View]:
