@@ -164,6 +164,13 @@ class Image:
     def label_axes(self) -> str:
         return self.axes.replace("C", "")
 
+    def one_frame(self, frame: int) -> Self:
+        """That frame of every array, to be read in blocks. `label_shape` stays the whole's."""
+        only = slice(frame, frame + 1)
+        guides = {name: guide[only] for name, guide in self.guides.items()}
+        views = tuple(view[only] for view in self.extra_views)
+        return replace(self, data=self.data[only], guides=guides, extra_views=views)
+
     def as_grey_if_grey(self) -> Self:
         """Keep one channel of grey stored as RGB, which then gives what the grey image gives."""
         grey = self.data[:, 0]

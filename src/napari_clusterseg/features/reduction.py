@@ -46,13 +46,8 @@ def reduced_frames(image: Image, factors: Shape, progress: Progress) -> Iterator
 
 
 def _reduce_frame(image: Image, frame: int, factors: Shape, progress: Progress) -> Block:
-    only = slice(frame, frame + 1)
-    one = replace(
-        image,
-        data=image.data[only],
-        guides={name: guide[only] for name, guide in image.guides.items() if name == "mask"},
-        extra_views=tuple(view[only] for view in image.extra_views),
-    )
+    guides = {name: guide for name, guide in image.guides.items() if name == "mask"}
+    one = replace(image, guides=guides).one_frame(frame)
     parts = tiles.scan_tiles(one, partial(_tile_sums, factors), progress=progress, stage="Reducing")
     totals = np.zeros((len(parts[0][1]), *reduced_shape(image.frame_shape, factors)))
     for corner, sums in parts:

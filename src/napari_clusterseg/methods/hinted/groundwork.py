@@ -86,9 +86,7 @@ class Groundwork:
 
     def step_costs(self, frame: int) -> Floats:
         def measure() -> Floats:
-            only = slice(frame, frame + 1)
-            guides = {name: guide[only] for name, guide in self.image.guides.items()}
-            one = replace(self.image, data=self.image.data[only], guides=guides, extra_views=())
+            one = replace(self.image, extra_views=()).one_frame(frame)
             (level,) = reduced_frames(one, self.cell, self._progress)
             return nearness.step_costs(self.description.colours(level), level.spacing)
 
