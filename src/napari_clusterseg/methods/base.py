@@ -149,6 +149,10 @@ class Method(Declared):
             return self.finds_regions and self.n_clusters == "auto"
         return self.connected
 
+    def count_or(self, if_automatic: int) -> int:
+        """The number of clusters that was asked for, or this one in place of "auto"."""
+        return if_automatic if self.n_clusters == "auto" else self.n_clusters
+
     @classmethod
     def idle_settings(cls, task: Task) -> set[str]:
         """Those that do nothing in this task. Forms, flags and estimators leave them out."""

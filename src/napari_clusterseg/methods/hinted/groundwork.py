@@ -47,9 +47,9 @@ class Groundwork:
 
     def clustered(self) -> Fit:
         """The method's own clusters of like pixels, more than there will be classes."""
-        asked = 0 if self.method.n_clusters == "auto" else self.method.n_clusters
+        count = max(self.method.count_or(0), _FEWEST_CLUSTERS)
         aim = {"aim": "classes"} if self.method.finds_regions else {}
-        method = self.method.changed(n_clusters=max(asked, _FEWEST_CLUSTERS), **aim)
+        method = self.method.changed(n_clusters=count, **aim)
         return self._remembered(("clustered", method), lambda: self._fit(method))
 
     @cached_property

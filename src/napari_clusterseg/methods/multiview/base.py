@@ -82,7 +82,7 @@ class MultiViewMethod(AimedMethod):
         n_samples = views[0].n_samples
         if self.n_clusters == 1:
             return Partition(np.zeros(n_samples, int), None)
-        if n_samples <= (2 if self.n_clusters == "auto" else self.n_clusters):
+        if n_samples <= self.count_or(2):
             return Partition(np.arange(n_samples), None)
         return self._solve(views, progress)
 

@@ -173,7 +173,7 @@ def fit_classes(method: MultiViewMethod, image: Image, progress: Progress) -> Fi
     views = {name: np.concatenate([each[name] for *_, each in found]) for name in found[0][2]}
     origins, gains = _units(views, chosen)
     points = (np.hstack([rows[chosen] for rows in views.values()]) - origins) * gains
-    wanted = 0 if method.n_clusters == "auto" else method.n_clusters
+    wanted = method.count_or(0)
     anchors, groups = _anchors(points, max(_N_ANCHORS, 4 * wanted), method.seed)
     # Texture and histograms vary along the edges of flat shapes, which are not classes for that.
     n_shades = len(np.unique(values.round(4), axis=0))

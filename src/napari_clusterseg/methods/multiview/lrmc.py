@@ -111,6 +111,6 @@ class KLRMC(GraphCutMethod):
         )
 
     def _neighbors_among(self, n_samples: int) -> int:
-        size = n_samples // (5 if self.n_clusters == "auto" else self.n_clusters)
+        size = n_samples // self.count_or(5)
         usual = min(_MOST_NEIGHBORS, max(_FEWEST_NEIGHBORS, size))
         return min(self.n_neighbors or usual, n_samples - 2)

@@ -85,11 +85,11 @@ class NOMFMVC(MultiViewMethod):
 
         graph = view.graph
         if graph is None:
-            size = view.n_samples // (2 if self.n_clusters == "auto" else self.n_clusters)
+            size = view.n_samples // self.count_or(2)
             usual = int(np.clip(size // 2, 6, 40))
             graph = neighbor_graph(view.features, self.n_neighbors or usual, progress)
         kept = _FEATURE_PAIRS if view.graph is None else _GRAPH_PAIRS
-        count = max(kept, 0 if self.n_clusters == "auto" else self.n_clusters)
+        count = max(kept, self.count_or(0))
         key = "spectrum", count, *map(cache.digest, (graph.indptr, graph.indices, graph.data))
         return cache.remembered(key, lambda: leading_eigenpairs(graph, count, progress))
 

@@ -94,7 +94,7 @@ class Scene:
 
     def overcut(self, method: MultiViewMethod, progress: Progress) -> Partition:
         """More clusters than there will be regions, each split into its connected pieces."""
-        wanted = 0 if method.n_clusters == "auto" else method.n_clusters
+        wanted = method.count_or(0)
         pieces = self.evidence.pieces
         n_bridges = min(len(pieces.first) - self.touch.shape[1], 3 * _OVERCUT)
         count = max(_OVERCUT * 1.5 ** max(method.detail, 0) + n_bridges, 1.5 * wanted)
