@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from napari_clusterseg.arrays import Integers
+from napari_clusterseg.arrays import Floats, Integers
 
 
 def membership(groups: Integers) -> Any:
@@ -19,3 +19,10 @@ def group_means(rows: Any, groups: Integers) -> Any:
     members = membership(groups)
     members.data /= np.bincount(groups)[groups[members.indices]]
     return members @ rows
+
+
+def darkest_first(labels: Integers, values: Floats, weights: Floats) -> Integers:
+    """Renumber the labels that occur from 0, by their weighted mean of (n, C) values."""
+    labels = np.unique(labels, return_inverse=True)[1]
+    means = np.bincount(labels, values.mean(axis=1) * weights) / np.bincount(labels, weights)
+    return np.argsort(np.argsort(means, kind="stable"))[labels]

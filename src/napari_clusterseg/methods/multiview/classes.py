@@ -16,11 +16,7 @@ from napari_clusterseg.features.sampling import SAMPLE_PIXELS, sample_blocks
 from napari_clusterseg.features.superpixels import slic
 from napari_clusterseg.features.superpixels.segments import Superpixels, blur_sigmas, smoothed
 from napari_clusterseg.features.superpixels.treatment import Treatment
-from napari_clusterseg.features.superpixels.views import (
-    N_COLOUR_WORDS,
-    as_features,
-    n_colours,
-)
+from napari_clusterseg.features.superpixels.views import N_COLOUR_WORDS, as_features, n_colours
 from napari_clusterseg.features.superpixels.words import learn_words, nearest_words
 from napari_clusterseg.features.texture import TEXTURE_REACH
 from napari_clusterseg.filters.linear import gaussian_reach
@@ -29,10 +25,9 @@ from napari_clusterseg.limits import MAX_CLUSTERS, require_memory
 from napari_clusterseg.methods.base import Fit, Model, StoredArray
 from napari_clusterseg.methods.multiview.base import MultiViewMethod, ViewName, report_of
 from napari_clusterseg.methods.multiview.joining import joined_classes
-from napari_clusterseg.methods.multiview.scene import darkest_first
 from napari_clusterseg.progress import Progress, within_several
 from napari_clusterseg.solvers.anchors import vote
-from napari_clusterseg.solvers.groups import group_means
+from napari_clusterseg.solvers.groups import darkest_first, group_means
 from napari_clusterseg.solvers.kmeans import spread_centers
 from napari_clusterseg.solvers.preparation import ViewScale
 from napari_clusterseg.solvers.views import View

@@ -13,15 +13,13 @@ from napari_clusterseg.features.superpixels.borders import Borders, components
 from napari_clusterseg.features.superpixels.segments import Superpixels, smoothed
 from napari_clusterseg.features.superpixels.slic import grid_steps
 from napari_clusterseg.features.superpixels.treatment import Treatment
-from napari_clusterseg.features.superpixels.views import (
-    N_COLOUR_WORDS,
-    as_features,
-)
+from napari_clusterseg.features.superpixels.views import N_COLOUR_WORDS, as_features
 from napari_clusterseg.features.superpixels.words import learn_words
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.methods.multiview.merge_cost import Evidence, gather_evidence
 from napari_clusterseg.progress import Progress
+from napari_clusterseg.solvers.groups import darkest_first
 from napari_clusterseg.solvers.merging import border_costs, merge_order
 from napari_clusterseg.solvers.preparation import ViewScale
 from napari_clusterseg.solvers.views import Partition, View
@@ -165,10 +163,3 @@ def _views(means: Mapping[str, Floats], borders: Borders | None) -> list[View]:
 def _split(labels: Integers, first: Integers, second: Integers) -> Integers:
     alike = labels[first] == labels[second]
     return components(len(labels), first[alike], second[alike])
-
-
-def darkest_first(labels: Integers, values: Floats, weights: Floats) -> Integers:
-    """Renumber the labels that occur from 0, by their weighted mean of (n, C) values."""
-    labels = np.unique(labels, return_inverse=True)[1]
-    means = np.bincount(labels, values.mean(axis=1) * weights) / np.bincount(labels, weights)
-    return np.argsort(np.argsort(means, kind="stable"))[labels]
