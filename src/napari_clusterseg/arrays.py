@@ -1,4 +1,4 @@
-"""Names for the kinds of array that pass between modules."""
+"""Names for the kinds of array that pass between modules, and small facts about them."""
 
 import sys
 from typing import Any, TypeAlias
@@ -16,6 +16,11 @@ AnyArray: TypeAlias = Any
 def is_lazy(array: object) -> bool:
     """Tell a dask array without paying for dask's import."""
     return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def exact_float(pixels: np.ndarray) -> type[np.floating[Any]]:
+    """Short integers are exact in float32; all else may need float64 until it is scaled."""
+    return np.float32 if pixels.itemsize <= 2 and pixels.dtype.kind != "f" else np.float64
 
 
 def row_medians(rows: Floats) -> Floats:

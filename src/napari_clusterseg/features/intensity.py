@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_clusterseg.arrays import Booleans, Floats
+from napari_clusterseg.arrays import Booleans, Floats, exact_float
 from napari_clusterseg.block import Block
 from napari_clusterseg.threads import map_strips
 
@@ -43,8 +43,7 @@ class IntensityScale(NamedTuple):
         """(C, Z, Y, X) contiguous float32. Invalid pixels take the value of a valid one nearby."""
         pixels = block.pixels
         n_channels, depth, height, width = pixels.shape
-        # Short integers are exact in float32; all else may need float64 until it is scaled.
-        exact = np.float32 if pixels.itemsize <= 2 and pixels.dtype.kind != "f" else np.float64
+        exact = exact_float(pixels)
         low, high = self.limits
         scaled = np.empty(pixels.shape, np.float32)
         axis = 1 if depth > 1 else 2

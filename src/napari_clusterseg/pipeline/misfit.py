@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from napari_clusterseg import tiles
-from napari_clusterseg.arrays import AnyArray, Floats, Integers, row_medians
+from napari_clusterseg.arrays import AnyArray, Floats, Integers, exact_float, row_medians
 from napari_clusterseg.block import Block
 from napari_clusterseg.features.sampling import sample_blocks
 from napari_clusterseg.image import Image
@@ -56,9 +56,7 @@ class ClusterStatistics:
     def misfit(self, block: Block, progress: Progress) -> Floats:
         """r^2 / (r^2 + (3 s)^2) for the labels that the block carries as hints."""
         assert block.hints is not None
-        # Short integers are exact in float32; all else may need float64 until it is scaled.
-        is_short = block.pixels.itemsize <= 2 and block.pixels.dtype.kind != "f"
-        exact = np.float32 if is_short else np.float64
+        exact = exact_float(block.pixels)
         medians, scales = self.medians.T.astype(exact), (1 / (3 * self.spreads)).astype(exact)
         width = block.shape[2]
         pixels, hints = (

@@ -10,7 +10,7 @@ from napari_clusterseg.arrays import Integers
 from napari_clusterseg.limits import MAX_CLUSTERS
 from napari_clusterseg.methods.multiview.base import MultiViewMethod
 from napari_clusterseg.progress import Progress
-from napari_clusterseg.solvers.cmeans.count import silhouettes
+from napari_clusterseg.solvers.cmeans.count import SILHOUETTE, silhouettes
 from napari_clusterseg.solvers.cmeans.pointwise import Samples
 from napari_clusterseg.solvers.groups import group_means
 from napari_clusterseg.solvers.kmeans import kmeans, ward_joined
@@ -35,7 +35,7 @@ def joined_classes(
         scores = silhouettes(Samples.of(main.T).condensed(_COUNTED), method.seed, progress)
         enough = max(scores.values(), default=0) - _TIE
         count = min((k for k, score in scores.items() if score >= enough), default=1)
-        criterion = "Silhouette (higher is better)"
+        criterion = SILHOUETTE
     else:
         count, scores, criterion = method.n_clusters, {}, ""
     solver = method.changed(n_clusters=min(count + _SPARE_CLUSTERS, MAX_CLUSTERS))

@@ -89,14 +89,14 @@ class PixelMethod(Method):
         """Every method counts on the denoised image: noise would blur the classes together."""
         from napari_clusterseg.features.pixels.denoising import Denoiser
         from napari_clusterseg.features.pixels.samples import sample_flat_parts
-        from napari_clusterseg.solvers.cmeans.count import silhouettes
+        from napari_clusterseg.solvers.cmeans.count import SILHOUETTE, silhouettes
         from napari_clusterseg.solvers.cmeans.pointwise import Samples
 
         _, filtered = Denoiser.fit(blocks, scale, "impulses", SEARCH_RADIUS, progress)
         flat = sample_flat_parts([each.denoised for each in filtered], [b.valid for b in blocks])
         scores = silhouettes(Samples.of(flat).condensed(2048), self.seed, progress)
         count = max(scores, key=scores.__getitem__, default=2)
-        return count, Report(count_scores=scores, count_criterion="Silhouette (higher is better)")
+        return count, Report(count_scores=scores, count_criterion=SILHOUETTE)
 
 
 def warn_if_doubtful(centers: Floats, solution: "Solution", count: int) -> None:

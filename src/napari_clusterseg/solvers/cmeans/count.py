@@ -7,6 +7,7 @@ from napari_clusterseg.solvers.cmeans.iteration import Stopping
 from napari_clusterseg.solvers.cmeans.pointwise import Samples, fuzzy_c_means
 from napari_clusterseg.solvers.cmeans.steps import squared_distances
 
+SILHOUETTE = "Silhouette (higher is better)"
 _MOST = 8
 
 
