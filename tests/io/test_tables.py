@@ -116,6 +116,18 @@ def test_headings_and_row_numbers_are_not_data(tmp_path, save):
     assert tables.truth is None
 
 
+def test_a_nearly_empty_column_of_a_long_table_is_named(read):
+    rows = [f"{at % 7},{at % 5}," for at in range(1001)]
+    with pytest.raises(ValueError, match="'rare' holds nothing on line 3"):
+        read("\n".join(["a,b,rare", "1,2,3", *rows]))
+
+
+def test_notes_above_a_short_table_do_not_make_its_numbers_text(read):
+    notes = "".join(f"Note {letter},\n" for letter in "abcde")
+    tables = read(notes + "area,mean\n1.5,2\n4,3.5\n7,1\n")
+    assert tables.views["cells"].tolist() == [[1.5, 2], [4, 3.5], [7, 1]]
+
+
 def test_y_is_a_position_beside_x_and_else_the_classes(read):
     assert read("x,y\n5,1\n6,1\n9,2\n").truth is None
     assert read("size,y\n5,1\n6,1\n9,2\n").truth.tolist() == [1, 1, 2]

@@ -33,6 +33,9 @@ def read_delimited(path: Path, roles: Roles) -> Tables:
     header, start = _header(rows, numeric)
     body = rows[start:]
     _check_shape(header, body)
+    columns = list(zip(*(row.cells for row in body), strict=True))
+    # The glance can miss a column that is mostly empty, or that lies under many lines of notes.
+    numeric |= {at for at, cells in enumerate(columns) if at not in numeric and _all_numbers(cells)}
     mark = decimal_mark((row.cells[at] for row in body for at in numeric), separator)
     names = header.cells if header else [f"#{at + 1}" for at in range(len(body[0].cells))]
     if header is None and len(names) == 1 and is_usual_heading(path.stem):
@@ -40,7 +43,7 @@ def read_delimited(path: Path, roles: Roles) -> Tables:
 
     features: dict[int, np.ndarray] = {}
     set_aside: list[tuple[str, Role, Any]] = []
-    for at, cells in enumerate(zip(*(row.cells for row in body), strict=True)):
+    for at, cells in enumerate(columns):
         if not any(cells) and not (header and names[at]):
             continue
         values = as_numbers(cells, mark) if at in numeric else _as_words(cells)
@@ -85,6 +88,10 @@ def _grid(path: Path) -> tuple[list[_Row], str]:
     for row in rows:
         row.cells.extend([""] * (width - len(row.cells)))
     return rows, separator
+
+
+def _all_numbers(cells: Sequence[str]) -> bool:
+    return any(cells) and all(map(is_number, filter(None, cells)))
 
 
 def _as_words(cells: Sequence[str]) -> np.ndarray:
