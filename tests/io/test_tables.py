@@ -198,6 +198,13 @@ def test_a_truncated_file_is_named(tmp_path, read, length):
         read((tmp_path / "whole.mat").read_bytes()[:length], names=["cut.mat"])
 
 
+def test_a_truncated_version_7_3_file_is_named(tmp_path, read):
+    with h5py.File(tmp_path / "whole.mat", "w", userblock_size=512) as file:
+        file["X"] = MATRIX
+    with pytest.raises(ValueError, match=r"cut\.mat: It cannot be read"):
+        read((tmp_path / "whole.mat").read_bytes()[:-100], names=["cut.mat"])
+
+
 def test_a_small_file_that_claims_a_huge_matrix_is_refused(tmp_path):
     with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
         file.create_dataset("X", (10**6, 10**6), float, chunks=(10, 10))

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +62,18 @@ def _load(path: Path) -> dict[str, Any]:
 
     if h5py.is_hdf5(path):  # Version 7.3, where a small file can claim a huge matrix.
         sizes: list[int] = []
-        with h5py.File(path) as file:
+        with _blaming_the_file(), h5py.File(path) as file:
             file.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
         require_memory(2 * sum(sizes), "Reading it", "Save only the variables to cluster.")
+    # The warnings are about objects, which are never views.
+    with _blaming_the_file(), warnings.catch_warnings(action="ignore"):
+        return read_mat(path)
+
+
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):  # about objects, which are never views
-            return read_mat(path)
+        yield
     except Exception as error:  # The readers raise a dozen kinds for a damaged file.
         raise ValueError(f"It cannot be read as a MATLAB file: {error}") from None
 
