@@ -184,6 +184,12 @@ def test_without_classes_samples_lie_along_the_length_that_views_share(read_mat)
     assert [view.shape for view in tables.views.values()] == [(12, 5), (12, 3)]
 
 
+def test_a_file_with_nothing_of_use_is_named_beside_another(tmp_path, read):
+    scipy.io.savemat(tmp_path / "words.mat", {"remarks": cell("fine", "fine", "torn")})
+    with pytest.raises(ValueError, match=r"other\.mat: It holds no matrix"):
+        read(CLEAN, (tmp_path / "words.mat").read_bytes(), names=["cells.csv", "other.mat"])
+
+
 def test_a_short_view_is_named_and_can_be_left_out(read_mat):
     variables = {"X": cell(MATRIX, MATRIX[:9]), "y": CLASSES}
     with pytest.raises(ValueError, match=r"X\{2\} has shape \(9, 5\)"):

@@ -53,6 +53,8 @@ def read_matlab(path: Path, roles: Roles) -> Tables:
             views[name] = _as_rows(array.T)
         else:
             views[name] = _as_rows(array)
+    if not views and all(role == "ignored" for _, role, _ in set_aside):
+        raise ValueError("It holds no matrix of numbers.")
     return gather(views, set_aside, [f"{path.name} has {n:,} samples in {len(views)} view(s)."])
 
 
