@@ -143,6 +143,11 @@ def test_the_user_can_name_the_classes_and_what_to_leave_out(read):
         read(CLEAN, ignore=["size"])
 
 
+def test_files_of_one_name_all_keep_their_views(read):
+    tables = read(CLEAN, CLEAN, CLEAN, names=["a 3.csv", "a.csv", "a.txt"])
+    assert len(tables.views) == 3
+
+
 def test_files_are_paired_by_id(read):
     tables = read(CLEAN, "id,depth\nc3,30\nc1,10\nc2,20\n")
     assert tables.views["other"].tolist() == [[10], [20], [30]]

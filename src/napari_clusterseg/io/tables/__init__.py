@@ -59,7 +59,9 @@ def _joined(left: Tables, right: Tables, both: str) -> Tables:
     truth = right.truth if left.truth is None else left.truth
     views = dict(left.views)
     for name, view in right.views.items():
-        views[f"{name} {len(views) + 1}" if name in views else name] = view
+        while name in views:
+            name = f"{name} {len(views) + 1}"
+        views[name] = view
     return Tables(views, truth, left.ids or right.ids, left.notes + right.notes)
 
 
