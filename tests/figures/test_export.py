@@ -74,3 +74,11 @@ def test_a_volume_with_gaps_and_no_truth_exports(tmp_path):
     export_comparison(compared(volume, None, ["fcm", "otsu"]), tmp_path)
     assert pd.read_csv(tmp_path / "summary.csv")["agreement"].min() > 0.9
     assert "No truth" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_setting_with_dollars_is_no_formula(tmp_path):
+    folders = {"learned_model": ["//lab/c$/net_$", "other"]}
+    comparison = compared(IMAGE, TRUTH, ["nomf-mvc"], sweep=folders)
+    assert not comparison.failures
+    names = {path.stem for path in export_comparison(comparison, tmp_path)}
+    assert {"ranking", "by-setting", "confusion", "view-weights"} <= names

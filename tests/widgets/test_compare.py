@@ -190,3 +190,10 @@ def test_values_as_people_type_them(text):
 def test_a_decimal_comma_is_not_taken_for_two_values():
     with pytest.raises(ValueError, match="0,01 could be"):
         typed_values("0, 0,01")
+
+
+def test_dollars_on_an_axis_are_no_formula(dock):
+    names = ["$x_$", "$y^$", "$z_$"]
+    dock.plot.show_figure(lambda figure: figure.subplots().barh(names, [1, 2, 3]))
+    dock.plot.canvas.draw()
+    assert [label.get_text() for label in dock.plot.figure.axes[0].get_yticklabels()] == names

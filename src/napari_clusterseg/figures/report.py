@@ -11,6 +11,7 @@ from typing import Any
 
 from napari_clusterseg.figures import fit, results, scores
 from napari_clusterseg.figures.mosaic import Mosaic
+from napari_clusterseg.figures.text import show_as_typed
 from napari_clusterseg.metrics import Score
 from napari_clusterseg.pipeline.compare import Comparison
 from napari_clusterseg.pipeline.compare.runs import MEASURES, Group
@@ -38,6 +39,7 @@ class Picture:
 
         figure = Figure((self.inches, 3.8), _DPI, layout="constrained")
         self.draw(figure)
+        show_as_typed(figure)
         content = io.BytesIO()
         figure.savefig(content, format="png", dpi=_DPI)
         return content.getvalue()

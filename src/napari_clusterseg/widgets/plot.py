@@ -6,6 +6,7 @@ from typing import Any
 from napari.utils.theme import get_theme
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
+from napari_clusterseg.figures.text import show_as_typed
 from napari_clusterseg.widgets.dock import Dock
 
 
@@ -17,7 +18,6 @@ def _style(theme_name: str) -> dict[str, Any]:
         **dict.fromkeys(("figure.facecolor", "axes.facecolor", "legend.facecolor"), background),
         **dict.fromkeys(inked, text),
         "font.size": 8,
-        "text.parse_math": False,  # Layer names may hold dollar signs.
     }
 
 
@@ -75,6 +75,7 @@ class Plot(QWidget):
             self.figure.clear()
             self.figure.set_facecolor(style["figure.facecolor"])
             self._draw(self.figure)
+            show_as_typed(self.figure)
         for axes in self.figure.axes:  # Ticks are made at drawing time, outside the style.
             axes.tick_params(colors=style["text.color"], labelsize=style["font.size"])
         self.canvas.draw_idle()
