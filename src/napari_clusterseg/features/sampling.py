@@ -67,11 +67,16 @@ def _describe(patch: Shape, block: Block) -> tuple[Integers, Floats]:
     return np.insert(corners, 0, block.frame, axis=1), traits[:, usable].T
 
 
+def evenly(total: int, count: int) -> Integers:
+    """One index from each of `count` runs, at a fixed random place: a stride could alias."""
+    if total <= count:
+        return np.arange(total)
+    places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
+    return np.minimum(places.astype(np.intp), total - 1)
+
+
 def _spread_and_unusual(traits: Floats, count: int) -> Integers:
-    n_spread = count - math.ceil(count * _UNUSUAL_SHARE)
-    # One from each run of patches, at a fixed random place: a plain stride could follow a column.
-    places = np.arange(n_spread) + np.random.default_rng(0).random(n_spread)
-    chosen = (places * len(traits) / n_spread).astype(int).tolist()
+    chosen = evenly(len(traits), count - math.ceil(count * _UNUSUAL_SHARE)).tolist()
     ranges = np.ptp(traits, axis=0)
     traits = traits / np.where(ranges > 0, ranges, 1)
     distance = np.full(len(traits), np.inf)

@@ -8,6 +8,7 @@ import numpy as np
 from napari_clusterseg.arrays import Booleans, Floats, Integers
 from napari_clusterseg.block import Block, Shape
 from napari_clusterseg.features.reduction import box_sums
+from napari_clusterseg.features.sampling import evenly
 from napari_clusterseg.filters.linear import local_mean
 
 _SAMPLE_SIZE = 2**16
@@ -17,14 +18,6 @@ _ROUGH = 2  # times the usual local variance
 _PATCH = (4, 16, 16)
 
 
-def _evenly(total: int, count: int) -> Integers:
-    """One index from each of `count` runs, at a fixed random place: a stride could alias."""
-    if total <= count:
-        return np.arange(total)
-    places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
-    return np.minimum(places.astype(np.intp), total - 1)
-
-
 def sample_pixels(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> Floats:
     """(n_channels, n): valid pixels, evenly spread over the (C, Z, Y, X) images."""
     usable = [
@@ -32,7 +25,7 @@ def sample_pixels(images: Sequence[Floats], valid: Sequence[Booleans | None]) ->
         for planes, inside in zip(images, valid, strict=True)
     ]
     values = usable[0] if len(usable) == 1 else np.concatenate(usable, axis=1)
-    return values.take(_evenly(values.shape[1], _SAMPLE_SIZE), axis=1)
+    return values.take(evenly(values.shape[1], _SAMPLE_SIZE), axis=1)
 
 
 def sample_flat_parts(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> Floats:
@@ -58,10 +51,10 @@ def sample_places(images: Sequence[Floats], blocks: Sequence[Block]) -> tuple[Fl
     for planes, block in zip(images, blocks, strict=True):
         count = max(1, _N_PLACES // len(blocks))
         if block.valid is None:
-            chosen = _evenly(planes[0].size, count)
+            chosen = evenly(planes[0].size, count)
         else:
             usable = np.flatnonzero(block.valid)
-            chosen = usable[_evenly(len(usable), count)]
+            chosen = usable[evenly(len(usable), count)]
         index = np.unravel_index(chosen, block.shape)
         values.append(planes.reshape(len(planes), -1)[:, chosen])
         places.append([along[at] for along, at in zip(coordinates(block), index, strict=True)])
@@ -88,7 +81,7 @@ class Mosaic(NamedTuple):
         corners, brightness = (np.concatenate(parts) for parts in zip(*found, strict=True))
         owners = np.repeat(np.arange(len(images)), [len(each) for each, _ in found])
         order = np.argsort(brightness, kind="stable")
-        chosen = np.sort(order[_evenly(len(order), _SAMPLE_SIZE // (z * y * x))])
+        chosen = np.sort(order[evenly(len(order), _SAMPLE_SIZE // (z * y * x))])
         pieces = [
             _cut(images[owner], masks[owner], corners[chosen[owners[chosen] == owner]], (z, y, x))
             for owner in np.unique(owners[chosen])
