@@ -21,6 +21,14 @@ def test_the_demo_works_without_a_display_and_twice(call, monkeypatch):
     assert "no display" in call("view").err
 
 
+def test_a_qt_that_cannot_start_is_reported_instead_of_aborting(call, monkeypatch):
+    monkeypatch.setenv("DISPLAY", ":0")
+    monkeypatch.setenv("QT_QPA_PLATFORM", "absent")
+    done = call("view")
+    assert "Qt cannot open a window" in done.err
+    assert '"absent"' in done.err
+
+
 def test_evaluate_prints_the_scores_as_text_or_json(call):
     tifffile.imwrite("labels.tif", np.array([[0, 0, 0, 1]] * 4, np.uint8), photometric="minisblack")
     PIL.Image.fromarray(np.array([[9, 9, 255, 255]] * 4, np.uint8)).save("truth.png")

@@ -1,6 +1,7 @@
 """`clusterseg view`, and the demo's window. Only this module of the command line knows napari."""
 
 import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from napari_clusterseg.samples import Sample
 
 _PLUGIN = "napari-clusterseg"
+_START_QT = "from qtpy.QtWidgets import QApplication; QApplication([])"
 _LAYOUT_MS = 100
 _GAP = 16  # pixels between the demo's pictures
 
@@ -54,6 +56,10 @@ def why_no_window() -> str:
         import napari.qt  # noqa: F401
     except ImportError:
         return 'napari needs Qt and its system libraries: pip install "napari-clusterseg[qt]"'
+    # Qt aborts the whole process if it cannot start, as on an Ubuntu without libxcb-cursor0.
+    trial = subprocess.run([sys.executable, "-c", _START_QT], capture_output=True, errors="replace")
+    if trial.returncode:
+        return f"Qt cannot open a window. {trial.stderr.strip()}"
     return ""
 
 
