@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cyclopts import App, CycloptsError
 
+from napari_clusterseg import release
 from napari_clusterseg.cli.terminal import FAILED, WRONG_CALL, complain, show_warning
 from napari_clusterseg.notices import ClusterSegWarning
 
@@ -25,18 +26,12 @@ _COMMANDS = {
 }
 
 
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("napari-clusterseg")
-
-
 app = App(
     name="clusterseg",
     help="Segment images by clustering, with no training data.",
     help_epilogue="Exit status: 0 all done, 1 some inputs failed, 2 wrong call.",
     help_format="plaintext",
-    version=_version,
+    version=release.version,
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )

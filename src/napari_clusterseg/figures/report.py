@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from importlib import metadata, resources
+from importlib import resources
 from typing import Any
 
+from napari_clusterseg import release
 from napari_clusterseg.figures import fit, results, scores
 from napari_clusterseg.figures.mosaic import Mosaic
 from napari_clusterseg.figures.text import show_as_typed
@@ -154,5 +155,5 @@ def report_html(comparison: Comparison, sections: Mapping[str, Sequence[Picture]
         failures=comparison.failures,
         warnings=comparison.warnings,
         sections=sections,
-        version=metadata.version("napari-clusterseg"),
+        version=release.version(),
     )

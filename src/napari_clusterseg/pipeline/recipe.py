@@ -5,13 +5,12 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field
 
-from napari_clusterseg import methods
+from napari_clusterseg import methods, release
 from napari_clusterseg.declared import Declared
 from napari_clusterseg.io.atomic import writing
 from napari_clusterseg.methods import hinted
@@ -107,7 +106,7 @@ class Recipe:
         parameters = self.method.model_dump(mode="json", exclude={"name"})
         content = {
             "format": FORMAT,
-            "version": _version(),
+            "version": release.version(),
             "method": self.method.name,
             "source": self.source and self.source.model_dump(mode="json"),
             "edits": [edit.model_dump(mode="json", exclude_none=True) for edit in self.edits],
@@ -153,13 +152,6 @@ class Recipe:
             return cls.from_json(path.read_bytes())
         except ValueError as error:
             raise ValueError(f"Cannot use the recipe {path}. {error}") from None
-
-
-@cache
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("napari-clusterseg")
 
 
 def _parse(text: str | bytes) -> dict[str, Any]:
