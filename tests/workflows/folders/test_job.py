@@ -57,6 +57,24 @@ def test_corrected_labels_are_kept_and_measured(folder, suffix, correct, overwri
     assert f"{path.name} is not as a run wrote it" in row["warnings"]
 
 
+@pytest.mark.parametrize(
+    ("suffix", "correct"),
+    [("tif", save_from_napari), ("tif", save_from_fiji), ("ome.zarr", paint_in_place)],
+)
+def test_a_correction_stays_with_its_image_and_not_with_its_name(folder, suffix, correct):
+    run(folder, format=suffix)
+    correct(path := folder / f"out/1.labels.{suffix}")
+    os.utime(folder / "in/1.tif", (10**9, 10**9))  # as a copy of the plate
+    assert str(run(folder, format=suffix)) == "2 already done, 1 kept as corrected."
+    image, labels = two_levels(7)
+    tifffile.imwrite(folder / "in/1.tif", image)
+    with pytest.raises(FileExistsError, match="another version of the input"):
+        run(folder, format=suffix)
+    assert str(run(folder, format=suffix, overwrite=True)) == "1 segmented, 2 already done."
+    assert_array_equal(read_labels(path).data, labels)
+    assert_array_equal(read_labels(folder / "out/earlier-labels" / path.name).data, CORRECTED)
+
+
 def test_another_file_under_an_outputs_name_is_spared_but_a_damaged_one_is_not(folder):
     run(folder)
     tifffile.imwrite(folder / "out/0.labels.tif", np.eye(7, dtype=np.uint8))

@@ -90,14 +90,26 @@ class FileJob:
         """Of the settings and the sources. A folder run keeps the outputs that carry it."""
         if self.recipe_json is None:
             return None
-        stamps = list(map(_fingerprint, self.file.sources))
-        facts = (self.recipe_json, [*self.options.overrides.values()], [*self.file.guides], stamps)
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+        settings = self.recipe_json, [*self.options.overrides.values()], [*self.file.guides]
+        return hashlib.sha256(ascii((*settings, self._fingerprints)).encode()).hexdigest()[:32]
+
+    @cached_property
+    def _fingerprints(self) -> list[list[Any]]:
+        return list(map(_fingerprint, self.file.sources))
+
+    @property
+    def _content(self) -> str:
+        """The checksum of the image alone, which a copy keeps."""
+        return self._fingerprints[0][1]
 
     def keeps(self, path: Path) -> bool:
         """Whether a folder run leaves an output as it is: if it is up to date, or the user's."""
-        is_folder_run = self.recipe_json is not None
-        return is_folder_run and (self._wrote(path) or outputs.holds_users_work(path))
+        if self.recipe_json is None:
+            return False
+        return self._wrote(path) or (
+            outputs.holds_users_work(path)
+            and outputs.recorded_source(path) in (None, self._content)
+        )
 
     def _wrote(self, path: Path) -> bool:
         return (note := note_of(path)) is not None and note.job == self.checksum
@@ -178,6 +190,8 @@ class FileJob:
             if self.recipe_json and self.options.overwrite:
                 story["warnings"] += outputs.set_aside_if_in_doubt(path)
             counts = write(path=path, labels=result.labels)
+            if self.recipe_json:
+                outputs.record_source(path, self._content)
         if self.options.noise_map and not self.keeps(noise := outputs.noise_path(path)):
             write(path=noise, labels=result.noise)
         if counts is None:
@@ -199,6 +213,8 @@ class FileJob:
             story = {"steps": labels.note.steps, "warnings": labels.note.warnings}
         else:
             labels = self._as_correction(entry, path, labels)
+            if outputs.recorded_source(path) is None:
+                outputs.record_source(path, self._content)
             story = {"is_corrected": True, "warnings": (_KEPT.format(path.name),)}
         counts = count_labels(labels.data, labels.axes, progress)
         with notices.collecting() as on_reading:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +18,8 @@ from napari_clusterseg.io.truths import read_labels
 
 _OTHER_FILES = (".csv", ".h5", ".json", ".mat", ".npy", ".npz", ".txt", *UNREAD_SUFFIXES)
 _SET_ASIDE = "earlier-labels"
+_SOURCES = ".clusterseg-sources"  # Editors drop our note, so a correction cannot name its image.
+_recording = threading.Lock()
 _OWN_PART = re.compile(r"\d+|zarr\.json|thumbs\.db|desktop\.ini", re.IGNORECASE)  # of a store
 _SERIES = re.compile(r"\.series-\d+(?=\.(labels|noise)\.)")
 
@@ -81,17 +84,31 @@ def is_as_written(labels: StoredImage) -> bool:
     return note.seal == pixel_checksum(labels.data, labels.axes)
 
 
+def record_source(labels: Path, content: str) -> None:
+    """Note the checksum of the image that the labels under this name belong to."""
+    with _recording, labels.with_name(_SOURCES).open("a", encoding="ascii") as file:
+        file.write(f"{content} {_composed(labels.name)!a}\n")
+
+
+def recorded_source(labels: Path) -> str | None:
+    record, name = labels.with_name(_SOURCES), ascii(_composed(labels.name))
+    lines = record.read_text("ascii").splitlines() if record.exists() else []
+    return dict(line.partition(" ")[::-2] for line in lines).get(name)
+
+
 def set_aside_if_in_doubt(path: Path) -> tuple[str, ...]:
     """Move labels that are due to be replaced, if they may yet hold some of the user's work.
 
     Those of version 0.1.0 do not show whether they were painted on, a store may have gained tables,
-    and a file that seems damaged may open elsewhere. Gives a sentence that says where they went.
+    a file that seems damaged may open elsewhere, and a correction may be another image's. Gives a
+    sentence that says where they went.
     """
     if not path.exists():
         return ()
     note = folders.note_of(path)
     parts = [part.name for part in path.glob("[!.]*")]
-    if note and note.seal is not None and all(map(_OWN_PART.fullmatch, parts)):
+    is_sealed = note and note.seal is not None and all(map(_OWN_PART.fullmatch, parts))
+    if is_sealed and not holds_users_work(path):
         return ()
     folder = path.with_name(_SET_ASIDE)
     folder = folders.unused(folder) if (folder / path.name).exists() else folder
