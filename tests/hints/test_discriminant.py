@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from napari_clusterseg.hints.discriminant import Points, fit_scores, softmax, split_classes
+from napari_clusterseg.hints.discriminant import Discriminant, Points, softmax, split_classes
 
 
 def line(*groups):
@@ -25,14 +26,8 @@ def test_without_unlabelled_points_in_play_it_is_linear_discriminant_analysis():
     classes = np.arange(90) % 3
     features = rng.normal(size=(4, 90)) + np.eye(4)[:, classes]
     untouched = Points(rng.normal(9, 1, (4, 50)), np.ones(50, int))
-    slopes, offsets = fit_scores(
-        Points(features, np.zeros(90, int)),
-        classes,
-        np.full(90, 1 / 90),
-        untouched,
-        np.zeros((3, 50)),
-        np.zeros(4),
-    )
+    labelled = Points(features, np.zeros(90, int))
+    _, slopes, offsets = Discriminant.fit(labelled, classes, np.ones(90), untouched, 0)
     expected = LinearDiscriminantAnalysis(solver="lsqr").fit(features.T, classes)
     shares = softmax(slopes @ features + offsets[:, None])
     assert_allclose(shares.T, expected.predict_proba(features.T), atol=1e-6)
@@ -43,8 +38,14 @@ def test_unlabelled_points_move_the_boundary_into_the_gap():
     labelled = Points(np.array([[0.9, 1.1, 5.9, 6.1]]), np.array([0, 0, 1, 1]))
     clusters = np.arange(2).repeat(500)
     others = Points(rng.normal(5 * clusters, 0.5)[None], clusters)
-    slopes, offsets = fit_scores(
-        labelled, labelled.clusters, np.full(4, 0.25), others, np.zeros((2, 1000)), np.ones(1)
-    )
+    _, slopes, offsets = Discriminant.fit(labelled, labelled.clusters, np.ones(4), others, 1)
     boundary = -np.diff(offsets)[0] / np.diff(slopes[:, 0])[0]
     assert 2.5 < boundary < 3  # The labelled points alone put it at 3.5.
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_one_point_for_each_class_is_enough(count):
+    classes, nothing = np.arange(count), Points(np.zeros((5, 0)), np.zeros(0, int))
+    points = Points(np.eye(5)[:, :count], classes)
+    fitted = Discriminant.fit(points, classes, np.ones(count), nothing, 0.1)
+    assert_array_equal(fitted.scores(points.features).argmax(axis=0), classes)

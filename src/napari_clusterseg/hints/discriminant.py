@@ -4,6 +4,7 @@ Each class is one or more Gaussians. All share one covariance, so the scores are
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class _Tuned:
     least_split = 0.15  # of a class's labelled points
     rival_ratio = 5.0
     clear = 30.0  # squared spreads
+    tail = 12.0  # beyond these log odds a verdict grows ever more slowly, so it can be overruled
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,75 @@ class Points:
 def softmax(scores: Floats) -> Floats:
     shares = np.exp(np.maximum(scores - scores.max(axis=0), -30))
     return shares / shares.sum(axis=0)
+
+
+class Discriminant(NamedTuple):
+    """Scores each class by its best component."""
+
+    owners: Integers
+    """Each component's class, from 0."""
+    slopes: Floats
+    """(n_components, n_features), with `offsets` the log posterior."""
+    offsets: Floats
+
+    @classmethod
+    def fit(
+        cls,
+        labelled: Points,
+        classes: Integers,
+        weights: Floats,
+        unlabelled: Points,
+        ridge: Floats | float,
+        *,
+        looks: Floats | None = None,
+        prior: Floats | None = None,
+    ) -> Self:
+        """The labelled points give a first guess, which the unlabelled ones then steady.
+
+        Only those in the clusters that labelled points touch take part, each drawn towards the
+        class of its whole cluster.
+
+        Parameters
+        ----------
+        classes, weights : (n_labelled,)
+            Classes count from 0, and none is missing.
+        ridge : float or (n_features,)
+            The variance of each feature that the labelled points are assumed to have missed.
+        looks : (n, n_labelled), optional
+            What a class is split into components by, in place of all features.
+        prior : (n_classes, n_unlabelled), optional
+            Log odds that do not come from the features.
+        """
+        by_looks = labelled if looks is None else Points(looks, labelled.clusters)
+        components, owners = split_classes(by_looks, classes)
+        weights = weights / weights.sum()
+        known = (components == np.arange(len(owners))[:, None]) * weights
+        slopes, offsets = _linear_scores(labelled.features, known, ridge, 1)
+        painted = np.bincount(labelled.clusters, weights, unlabelled.clusters.max(initial=0) + 1)
+        in_play = painted[unlabelled.clusters] > _Tuned.touched
+        if not in_play.any():
+            return cls(owners, slopes, offsets)
+        others = unlabelled.features[:, in_play]
+        odds = 0 if prior is None else prior[owners][:, in_play]
+        clusters = np.unique(unlabelled.clusters[in_play], return_inverse=True)[1]
+        features = np.hstack([labelled.features, others])
+        share, ridge = _Tuned.labelled_share, _Tuned.later_ridge * ridge
+        for _ in range(_Tuned.rounds):
+            scores = _Tuned.sharpness * (slopes @ others + offsets[:, None] + odds)
+            consensus = group_means(softmax(scores).T, clusters)[clusters].T
+            guessed = softmax(scores + np.log(consensus + 0.02)) / len(clusters)
+            shares = np.hstack([share * known, (1 - share) * guessed])
+            slopes, offsets = _linear_scores(features, shares, ridge, _Tuned.prior_power)
+        return cls(owners, slopes, offsets)
+
+    def scores(self, features: Floats) -> Floats:
+        """(k, ...) log odds against the likeliest class, from (n_features, ...)."""
+        found = self.slopes.astype(np.float32) @ features.reshape(len(features), -1)
+        found += self.offsets.astype(np.float32)[:, None]
+        classes = range(self.owners.max() + 1)
+        scores = np.stack([found[self.owners == each].max(axis=0) for each in classes])
+        behind = (scores.max(axis=0) - scores).reshape(len(scores), *features.shape[1:])
+        return -_Tuned.tail * np.log(1 + behind / _Tuned.tail)
 
 
 def split_classes(points: Points, classes: Integers) -> tuple[Integers, Integers]:
@@ -71,53 +142,11 @@ def split_classes(points: Points, classes: Integers) -> tuple[Integers, Integers
     return components[groups], owners
 
 
-def fit_scores(
-    labelled: Points,
-    components: Integers,
-    weights: Floats,
-    unlabelled: Points,
-    spatial_prior: Floats,
-    ridge: Floats,
-) -> tuple[Floats, Floats]:
-    """Slopes (n_components, n_features) and offsets of each component's log posterior.
-
-    The labelled points give a first guess. Then the unlabelled points of the clusters that they
-    touch take part too, each drawn towards the class of its whole cluster.
-
-    Parameters
-    ----------
-    components, weights : (n_labelled,)
-        The weights sum to 1.
-    spatial_prior : (n_components, n_unlabelled)
-        Log odds that do not come from the features.
-    ridge : (n_features,)
-        The variance of each feature that the labelled points are assumed to have missed.
-    """
-    known = (components == np.arange(len(spatial_prior))[:, None]) * weights
-    slopes, offsets = _linear_scores(labelled.features, known, ridge, 1)
-    n_clusters = 1 + max(labelled.clusters.max(), unlabelled.clusters.max())
-    painted = np.bincount(labelled.clusters, weights, n_clusters)
-    in_play = painted[unlabelled.clusters] > _Tuned.touched
-    if not in_play.any():
-        return slopes, offsets
-    others, spatial_prior = unlabelled.features[:, in_play], spatial_prior[:, in_play]
-    clusters = np.unique(unlabelled.clusters[in_play], return_inverse=True)[1]
-    features = np.hstack([labelled.features, others])
-    share, ridge = _Tuned.labelled_share, _Tuned.later_ridge * ridge
-    for _ in range(_Tuned.rounds):
-        scores = _Tuned.sharpness * (slopes @ others + offsets[:, None] + spatial_prior)
-        consensus = group_means(softmax(scores).T, clusters)[clusters].T
-        guessed = softmax(scores + np.log(consensus + 0.02)) / len(clusters)
-        shares = np.hstack([share * known, (1 - share) * guessed])
-        slopes, offsets = _linear_scores(features, shares, ridge, _Tuned.prior_power)
-    return slopes, offsets
-
-
 def _linear_scores(
-    features: Floats, shares: Floats, ridge: Floats, prior_power: float
+    features: Floats, shares: Floats, ridge: Floats | float, prior_power: float
 ) -> tuple[Floats, Floats]:
     priors = shares.sum(axis=1)
     means = shares @ features.T / priors[:, None]
     covariance = (features * shares.sum(axis=0)) @ features.T - (means.T * priors) @ means
-    slopes = np.linalg.solve(covariance + np.diag(ridge), means.T).T
+    slopes = np.linalg.solve(covariance + ridge * np.eye(len(features)), means.T).T
     return slopes, prior_power * np.log(priors) - (slopes * means).sum(axis=1) / 2

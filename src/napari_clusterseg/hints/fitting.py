@@ -14,7 +14,7 @@ from napari_clusterseg.core.limits import MAX_CLUSTERS
 from napari_clusterseg.core.progress import Progress, on_this_thread, silent
 from napari_clusterseg.core.sampling import reduced_frames, reduction_factors, sample_blocks
 from napari_clusterseg.finish.enlargement import cell_middles
-from napari_clusterseg.hints.discriminant import Points, fit_scores, split_classes
+from napari_clusterseg.hints.discriminant import Discriminant, Points
 from napari_clusterseg.hints.features import HALO, PixelFeatures
 from napari_clusterseg.hints.model import HintedModel
 from napari_clusterseg.hints.spatial_prior import SpatialPrior, likeness, step_costs
@@ -221,7 +221,6 @@ def _learn(unpainted: Unpainted, pixels: _Gathered) -> HintedModel:
         Points((p.features - mean) / spread, p.clusters) for p in (painted, others)
     )
     looks = painted.features[kinds == "smooth"] / np.hypot.reduce(spread[kinds == "smooth"])
-    components, owners = split_classes(Points(looks, painted.clusters), classes)
     alike = likeness(looks, labelled.features[kinds == "texture"], classes)
 
     nearness, training = {}, np.zeros((len(numbers), len(others.numbers)))
@@ -233,7 +232,9 @@ def _learn(unpainted: Unpainted, pixels: _Gathered) -> HintedModel:
 
     weights = 1 / (np.bincount(classes)[classes] * len(numbers))
     ridge = np.array([_RIDGE[kind] for kind in kinds])
-    slopes, offsets = fit_scores(labelled, components, weights, unlabelled, training[owners], ridge)
+    owners, slopes, offsets = Discriminant.fit(
+        labelled, classes, weights, unlabelled, ridge, looks=looks, prior=training
+    )
     slopes = slopes / spread.T
     model = HintedModel(
         n_channels=unpainted.image.n_channels,

@@ -12,15 +12,13 @@ from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.core.threads import map_strips
-from napari_clusterseg.hints.discriminant import softmax
+from napari_clusterseg.hints.discriminant import Discriminant, softmax
 from napari_clusterseg.hints.features import HALO, PixelFeatures
 from napari_clusterseg.methods.base import Model, StoredArray
 from napari_clusterseg.numerics.filters import resampled
 from napari_clusterseg.prepare.intensity import IntensityScale
 
 _STRIP_PIXELS = 2**16
-# Beyond these log odds the features' verdict grows ever more slowly, so a stroke can overrule it.
-_TAIL = 12.0
 
 
 class HintedModel(Model):
@@ -129,9 +127,4 @@ class HintedModel(Model):
 
     def scores(self, features: Floats) -> Floats:
         """(k, ...) log odds against the likeliest class, from (n_features, ...)."""
-        found = self.slopes.astype(np.float32) @ features.reshape(len(features), -1)
-        found += self.offsets.astype(np.float32)[:, None]
-        owners = np.array(self.owners)
-        scores = np.stack([found[owners == each].max(axis=0) for each in range(self.n_labels)])
-        behind = scores.max(axis=0) - scores
-        return (-_TAIL * np.log(1 + behind / _TAIL)).reshape(-1, *features.shape[1:])
+        return Discriminant(np.array(self.owners), self.slopes, self.offsets).scores(features)
