@@ -11,16 +11,17 @@ PLUGIN = "napari-clusterseg"
 PATH = Path(__file__).parents[1] / "src/napari_clusterseg/napari.yaml"
 SEGMENT, MEASURE = "napari/layers/segment", "napari/layers/measure"
 
-# The menu name, the class within `widgets`, and the menu under Layers.
+# The menu name, the class within `widgets`, and the menu under Layers. They are in the order of
+# the jobs: objects and labelling, then the methods, then the tools.
 WIDGETS = [
     *((menu_name(methods[0]), f"method:{key}", SEGMENT) for key, methods in METHOD_WIDGETS.items()),
-    ("Add noise", "add_noise:AddNoise", "napari/layers/filter"),
-    ("Scores", "scores:ScoresDock", MEASURE),
-    ("Compare methods", "compare.dock:CompareMethods", MEASURE),
+    ("Open with calibration", "files:OpenCalibrated", "napari/file/io_utilities"),
+    ("Process a folder", "folder:ProcessFolder", SEGMENT),
     ("Edit clusters", "edit:EditClusters", SEGMENT),
     ("Cluster objects or images", "collection:ClusterObjects", "napari/layers/classify"),
-    ("Process a folder", "folder:ProcessFolder", SEGMENT),
-    ("Open with calibration", "files:OpenCalibrated", "napari/file/io_utilities"),
+    ("Compare methods", "compare.dock:CompareMethods", MEASURE),
+    ("Scores", "scores:ScoresDock", MEASURE),
+    ("Add noise", "add_noise:AddNoise", "napari/layers/filter"),
 ]
 LABEL_FILES = [".labels.tif", ".labels.ome.zarr", ".labels.png", ".labels.nii.gz"]
 

@@ -25,27 +25,27 @@ contributions:
   - id: napari-clusterseg.more_methods
     title: More c-means methods
     python_name: napari_clusterseg.widgets.method:more_methods
-  - id: napari-clusterseg.AddNoise
-    title: Add noise
-    python_name: napari_clusterseg.widgets.add_noise:AddNoise
-  - id: napari-clusterseg.ScoresDock
-    title: Scores
-    python_name: napari_clusterseg.widgets.scores:ScoresDock
-  - id: napari-clusterseg.CompareMethods
-    title: Compare methods
-    python_name: napari_clusterseg.widgets.compare.dock:CompareMethods
+  - id: napari-clusterseg.OpenCalibrated
+    title: Open with calibration
+    python_name: napari_clusterseg.widgets.files:OpenCalibrated
+  - id: napari-clusterseg.ProcessFolder
+    title: Process a folder
+    python_name: napari_clusterseg.widgets.folder:ProcessFolder
   - id: napari-clusterseg.EditClusters
     title: Edit clusters
     python_name: napari_clusterseg.widgets.edit:EditClusters
   - id: napari-clusterseg.ClusterObjects
     title: Cluster objects or images
     python_name: napari_clusterseg.widgets.collection:ClusterObjects
-  - id: napari-clusterseg.ProcessFolder
-    title: Process a folder
-    python_name: napari_clusterseg.widgets.folder:ProcessFolder
-  - id: napari-clusterseg.OpenCalibrated
-    title: Open with calibration
-    python_name: napari_clusterseg.widgets.files:OpenCalibrated
+  - id: napari-clusterseg.CompareMethods
+    title: Compare methods
+    python_name: napari_clusterseg.widgets.compare.dock:CompareMethods
+  - id: napari-clusterseg.ScoresDock
+    title: Scores
+    python_name: napari_clusterseg.widgets.scores:ScoresDock
+  - id: napari-clusterseg.AddNoise
+    title: Add noise
+    python_name: napari_clusterseg.widgets.add_noise:AddNoise
   - id: napari-clusterseg.open_nuclei
     title: Noisy nuclei, with truth
     python_name: napari_clusterseg.samples:open_nuclei
@@ -107,16 +107,12 @@ contributions:
     display_name: More c-means methods
     default_dock_area: right
     tabify: true
-  - command: napari-clusterseg.AddNoise
-    display_name: Add noise
+  - command: napari-clusterseg.OpenCalibrated
+    display_name: Open with calibration
     default_dock_area: right
     tabify: true
-  - command: napari-clusterseg.ScoresDock
-    display_name: Scores
-    default_dock_area: bottom
-    tabify: true
-  - command: napari-clusterseg.CompareMethods
-    display_name: Compare methods
+  - command: napari-clusterseg.ProcessFolder
+    display_name: Process a folder
     default_dock_area: right
     tabify: true
   - command: napari-clusterseg.EditClusters
@@ -127,12 +123,16 @@ contributions:
     display_name: Cluster objects or images
     default_dock_area: right
     tabify: true
-  - command: napari-clusterseg.ProcessFolder
-    display_name: Process a folder
+  - command: napari-clusterseg.CompareMethods
+    display_name: Compare methods
     default_dock_area: right
     tabify: true
-  - command: napari-clusterseg.OpenCalibrated
-    display_name: Open with calibration
+  - command: napari-clusterseg.ScoresDock
+    display_name: Scores
+    default_dock_area: bottom
+    tabify: true
+  - command: napari-clusterseg.AddNoise
+    display_name: Add noise
     default_dock_area: right
     tabify: true
   menus:
@@ -143,17 +143,17 @@ contributions:
     - command: napari-clusterseg.k_lrmc
     - command: napari-clusterseg.lkhr
     - command: napari-clusterseg.more_methods
-    - command: napari-clusterseg.EditClusters
     - command: napari-clusterseg.ProcessFolder
-    napari/layers/filter:
-    - command: napari-clusterseg.AddNoise
-    napari/layers/measure:
-    - command: napari-clusterseg.ScoresDock
-    - command: napari-clusterseg.CompareMethods
-    napari/layers/classify:
-    - command: napari-clusterseg.ClusterObjects
+    - command: napari-clusterseg.EditClusters
     napari/file/io_utilities:
     - command: napari-clusterseg.OpenCalibrated
+    napari/layers/classify:
+    - command: napari-clusterseg.ClusterObjects
+    napari/layers/measure:
+    - command: napari-clusterseg.CompareMethods
+    - command: napari-clusterseg.ScoresDock
+    napari/layers/filter:
+    - command: napari-clusterseg.AddNoise
   sample_data:
   - command: napari-clusterseg.open_nuclei
     key: nuclei

@@ -1,15 +1,19 @@
 """What every dock has: a fixed top, a scrolling rest, and an end to its subscriptions."""
 
 import itertools
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from magicgui.widgets import Container, Widget
+from napari.utils.history import get_save_history, update_save_history
 from qtpy.QtCore import QEvent, QSize, Qt, QTimer, Signal
 from qtpy.QtWidgets import (
+    QFileDialog,
     QHBoxLayout,
     QLabel,
     QPushButton,
@@ -23,6 +27,7 @@ from napari_clusterseg.widgets.parts.origin import remember_file
 
 PLUGIN, PLUGIN_TITLE = "napari-clusterseg", "ClusterSeg"
 _WIDTH = 340  # pixels; leaves a usable canvas on a 1366x768 screen
+_LAYOUT = 50  # ms, for Qt to make room for a section that has opened
 AnyWidget: TypeAlias = Widget | QWidget
 _guarded: WeakSet[Any] = WeakSet()
 
@@ -63,7 +68,7 @@ class Dock(QWidget):
         content = column()
         self._body = content.layout()
         self._body.addStretch()
-        scroll = QScrollArea(widgetResizable=True)
+        self._scroll = scroll = QScrollArea(widgetResizable=True)
         scroll.setFrameShape(QScrollArea.Shape.NoFrame)
         scroll.setWidget(content)
         layout = QVBoxLayout(self)
@@ -86,7 +91,20 @@ class Dock(QWidget):
         section = Fold(title, *widgets)
         section.expand(expanded)
         self.add(section)
+        reveal = self.timer(partial(self._reveal, section))
+        section.opened.connect(lambda: reveal.start(_LAYOUT))
         return section
+
+    def _reveal(self, section: QWidget) -> None:
+        """Scroll until it shows whole, or from its top."""
+        bar = self._scroll.verticalScrollBar()
+        whole = section.geometry().bottom() - self._scroll.viewport().height()
+        bar.setValue(min(section.y(), max(bar.value(), whole)))
+
+    @property
+    def is_in_front(self) -> bool:
+        """False while it is hidden, or behind another dock's tab."""
+        return not self.visibleRegion().isEmpty()
 
     def timer(self, callback: Callable[[], Any]) -> QTimer:
         """Calls back once, however often it is started meanwhile, and never after closing."""
@@ -122,12 +140,15 @@ class Dock(QWidget):
 class Fold(QWidget):
     """A titled section whose content shows on a click."""
 
+    opened = Signal()
+    """By the user."""
+
     def __init__(self, title: str, *widgets: AnyWidget) -> None:
         super().__init__()
         self.title = title
         self._content = column(*_native(widgets))
         self._content.layout().setContentsMargins(4, 0, 0, 4)
-        self._header = button("", lambda: self.expand(not self.is_expanded))
+        self._header = button("", self._toggle)
         self._header.setStyleSheet("text-align: left; background: transparent; padding: 3px 0;")
         column(self._header, self._content, within=self)
         self.expand(False)
@@ -143,6 +164,11 @@ class Fold(QWidget):
     def expand(self, expanded: bool = True) -> None:
         self._content.setVisible(expanded)
         self._header.setText(f"{'▼' if expanded else '►'}  {self.title}")
+
+    def _toggle(self) -> None:
+        self.expand(not self.is_expanded)
+        if self.is_expanded:
+            self.opened.emit()
 
 
 def _native(widgets: tuple[AnyWidget, ...]) -> list[QWidget]:
@@ -199,6 +225,15 @@ def text_label(text: str = "") -> QLabel:
     policy.setHorizontalPolicy(QSizePolicy.Policy.Ignored)  # A long path must not widen the dock.
     label.setSizePolicy(policy)
     return label
+
+
+def ask_to_save(parent: QWidget, title: str, name: str, kinds: str) -> str:
+    """Ask where to save, starting in napari's last folder. Empty if the user cancels."""
+    proposed = Path(get_save_history()[0], re.sub(r'[<>:"/\\|?*]', "", name))
+    path, _ = QFileDialog.getSaveFileName(parent, title, str(proposed), kinds)
+    if path:
+        update_save_history(path)
+    return path
 
 
 def open_dock(viewer: Any, name: str) -> Any:

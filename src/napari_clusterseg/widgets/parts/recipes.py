@@ -7,7 +7,7 @@ from typing import Any
 from magicgui.widgets import CheckBox
 from qtpy.QtWidgets import QApplication, QFileDialog
 
-from napari_clusterseg.widgets.parts.dock import Dock, button, row
+from napari_clusterseg.widgets.parts.dock import Dock, ask_to_save, button, row
 from napari_clusterseg.widgets.parts.layers import is_result, result_of
 from napari_clusterseg.widgets.parts.pickers import LayerPicker
 from napari_clusterseg.widgets.parts.worker import Runner
@@ -88,8 +88,7 @@ class RecipeControls:
         self._runner.say("Copied." + f" It needs this recipe saved as {file}." * must_save)
 
     def _ask_and_save(self) -> None:
-        path, _ = QFileDialog.getSaveFileName(self._dock, "Save recipe", "recipe.json", _FILTER)
-        if path:
+        if path := ask_to_save(self._dock, "Save recipe", "recipe.json", _FILTER):
             self.save(path, overwrite=True)  # The dialog has asked.
 
     def _ask(self) -> None:

@@ -2,43 +2,61 @@
 
 import html
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
+from numpy.typing import ArrayLike
+from qtpy.QtCore import (
+    QAbstractTableModel,
+    QItemSelection,
+    QItemSelectionModel,
+    QModelIndex,
+    Qt,
+    Signal,
+)
 from qtpy.QtGui import QColor, QFont, QKeySequence, QShortcut
-from qtpy.QtWidgets import QApplication, QFileDialog, QTableView, QWidget
+from qtpy.QtWidgets import QApplication, QTableView, QWidget
 
+from napari_clusterseg.core.arrays import Integers
 from napari_clusterseg.io.writing import csv_text, write_csv
-from napari_clusterseg.widgets.parts.dock import button, column, row
+from napari_clusterseg.widgets.parts.dock import ask_to_save, button, column, row
 from napari_clusterseg.widgets.parts.worker import Runner
 
 _Role = Qt.ItemDataRole
-_BEST = QColor(60, 170, 90, 90)  # translucent, so that it suits both themes
+_BEST = QColor(60, 170, 90, 90)  # translucent, so that they suit both themes
+_MARKED = QColor(230, 50, 50, 90)
 _WIDEST_COLUMN = 220  # pixels
+_MOST_AT_ONCE = 100_000  # cells; more are copied and exported in a worker
+_NO_ROWS = np.empty(0, np.intp)
 
 
 def _is_missing(value: object) -> bool:
     return value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value))
 
 
-def _as_text(value: Any) -> str:
-    if _is_missing(value):
-        return ""
-    is_fraction = isinstance(value, Real) and not isinstance(value, Integral)
-    return f"{value:.4f}" if is_fraction else str(value)
+def rounded(value: float) -> str:
+    """A measurement, to three digits or to a whole number."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _numbers_first(value: object) -> tuple[int, Any]:
+    return (0, value) if isinstance(value, Real) else (1, str(value).casefold())
 
 
 class _FrameModel(QAbstractTableModel):
-    def __init__(self) -> None:
+    def __init__(self, fraction: Callable[[Any], str]) -> None:
         super().__init__()
         self.frame = pd.DataFrame()
-        self.order: list[int] = []
+        self.order = _NO_ROWS
         """The frame's row at each place in the view."""
-        self._cells: list[list[Any]] = []
+        self.is_marked = np.empty(0, bool)
+        self._fraction = fraction
+        self._columns: list[np.ndarray] = []
         self._headings: list[tuple[str, str]] = []
         self._best: dict[int, Any] = {}
         self._sorting = -1, False
@@ -48,30 +66,32 @@ class _FrameModel(QAbstractTableModel):
     ) -> None:
         self.beginResetModel()
         self.frame, self._headings, self._best = frame, headings, best
-        self._cells = frame.astype(object).to_numpy().tolist()
+        # pandas would turn whole numbers with gaps into floats.
+        self._columns = [
+            values.to_numpy(None if isinstance(values.dtype, np.dtype) else object)
+            for _, values in frame.items()
+        ]
+        self.is_marked = np.zeros(len(frame), bool)
         self.order = self._sorted()
         self.endResetModel()
 
     def sort(self, column: int, order: Any = Qt.SortOrder.AscendingOrder) -> None:
+        self.beginResetModel()
         self._sorting = column, order == Qt.SortOrder.DescendingOrder
-        self.fill(self.frame, self._headings, self._best)
+        self.order = self._sorted()
+        self.endResetModel()
 
-    def _sorted(self) -> list[int]:
+    def _sorted(self) -> Integers:
         column, descending = self._sorting
-        rows = list(range(len(self._cells)))
         if not 0 <= column < len(self._headings):
-            return rows
-        values = [cells[column] for cells in self._cells]
-        keys = [(0, v) if isinstance(v, Real) else (1, str(v).casefold()) for v in values]
-        rows = sorted(
-            (at for at in rows if not _is_missing(values[at])),
-            key=keys.__getitem__,
-            reverse=descending,
-        )
-        return rows + [at for at, value in enumerate(values) if _is_missing(value)]
+            return np.arange(len(self.frame))
+        values = self.frame.iloc[:, column].reset_index(drop=True)
+        if not pd.api.types.is_numeric_dtype(values):
+            values = values.astype(object).map(_numbers_first, na_action="ignore")
+        return values.sort_values(ascending=not descending, kind="stable").index.to_numpy()
 
     def rowCount(self, parent: QModelIndex | None = None) -> int:
-        return len(self._cells)
+        return len(self.order)
 
     def columnCount(self, parent: QModelIndex | None = None) -> int:
         return len(self._headings)
@@ -83,14 +103,23 @@ class _FrameModel(QAbstractTableModel):
         is_tooltip = role == _Role.ToolTipRole
         return heading if role == _Role.DisplayRole else tooltip if is_tooltip else None
 
+    def _as_text(self, value: Any) -> str:
+        if _is_missing(value):
+            return ""
+        is_fraction = isinstance(value, Real) and not isinstance(value, Integral)
+        return self._fraction(value) if is_fraction else str(value)
+
     def data(self, index: QModelIndex, role: Any = _Role.DisplayRole) -> Any:
-        value = self._cells[self.order[index.row()]][index.column()]
+        at = self.order[index.row()]
+        value = self._columns[index.column()].item(at)
         if role == _Role.DisplayRole:
-            return _as_text(value)
+            return self._as_text(value)
         if role == _Role.ToolTipRole and isinstance(value, str) and value:
             return f"<p>{html.escape(value)}</p>"
         if role == _Role.TextAlignmentRole and isinstance(value, Real):
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+        if role == _Role.BackgroundRole and self.is_marked[at]:
+            return _MARKED
         if isinstance(value, Real) and value == self._best.get(index.column()):
             if role == _Role.BackgroundRole:
                 return _BEST
@@ -102,7 +131,7 @@ class _FrameModel(QAbstractTableModel):
 
 
 class RowsView(QTableView):
-    """Low rows that are chosen whole."""
+    """Low rows that are chosen whole, and quickly however many they are."""
 
     def __init__(self, model: QAbstractTableModel) -> None:
         super().__init__()
@@ -112,17 +141,40 @@ class RowsView(QTableView):
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
         self.horizontalHeader().setResizeContentsPrecision(20)
+        # With the view's, the header would look through every chosen row each time it is drawn.
+        self.horizontalHeader().setSelectionModel(QItemSelectionModel(model, self))
+
+    @property
+    def chosen_rows(self) -> Integers:
+        spans = [np.arange(s.top(), s.bottom() + 1) for s in self.selectionModel().selection()]
+        return np.unique(np.concatenate([_NO_ROWS, *spans]))
+
+    def choose_rows(self, rows: Integers) -> None:
+        """Choose these rows, given in ascending order, and no others."""
+        model, selection = self.model(), QItemSelection()
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
+        for run in runs:
+            last = model.index(int(run[-1]), model.columnCount() - 1)
+            selection.select(model.index(int(run[0]), 0), last)
+        self.selectionModel().select(selection, QItemSelectionModel.SelectionFlag.ClearAndSelect)
+
+    def reveal(self, row: int) -> None:
+        self.scrollTo(self.model().index(row, max(0, self.columnAt(0))))
 
 
 class Table(QWidget):
-    """Shows a DataFrame. Errors in exporting it go to `runner`."""
+    """Shows a DataFrame, with each `fraction` as text. Errors in exporting it go to `runner`."""
 
     selected = Signal(int)
-    """The position in the frame of the row that the user chose."""
+    """The position in the frame of the row that the user went to."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, fraction: Callable[[Any], str] = "{:.4f}".format) -> None:
         super().__init__()
-        self._model = _FrameModel()
+        self.file_name = "table.csv"
+        """What the dialog for exporting proposes."""
+        self._runner = runner
+        self._model = _FrameModel(fraction)
+        self._chosen = _NO_ROWS
         self.view = RowsView(self._model)
         self.view.setMinimumHeight(80)
         self.view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
@@ -131,6 +183,8 @@ class Table(QWidget):
         self.view.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.DescendingOrder)
         self.view.setSortingEnabled(True)
         self.view.selectionModel().currentRowChanged.connect(self._announce)
+        self.view.selectionModel().selectionChanged.connect(self._note_choice)
+        self._model.modelReset.connect(lambda: self.choose(self._chosen))
         shortcut = QShortcut(QKeySequence(QKeySequence.StandardKey.Copy), self.view)
         shortcut.setContext(Qt.ShortcutContext.WidgetShortcut)
         shortcut.activated.connect(self.copy)
@@ -143,6 +197,22 @@ class Table(QWidget):
     @property
     def frame(self) -> pd.DataFrame:
         return self._model.frame
+
+    @property
+    def chosen_rows(self) -> Integers:
+        """By their positions in the frame, so sorting does not change them."""
+        return self._chosen
+
+    def choose(self, positions: ArrayLike) -> None:
+        self.view.choose_rows(np.flatnonzero(np.isin(self._model.order, positions)))
+
+    def reveal(self, position: int) -> None:
+        self.view.reveal(int(np.argmax(self._model.order == position)))
+
+    def mark(self, is_marked: np.ndarray) -> None:
+        """Tint these rows red, until the next frame."""
+        self._model.is_marked = is_marked
+        self.view.viewport().update()
 
     def set_frame(
         self,
@@ -162,23 +232,33 @@ class Table(QWidget):
                 if len(values) > 1:
                     best[at] = values.max() if higher else values.min()
             titles.append((str(title), tooltip.strip()))
+        self._chosen = _NO_ROWS
         self._model.fill(frame, titles, best)
         self.view.resizeColumnsToContents()
 
     def copy(self) -> None:
-        QApplication.clipboard().setText(csv_text(self._as_sorted(), delimiter="\t"))
+        self._with_rows(partial(csv_text, delimiter="\t"), QApplication.clipboard().setText)
 
     def export(self, path: str | Path, *, overwrite: bool = False) -> None:
-        write_csv(path, self._as_sorted(), overwrite=overwrite)
+        self._with_rows(
+            partial(write_csv, path, overwrite=overwrite),
+            lambda _: self._runner.note(f"Saved {Path(path).name}."),
+        )
 
-    def _as_sorted(self) -> pd.DataFrame:
-        return self.frame.iloc[self._model.order]
+    def _with_rows(self, work: Callable[[Any], Any], on_done: Callable[[Any], Any]) -> None:
+        rows = self.frame.iloc[self._model.order]
+        if rows.size <= _MOST_AT_ONCE:
+            on_done(work(rows))
+        else:
+            self._runner.beside().start(lambda _: work(rows), on_done)
 
     def _ask_and_export(self) -> None:
-        path, _ = QFileDialog.getSaveFileName(self, "Export CSV", "table.csv", "CSV (*.csv)")
-        if path:
+        if path := ask_to_save(self, "Export CSV", self.file_name, "CSV (*.csv)"):
             self.export(path, overwrite=True)  # The dialog has asked.
+
+    def _note_choice(self) -> None:
+        self._chosen = np.sort(self._model.order[self.view.chosen_rows])
 
     def _announce(self, current: QModelIndex) -> None:
         if current.isValid():
-            self.selected.emit(self._model.order[current.row()])
+            self.selected.emit(int(self._model.order[current.row()]))

@@ -287,6 +287,12 @@ class Runner(QWidget):
             self.say("")
         self._jobs.start(work, on_done)
 
+    def beside(self) -> Jobs:
+        """For work that must not overtake a run. It has no bar, and its errors show here."""
+        jobs = Jobs(self._jobs.parent())
+        jobs.failed.connect(self.fail)
+        return jobs
+
     def wait(self) -> None:
         """Handle the viewer's events until nothing is running."""
         if self.is_running:
