@@ -4,6 +4,7 @@ from .core.noise import add_noise as add_noise
 from .core.notices import ClusterSegWarning as ClusterSegWarning
 from .core.progress import Cancelled as Cancelled
 from .finish import edits as edits
+from .hints.picking import pick_object as pick_object
 from .io.images import read_image as read_image
 from .io.labels import write_labels as write_labels
 from .io.truths import read_labels as read_labels

@@ -15,7 +15,9 @@ from skimage import data
 import napari_clusterseg as cs
 from napari_clusterseg.core.progress import silent
 from napari_clusterseg.prepare.learned import (
+    _MODEL_TYPES,
     DEFAULT_MODEL,
+    _check_config,
     _download,
     _fetch,
     _load,
@@ -44,7 +46,7 @@ def test_a_folder_serves_as_the_name_does(tmp_path):
     by_name = patch_features(picture, DEFAULT_MODEL)
     assert by_name.shape[1] == pytest.approx(2 * by_name.shape[0], abs=1)
     assert_allclose(np.linalg.norm(by_name, axis=2), 1, atol=1e-5)
-    stored = _download(DEFAULT_MODEL, silent)
+    stored = _download(DEFAULT_MODEL, _check_config, silent)
     shutil.copy(stored / "config.json", tmp_path)
     with pytest.raises(ValueError, match=r"without the file model\.safetensors"):
         patch_features(picture, str(tmp_path))
@@ -62,11 +64,11 @@ def test_offline_the_message_names_the_way_out(monkeypatch, tmp_path):
 
 @learned
 def test_the_default_is_one_revision_with_the_normalisation_that_we_assume():
-    commit = _download(DEFAULT_MODEL, silent).name
+    commit = _download(DEFAULT_MODEL, _check_config, silent).name
     assert commit == "ed25f3a31f01632728cabb09d1542f84ab7b0056"
     path = _fetch(DEFAULT_MODEL, "preprocessor_config.json", commit, silent)
     stated = json.loads(path.read_text())
-    assumed = _normalisation(path.parent / "absent", "dinov2")[..., 0, 0]
+    assumed = _normalisation(path.parent / "absent", _MODEL_TYPES["dinov2"])[..., 0, 0]
     assert_allclose(assumed, [stated["image_mean"], stated["image_std"]], rtol=1e-6)
 
 

@@ -1,10 +1,10 @@
-"""The learned view: the features of a pretrained vision transformer, and how it is fetched."""
+"""Pretrained networks: how they are fetched, and the features of the learned view."""
 
 import io
 import json
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import lru_cache
@@ -19,8 +19,12 @@ from napari_clusterseg.core.arrays import Floats
 from napari_clusterseg.core.progress import Cancelled, Progress, silent
 
 DEFAULT_MODEL = "facebook/dinov2-small"
+PICKING_MODEL = "facebook/sam2.1-hiera-tiny"
 
-_DEFAULT_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+_REVISIONS = {
+    DEFAULT_MODEL: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    PICKING_MODEL: "de431c4043854a71d8101e17995dfe596bf101a5",
+}
 _CONFIG, _WEIGHTS, _PROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _CENTRED = {"image_mean": 0.5, "image_std": 0.5}
@@ -40,12 +44,21 @@ class _AbsentError(ValueError):
     """The hub says that a model has no such file."""
 
 
-class _Encoder(NamedTuple):
+class Encoder(NamedTuple):
     network: Any
     patch_size: int
     mean: Floats
     """With `spread`, what normalises a (3, Y, X) picture in 0..1."""
     spread: Floats
+
+    def batch(self, pictures: Sequence[Floats], size: Sequence[int]) -> Any:
+        """(C, Y, X) pictures in 0..1, as the network takes them."""
+        import torch
+
+        inputs = [torch.from_numpy((_as_rgb(x) - self.mean) / self.spread)[None] for x in pictures]
+        resize = torch.nn.functional.interpolate
+        resized = [resize(each, size, mode="bilinear", antialias=True) for each in inputs]
+        return torch.cat(resized).to(self.network.device)
 
 
 def patch_features(picture: Floats, model: str, progress: Progress = silent) -> Floats:
@@ -84,37 +97,44 @@ def _as_rgb(picture: Floats) -> Floats:
 
 
 def _tokens(
-    encoder: _Encoder, pictures: Sequence[Floats], grid: tuple[int, int], progress: Progress
+    encoder: Encoder, pictures: Sequence[Floats], grid: tuple[int, int], progress: Progress
 ) -> Floats:
     """The last layer, (n_pictures, n_tokens, D): the class token first and the patches last."""
     import torch
 
-    size = [int(count) * encoder.patch_size for count in grid]
-    network, _, mean, spread = encoder
-    inputs = [torch.from_numpy((_as_rgb(each) - mean) / spread)[None] for each in pictures]
-    resize = torch.nn.functional.interpolate
-    batch = torch.cat([resize(each, size, mode="bilinear", antialias=True) for each in inputs])
+    batch = encoder.batch(pictures, [int(count) * encoder.patch_size for count in grid])
     progress(_STAGE, 0, 1)
     with torch.inference_mode():
-        output = network(pixel_values=batch.to(network.device), interpolate_pos_encoding=True)
+        output = encoder.network(pixel_values=batch, interpolate_pos_encoding=True)
     return output.last_hidden_state.cpu().numpy()
 
 
-def _load(model: str, progress: Progress) -> _Encoder:
-    """The vision transformer in a folder, or of a hub name that may end in ``@revision``."""
+def _located(model: str, check: Callable[[Path], None], progress: Progress) -> Path:
+    """The files of a model in a folder, or of a hub name that may end in ``@revision``."""
     if not all(map(find_spec, ("torch", "transformers"))):
         raise ValueError(
-            "The learned view is not installed. "
-            'Run pip install "napari-clusterseg[learned]", or switch the view off.'
+            "The learned view and picking objects need an extra that is not installed. "
+            'Run pip install "napari-clusterseg[learned]".'
         )
     progress(f"Loading {model}", 0, 1)
     folder = Path(model).expanduser()
     if not (model and folder.is_dir()):
-        folder = _download(model, progress)
+        folder = _download(model, check, progress)
     for name in (_CONFIG, _WEIGHTS):
         if not (folder / name).is_file():
             raise ValueError(f"learned_model={model!r} is a folder without the file {name}.")
-    encoder = _encoder(folder.resolve())
+    return folder.resolve()
+
+
+def picking_encoder(model: str, progress: Progress) -> Encoder:
+    """SAM 2, which outlines the object at given points."""
+    return _picking_encoder(_located(model, _check_picking_config, progress))
+
+
+def _load(model: str, progress: Progress) -> Encoder:
+    """The vision transformer of the learned view."""
+    folder = _located(model, _check_config, progress)
+    encoder = _encoder(folder)
     # Models of these types differ: the first DINO is a "vit" with ImageNet's normalisation.
     is_unsure = _MODEL_TYPES[encoder.network.config.model_type] is _CENTRED
     if is_unsure and not (folder / _PROCESSOR).is_file():
@@ -125,14 +145,14 @@ def _load(model: str, progress: Progress) -> _Encoder:
     return encoder
 
 
-def _download(model: str, progress: Progress) -> Path:
+def _download(model: str, check: Callable[[Path], None], progress: Progress) -> Path:
     """The folder in the hub's cache that holds one revision of the model."""
     repository, _, revision = model.partition("@")
-    revision = revision or (_DEFAULT_REVISION if repository == DEFAULT_MODEL else "main")
+    revision = revision or _REVISIONS.get(repository, "main")
     folder = _fetch(repository, _CONFIG, revision, progress).parent
-    _check_config(folder)  # before the weights, which are large
+    check(folder)  # before the weights, which are large
     commit = folder.name
-    if commit != _DEFAULT_REVISION:  # That one's normalisation is its type's usual one.
+    if commit not in _REVISIONS.values():  # Their normalisation is their type's usual one.
         with suppress(_AbsentError):
             _fetch(repository, _PROCESSOR, commit, progress)
     _fetch(repository, _WEIGHTS, commit, progress)
@@ -216,6 +236,11 @@ def _check_config(folder: Path) -> None:
         raise ValueError("learned_model must take three channels, in square patches of one size.")
 
 
+def _check_picking_config(folder: Path) -> None:
+    if (kind := _read_json(folder / _CONFIG).get("model_type")) not in ("sam2", "sam2_video"):
+        raise ValueError(f"learned_model is of type {kind!r}; picking an object needs SAM 2.")
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
@@ -223,10 +248,10 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise ValueError(f"learned_model's {path.name} is damaged: {error}") from None
 
 
-def _normalisation(folder: Path, model_type: str) -> Floats:
+def _normalisation(folder: Path, usual: dict[str, Any]) -> Floats:
     """(2, 3, 1, 1): the mean and spread that the model was trained with, for pixels in 0..1."""
     path = folder / _PROCESSOR
-    stated = _MODEL_TYPES[model_type] | (_read_json(path) if path.is_file() else {})
+    stated = usual | (_read_json(path) if path.is_file() else {})
     gain = 255 * (stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1)
     if not stated.get("do_normalize", True):
         stated |= {"image_mean": 0, "image_std": 1}
@@ -235,20 +260,37 @@ def _normalisation(folder: Path, model_type: str) -> Floats:
 
 
 @lru_cache(maxsize=1)
-def _encoder(folder: Path) -> _Encoder:
+def _encoder(folder: Path) -> Encoder:
+    from transformers import AutoModel
+
+    _check_config(folder)
+    network = _network(AutoModel, folder)
+    usual = _MODEL_TYPES[network.config.model_type]
+    return Encoder(network, network.config.patch_size, *_normalisation(folder, usual))
+
+
+@lru_cache(maxsize=1)
+def _picking_encoder(folder: Path) -> Encoder:
+    from transformers import Sam2Model
+
+    _check_picking_config(folder)
+    network = _network(Sam2Model, folder)
+    patch_size = network.config.prompt_encoder_config.patch_size
+    return Encoder(network, patch_size, *_normalisation(folder, _IMAGENET))
+
+
+def _network(kind: Any, folder: Path) -> Any:
     """On a GPU if there is one."""
     import torch
     from safetensors import SafetensorError
-    from transformers import AutoModel
     from transformers.utils import logging
 
-    _check_config(folder)
     shows_bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
     logging.disable_progress_bar()
     logging.set_verbosity_error()  # Its table of the weights that did not fit is checked below.
     try:
         # No code comes with a model: no pickles, modules of its own or named attention kernels.
-        network, loading = AutoModel.from_pretrained(
+        network, loading = kind.from_pretrained(
             folder,
             use_safetensors=True,
             trust_remote_code=False,
@@ -270,6 +312,4 @@ def _encoder(folder: Path) -> _Encoder:
             f"learned_model's {_WEIGHTS} does not fit its {_CONFIG}: {len(unfilled)} weight(s) are "
             f"missing or of another size, such as {min(unfilled)}. Take both from one model."
         )
-    network.eval().to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
-    config = network.config
-    return _Encoder(network, config.patch_size, *_normalisation(folder, config.model_type))
+    return network.eval().to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
