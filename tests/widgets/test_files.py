@@ -123,3 +123,19 @@ def test_remembering_our_reader_leaves_other_tiffs_to_napari(viewer, tmp_path, m
     assert settings.extension2reader == {"*.labels.tif": PLUGIN}
     assert viewer.open(tmp_path / "a.labels.tif", plugin=None)[0].scale[-1] == 0.5
     assert not isinstance(viewer.open(tmp_path / "a.tif", plugin=None)[0], Labels)
+
+
+@pytest.mark.parametrize("way", ["saved", "folder run"])
+def test_a_reopened_result_leaves_its_background_clear(viewer, tmp_path, way):
+    dark_on_bright = two_levels(levels=(180, 60))[0]
+    if way == "saved":
+        source = LayerInput.of(viewer.add_image(dark_on_bright))
+        result = add_result(viewer, cs.segment(dark_on_bright), "a", source.placement)
+        result.save(str(tmp_path / "a.labels.tif"))
+    else:
+        tifffile.imwrite(tmp_path / "a.tif", dark_on_bright)
+        segment_files(tmp_path / "a.tif", tmp_path / "a.labels.tif")
+    for _ in range(2):
+        (opened,) = viewer.open(tmp_path / "a.labels.tif", plugin="napari-clusterseg")
+        assert opened.colormap.map(np.array([1, 2, 51]))[:, 3].tolist() == [1, 0, 1]
+        opened.save(str(tmp_path / "a.labels.tif"))

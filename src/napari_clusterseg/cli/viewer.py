@@ -164,7 +164,10 @@ def _write_demo(samples: Sequence["SampleImage"], folder: Path) -> None:
     for sample, name in zip(samples, names, strict=True):
         with terminal.progress_bar() as progress:
             result = cs.segment(sample.image, n_clusters=sample.n_clusters, progress=progress)
-        cs.write_labels(folder / name, result.labels, "YX", recipe_json=result.recipe.to_json())
+        recipe, background = result.recipe.to_json(), result.background_labels
+        cs.write_labels(
+            folder / name, result.labels, "YX", recipe_json=recipe, background=background
+        )
         results.append(result)
         print(f"{sample.name}: {sample.n_clusters} classes by {result.recipe.method.title}")
         if sample.truth is not None:

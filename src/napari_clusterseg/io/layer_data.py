@@ -15,6 +15,7 @@ from napari_clusterseg.io.truths import read_labels, read_truth, without_nan
 LayerData: TypeAlias = tuple[Any, dict[str, Any], str]
 
 _PER_AXIS = ("scale", "translate", "units", "axis_labels")
+_NOTED = {"recipe", "image", "background"}
 _GLANCE = 256  # pixels a side, looked at to set a lazy image's contrast
 
 
@@ -81,7 +82,7 @@ def labels_layer(stored: StoredImage) -> LayerData:
     levels = [_whole(level) for level in _levels(stored, axes)]
     options: dict[Any, Any] = _placed(stored, axes) | (saved or {}) | {"opacity": 0.5}
     if note is not None:
-        options["metadata"] |= note.model_dump(include={"recipe", "image"}, exclude_none=True)
+        options["metadata"] |= note.model_dump(include=_NOTED, exclude_defaults=True)
     return levels if levels[1:] else levels[0], options, "labels"
 
 

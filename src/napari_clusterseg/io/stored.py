@@ -46,6 +46,8 @@ class Note(Parameters):
     """What the run did."""
     skips_zero: bool = False
     """Whether 0 marks pixels that the run left out, rather than a class."""
+    background: tuple[int, ...] = ()
+    """The labels of a background class, which the viewer leaves clear."""
     warnings: tuple[str, ...] = ()
     placement: dict[_Transform, Any] | None = None
     """The transforms of the napari layer that was saved."""

@@ -13,6 +13,7 @@ import napari
 import numpy as np
 from napari.layers import Labels, Layer
 from napari.settings import get_settings
+from napari.utils.colormaps import label_colormap
 from qtpy.QtWidgets import QFileDialog
 
 from napari_clusterseg.core.image import as_array
@@ -25,7 +26,14 @@ from napari_clusterseg.io.orientation import as_stored, upright, upright_calibra
 from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.widgets.parts.controls import text_box
 from napari_clusterseg.widgets.parts.dock import PLUGIN, Dock, button, row, text_label
-from napari_clusterseg.widgets.parts.layers import as_features, is_input, name_table, placement_of
+from napari_clusterseg.widgets.parts.layers import (
+    as_features,
+    background_of,
+    clear_colormap,
+    is_input,
+    name_table,
+    placement_of,
+)
 from napari_clusterseg.widgets.parts.origin import axes_of, origin_of
 from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.widgets.parts.source import LayerInput, shape_of
@@ -44,7 +52,7 @@ def _read(path: str | list[str]) -> list[LayerData]:
     get_settings().plugins.events.extension2reader.connect(_narrow_preference)
     paths = path if isinstance(path, list) else [path]
     layers = (layer_data.labels_layer(read_labels(each)) for each in paths)
-    return [_on_its_image(_with_names(layer), napari.current_viewer()) for layer in layers]
+    return [_on_its_image(_as_saved(layer), napari.current_viewer()) for layer in layers]
 
 
 def _narrow_preference() -> None:
@@ -57,9 +65,12 @@ def _narrow_preference() -> None:
     settings.extension2reader = chosen
 
 
-def _with_names(layer: LayerData) -> LayerData:
-    """Show the names that the recipe inside a label file gives."""
+def _as_saved(layer: LayerData) -> LayerData:
+    """Show the names that the recipe inside a label file gives, and not its background."""
     data, options, kind = layer
+    if background := options["metadata"].get("background"):
+        dtype = (data[0] if isinstance(data, list) else data).dtype
+        options = options | {"colormap": clear_colormap(label_colormap(49), background, dtype)}
     with suppress(KeyError, ValueError):  # Labels open also if their recipe does not.
         if names := Recipe.from_json(options["metadata"]["recipe"]).names:
             options = options | {"features": as_features(name_table(names, names))}
@@ -106,7 +117,7 @@ def _at(image: Placement, part: Calibration) -> Placement:
 
 def add_layers(viewer: Any, layers: list[LayerData]) -> None:
     for layer in layers:
-        viewer.add_layer(Layer.create(*_on_its_image(_with_names(layer), viewer)))
+        viewer.add_layer(Layer.create(*_on_its_image(_as_saved(layer), viewer)))
 
 
 def _first_oriented(metadata: list[dict[str, Any]]) -> Calibration | None:
@@ -202,6 +213,7 @@ def write_labels(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
         overwrite=True,
         image=origin and origin.name,
         placement=transforms,
+        background=background_of(layer),
     )
     return [str(target)]
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 from napari_clusterseg.core import notices
-from napari_clusterseg.core.arrays import AnyArray, Floats
+from napari_clusterseg.core.arrays import AnyArray, Floats, is_lazy
 from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.threads import one_blas_thread
@@ -55,6 +55,15 @@ class Result:
     def background(self) -> int | None:
         """The background's number in `clusters`, where the classes are objects and background."""
         return self.model.background
+
+    @property
+    def background_labels(self) -> tuple[int, ...]:
+        """The numbers that the `background` has in `labels`. Not known for edited, lazy ones."""
+        if self.background is None or self.recipe.finds_objects:
+            return ()
+        if self.labels is self.clusters:
+            return (self.background,)
+        return () if is_lazy(self.labels) else self.draft.background_labels()
 
     @property
     def foreground(self) -> AnyArray | None:

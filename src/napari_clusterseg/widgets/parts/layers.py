@@ -172,7 +172,7 @@ def add_result(
     opacity = _REGION_OPACITY if result.recipe.method.finds_regions else _OPACITY
     options: dict[str, Any] = {"metadata": _describe(result), "opacity": opacity}
     layer = make_layer("labels", _own_labels(result), name, placement, role, **options)
-    layer.metadata["background"] = _background_labels(result)
+    layer.metadata["background"] = result.background_labels
     _clear_background(layer)
     # napari's "shuffle colors" would move the transparency to another label.
     layer.events.colormap.connect(lambda event: _clear_background(event.source))
@@ -181,37 +181,39 @@ def add_result(
 
 def set_result(layer: Labels, result: Result) -> None:
     """Show another result of the same shape in this layer."""
-    layer.metadata.update(_describe(result), background=_background_labels(result))
+    layer.metadata.update(_describe(result), background=result.background_labels)
     layer.data = layer_data(_own_labels(result), layer.metadata["placement"])
     layer._reset_history()  # Or napari's undo would paint the old labels' numbers into these.
     _clear_background(layer)
 
 
-def _background_labels(result: Result) -> tuple[int, ...]:
-    """The labels that the background class has, after any splitting and editing."""
-    if result.background is None or result.recipe.finds_objects:
-        return ()
-    if result.labels is result.clusters:
-        return (result.background,)
-    return result.draft.background_labels()
+def background_of(layer: Layer) -> tuple[int, ...]:
+    """The labels that a result, or a reopened file of one, leaves clear."""
+    background = layer.metadata.get("background")
+    return background if isinstance(background, tuple) else ()
 
 
 def _clear_background(layer: Labels) -> None:
-    """Make the background's labels transparent, and no other. Colours set by label stay."""
-    colormap, background = layer.colormap, layer.metadata["background"]
-    if not isinstance(colormap, CyclicLabelColormap):
-        return
-    # A cycle as long as the labels' type, so that no other label shares the background's colour.
-    n_colours = min(np.iinfo(layer.dtype).max, _MOST_COLOURS)
-    clear = [label for label in background if 0 < label <= n_colours]
+    """Colours that the user has set by label stay."""
+    if isinstance(colormap := layer.colormap, CyclicLabelColormap):
+        cleared = clear_colormap(colormap, background_of(layer), layer.dtype)
+        if cleared is not colormap:
+            layer.colormap = cleared
+
+
+def clear_colormap(colormap: Any, labels: Iterable[int], dtype: Any) -> CyclicLabelColormap:
+    """A cycle of colours in which these labels are transparent, and no other."""
+    # It is as long as the labels' type, so that no other label shares their colour.
+    n_colours = min(np.iinfo(dtype).max, _MOST_COLOURS)
+    clear = [label for label in labels if 0 < label <= n_colours]
     is_as_wanted = (np.flatnonzero(colormap.colors[1:, 3] == 0) + 1).tolist() == clear
     if is_as_wanted and (not clear or len(colormap.colors) > n_colours):
-        return
+        return colormap
     colours = np.vstack([colormap.colors[:1], np.resize(colormap.colors[1:], (n_colours, 4))])
     colours[1:, 3], colours[clear, 3] = 1, 0
     selection = {"use_selection": colormap.use_selection, "selection": colormap.selection}
     controls = np.linspace(0, 1, len(colours) + 1)
-    layer.colormap = CyclicLabelColormap(colors=colours, controls=controls, **selection)
+    return CyclicLabelColormap(colors=colours, controls=controls, **selection)
 
 
 def _own_labels(result: Result) -> AnyArray:

@@ -13,7 +13,7 @@ from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray, is_lazy
 from napari_clusterseg.core.image import Image, as_array
 from napari_clusterseg.finish.edits import Draft
-from napari_clusterseg.widgets.parts.layers import result_of
+from napari_clusterseg.widgets.parts.layers import background_of, result_of
 from napari_clusterseg.widgets.parts.origin import axes_of, meant_pixels
 from napari_clusterseg.widgets.parts.placement import Outlines, Painted, Part, Placement, guide_of
 
@@ -32,7 +32,7 @@ def _shown_labels(layer: Any) -> Callable[[AnyArray], AnyArray]:
     if getattr(layer, "show_selected_label", False):
         return partial(operator.eq, layer.selected_label)
     result = result_of(layer)
-    background = layer.metadata.get("background", ()) if result else ()
+    background = background_of(layer)
     if result and not background and not layer.multiscale and layer.data.all():
         return partial(_within_surround, result.draft)
     return lambda values: ~np.isin(values, (0, *background))

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
@@ -29,7 +29,7 @@ from napari_clusterseg.widgets.parts.worker import Runner
 
 _Role = Qt.ItemDataRole
 _BEST = QColor(60, 170, 90, 90)  # translucent, so that they suit both themes
-_MARKED = QColor(230, 50, 50, 90)
+_TINT = QColor(230, 50, 50, 90)
 _WIDEST_COLUMN = 220  # pixels
 _MOST_AT_ONCE = 100_000  # cells; more are copied and exported in a worker
 _NO_ROWS = np.empty(0, np.intp)
@@ -54,15 +54,15 @@ class _FrameModel(QAbstractTableModel):
         self.frame = pd.DataFrame()
         self.order = _NO_ROWS
         """The frame's row at each place in the view."""
-        self.is_marked = np.empty(0, bool)
+        self.is_tinted = np.empty(0, bool)
         self._fraction = fraction
         self._columns: list[np.ndarray] = []
         self._headings: list[tuple[str, str]] = []
-        self._best: dict[int, Any] = {}
+        self._best: set[tuple[int, int]] = set()
         self._sorting = -1, False
 
     def fill(
-        self, frame: pd.DataFrame, headings: list[tuple[str, str]], best: dict[int, Any]
+        self, frame: pd.DataFrame, headings: list[tuple[str, str]], best: set[tuple[int, int]]
     ) -> None:
         self.beginResetModel()
         self.frame, self._headings, self._best = frame, headings, best
@@ -71,7 +71,7 @@ class _FrameModel(QAbstractTableModel):
             values.to_numpy(None if isinstance(values.dtype, np.dtype) else object)
             for _, values in frame.items()
         ]
-        self.is_marked = np.zeros(len(frame), bool)
+        self.is_tinted = np.zeros(len(frame), bool)
         self.order = self._sorted()
         self.endResetModel()
 
@@ -118,9 +118,9 @@ class _FrameModel(QAbstractTableModel):
             return f"<p>{html.escape(value)}</p>"
         if role == _Role.TextAlignmentRole and isinstance(value, Real):
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-        if role == _Role.BackgroundRole and self.is_marked[at]:
-            return _MARKED
-        if isinstance(value, Real) and value == self._best.get(index.column()):
+        if role == _Role.BackgroundRole and self.is_tinted[at]:
+            return _TINT
+        if (at, index.column()) in self._best:
             if role == _Role.BackgroundRole:
                 return _BEST
             if role == _Role.FontRole:
@@ -209,9 +209,9 @@ class Table(QWidget):
     def reveal(self, position: int) -> None:
         self.view.reveal(int(np.argmax(self._model.order == position)))
 
-    def mark(self, is_marked: np.ndarray) -> None:
+    def tint(self, is_tinted: np.ndarray) -> None:
         """Tint these rows red, until the next frame."""
-        self._model.is_marked = is_marked
+        self._model.is_tinted = is_tinted
         self.view.viewport().update()
 
     def set_frame(
@@ -220,9 +220,13 @@ class Table(QWidget):
         higher_is_better: Mapping[str, bool | None] | None = None,
         tooltips: Mapping[str, str] | None = None,
         headings: Mapping[str, str] | None = None,
+        marked: Collection[tuple[int, str]] | None = None,
     ) -> None:
-        """Show these rows, keeping the sorting. A column with a direction has its best marked."""
-        titles, best = [], {}
+        """Show these rows, keeping the sorting. A column with a direction has its best marked.
+
+        `marked` names other cells to mark instead, each by its row's position and its column.
+        """
+        titles, best = [], set()
         for at, name in enumerate(frame.columns):
             title, tooltip = (headings or {}).get(name, name), (tooltips or {}).get(name, "")
             if (higher := (higher_is_better or {}).get(name)) is not None:
@@ -230,8 +234,11 @@ class Table(QWidget):
                 tooltip += " Higher is better." if higher else " Lower is better."
                 values = frame[name].dropna()
                 if len(values) > 1:
-                    best[at] = values.max() if higher else values.min()
+                    is_best = frame[name].isin([values.max() if higher else values.min()])
+                    best |= {(position, at) for position in np.flatnonzero(is_best).tolist()}
             titles.append((str(title), tooltip.strip()))
+        if marked is not None:
+            best = {(at, frame.columns.get_loc(name)) for at, name in marked if name in frame}
         self._chosen = _NO_ROWS
         self._model.fill(frame, titles, best)
         self.view.resizeColumnsToContents()

@@ -180,6 +180,7 @@ class FileJob:
             image=self.file.path.name.encode(errors="replace").decode(),
             job=checksum,
             skips_zero=not (self.recipe.edits or self.recipe.finds_objects),  # else 0 is a class
+            background=result.background_labels,
             sealed=True,
             overwrite=self.options.overwrite,
             progress=progress,
