@@ -1,4 +1,4 @@
-"""Write the network as ONNX, with a byte for each weight: once as finder, once as survey."""
+"""Write the network as ONNX, with a byte for each weight: once as finder, once as scout."""
 
 import io
 from pathlib import Path
@@ -28,7 +28,7 @@ class _Role(nn.Module):
 
 def export(network: UNet, folder: Path) -> None:
     network.to(memory_format=torch.contiguous_format)
-    for name in ("finder", "survey"):
+    for name in ("finder", "scout"):
         written = io.BytesIO()
         torch.onnx.export(
             _Role(network, name).eval(),

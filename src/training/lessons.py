@@ -1,8 +1,8 @@
 """What the network is asked, and how its answers are marked.
 
 It is always told the kind, and looks only for bright objects. As the finder it is also told their
-width, and gives foreground, depth inside the object, and contact between two objects. As the survey
-it gives, for each 8x8 square, whether an object is there and the usual width. Some of the survey's
+width, and gives foreground, depth inside the object, and contact between two objects. As the scout
+it gives, for each 8x8 square, whether an object is there and the usual width. Some of the scout's
 pictures are inverted, and then it must find nothing: that is how polarity is told.
 """
 
@@ -30,12 +30,12 @@ class Batch(NamedTuple):
 def loss(network: UNet, batch: Batch) -> Tensor:
     planes = camera.turned(batch.planes)
     pictures = camera.photographed(planes[:, :1], batch.noise)
-    surveys = torch.maximum(batch.any_width, camera.chance(pictures, 0.5))
-    is_bright = 1 - surveys * camera.chance(pictures, 0.27)
+    scouts = torch.maximum(batch.any_width, camera.chance(pictures, 0.5))
+    is_bright = 1 - scouts * camera.chance(pictures, 0.27)
     octaves = (batch.width / 12).log2()
-    told = (octaves + 0.3 * torch.randn_like(octaves)) * (1 - surveys)  # The survey errs too.
+    told = (octaves + 0.3 * torch.randn_like(octaves)) * (1 - scouts)  # The scout errs too.
     kinds = batch.kind == torch.arange(len(SPECIMENS))[:, None, None]
-    conditions = torch.cat([told, 2.0 * kinds, 2 * surveys], 1).flatten(1)
+    conditions = torch.cat([told, 2.0 * kinds, 2 * scouts], 1).flatten(1)
     maps, opinion = network(pictures * (2 * is_bright - 1), conditions)
 
     depth, contact = planes[:, 1:2], planes[:, 2:]
@@ -44,11 +44,11 @@ def loss(network: UNet, batch: Batch) -> Tensor:
     finding += 2 * (maps[:, 1:2].sigmoid() - depth).abs() * (inside + 0.1)
     finding += _cross_entropy(maps[:, 2:], contact) * (inside + 0.2) * (1 + contact)
     present = functional.max_pool2d(inside, 8) * is_bright
-    surveying = (
+    scouting = (
         _cross_entropy(opinion[:, :1], present) + 1.2 * present * (opinion[:, 1:] - octaves).abs()
     )
     errors = (
-        _mean(finding) * is_bright * (1 - 0.7 * batch.any_width) + _mean(surveying) * 0.6 * surveys
+        _mean(finding) * is_bright * (1 - 0.7 * batch.any_width) + _mean(scouting) * 0.6 * scouts
     )
     # A picture of few objects counts nearly as much as a crowded one.
     return (errors / (_mean(inside) + 0.09)).mean() / 3

@@ -80,7 +80,7 @@ class _Optimiser:
     def __init__(self, network: UNet) -> None:
         self.momenta, others = {}, []
         for name, weights in network.named_parameters():
-            if weights.ndim == 4 and not name.startswith(("head", "survey.1")):
+            if weights.ndim == 4 and not name.startswith(("head", "scout.1")):
                 self.momenta[weights] = torch.zeros_like(weights)
             else:
                 others.append(weights)

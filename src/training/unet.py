@@ -22,7 +22,7 @@ class UNet(nn.Module):
     """Reads (n, 1, y, x) pictures, whose sides are multiples of 32, with their conditions.
 
     `channels` are those at 1/2, 1/4, ... of full size. It returns the finder's three maps at full
-    size and the survey's two at an eighth, with shares as logits.
+    size and the scout's two at an eighth, with shares as logits.
     """
 
     def __init__(self, channels: Sequence[int] = (16, 32, 48, 64, 80)) -> None:
@@ -46,7 +46,7 @@ class UNet(nn.Module):
         )
         # The heads have spare channels, because processors work on eight at a time.
         self.head = nn.Conv2d(channels[0], 16, 3, padding=1)
-        self.survey = nn.Sequential(
+        self.scout = nn.Sequential(
             _convolution(channels[2], channels[2]), nn.Conv2d(channels[2], 8, 1)
         )
 
@@ -62,7 +62,7 @@ class UNet(nn.Module):
         for narrow, up in zip(self.narrow, self.up, strict=True):
             maps = up(functional.interpolate(narrow(maps), scale_factor=2) + skips.pop())
             if len(skips) == 2:
-                opinion = self.survey(maps)
+                opinion = self.scout(maps)
         maps = self.head(maps)
         return functional.pixel_shuffle(maps[:, :12], 2), opinion[:, 0:3:2]
 

@@ -8,7 +8,7 @@ from training.pictures import SPECIMENS, example
 from training.pictures.canvas import SHAPE, contacts, depth_of
 
 
-def test_the_survey_is_told_the_kinds_in_the_order_in_which_it_learnt_them():
+def test_the_scout_is_told_the_kinds_in_the_order_in_which_it_learnt_them():
     assert tuple(SPECIMENS) == KINDS
 
 

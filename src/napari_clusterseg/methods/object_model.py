@@ -10,7 +10,7 @@ from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.core.sampling import sample_blocks
 from napari_clusterseg.methods.base import Model
-from napari_clusterseg.objects.detection import Detector, Polarity
+from napari_clusterseg.objects.finding import Detector, Polarity
 from napari_clusterseg.objects.network import Kind
 from napari_clusterseg.objects.stitching import number_objects
 

@@ -1,6 +1,6 @@
 """Run the small network that ships with the package. `src/training` makes it.
 
-It has two roles. As the survey, it tells the objects' size and polarity. As the finder, it is told
+It has two roles. As the scout, it tells the objects' size and polarity. As the finder, it is told
 those, and outlines them.
 """
 
@@ -24,7 +24,7 @@ GRID = 32
 """The network's input has sides that are multiples of this, and moves by it without a change."""
 REACH = 128
 """How far the finder looks, in its own pixels. What lies beyond has next to no effect."""
-SURVEY_CELL = 8
+SCOUT_CELL = 8
 UNIT_WIDTH = 12
 """The network takes and gives widths in octaves from this many pixels."""
 
@@ -38,7 +38,7 @@ def _weights(name: str) -> bytes:
 @cache
 def weights_name() -> str:
     """A short digest of the weights, for a recipe to record."""
-    return hashlib.sha256(_weights("finder") + _weights("survey")).hexdigest()[:12]
+    return hashlib.sha256(_weights("finder") + _weights("scout")).hexdigest()[:12]
 
 
 @cache
@@ -54,8 +54,8 @@ def _session(name: str, n_workers: int, process_id: int) -> Any:
 
 
 def _run(planes: Floats, kind: Kind, width: float | None) -> Floats:
-    """With no width, the network surveys."""
-    name = "finder" if width else "survey"
+    """With no width, the network scouts."""
+    name = "finder" if width else "scout"
     conditions = np.r_[
         np.log2((width or UNIT_WIDTH) / UNIT_WIDTH), 2 * np.equal(KINDS, kind), 2 * (not width)
     ]
@@ -99,7 +99,7 @@ def _spans(length: int) -> list[tuple[slice, slice, slice]]:
     return spans
 
 
-def survey_maps(plane: Floats, kind: Kind) -> tuple[Floats, Floats]:
+def scout_maps(plane: Floats, kind: Kind) -> tuple[Floats, Floats]:
     """The probability that each 8x8 square holds an object, and log2 of their width in pixels.
 
     Each is (2, Y / 8, X / 8): for dark objects, then for bright. The plane is as for `finder_maps`.

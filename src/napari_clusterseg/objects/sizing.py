@@ -1,6 +1,6 @@
 """Tell the objects' usual width and their polarity, by a vote among several zooms.
 
-The survey reads the busiest windows of each zoom as they are and inverted, and every place where it
+The scout reads the busiest windows of each zoom as they are and inverted, and every place where it
 sees an object votes for that polarity and a width. The finder then outlines the objects of one
 window, and the width is measured on them.
 """
@@ -15,7 +15,7 @@ import scipy
 from napari_clusterseg.core.arrays import Booleans, Floats
 from napari_clusterseg.core.sampling import combine_boxes
 from napari_clusterseg.numerics.filters import gaussian_blur
-from napari_clusterseg.objects.network import GRID, SURVEY_CELL, Kind, finder_maps, survey_maps
+from napari_clusterseg.objects.network import GRID, SCOUT_CELL, Kind, finder_maps, scout_maps
 
 _WINDOW = 192
 _MOST_WINDOWS = 3  # at each zoom
@@ -88,8 +88,8 @@ def width_and_polarity(
 
 def _votes(window: _Window, kind: Kind) -> Floats:
     """For dark and for bright objects, by log width."""
-    presence, local = survey_maps(window.signal, kind)
-    counts = window.counts[::SURVEY_CELL, ::SURVEY_CELL]
+    presence, local = scout_maps(window.signal, kind)
+    counts = window.counts[::SCOUT_CELL, ::SCOUT_CELL]
     zooms = _ZOOMS[kind]
     low, high = np.log2(zooms.clear)
     # No closer look can be had than the first, so there the narrowest are believed too.

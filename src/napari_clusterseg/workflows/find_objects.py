@@ -10,7 +10,7 @@ import numpy as np
 from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.methods.object_model import ObjectModel
-from napari_clusterseg.objects.detection import Polarity
+from napari_clusterseg.objects.finding import Polarity
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.objects.network import Kind
 from napari_clusterseg.workflows.predict import Prediction

@@ -18,8 +18,8 @@ class Specimens(NamedTuple):
     picture: Callable[[Draw, float], Picture]
     working: tuple[float, float]
     """The widths, in pixels, at which the finder sees its objects."""
-    surveyed: tuple[float, float]
-    """The widths that the survey meets as it zooms out."""
+    scouted: tuple[float, float]
+    """The widths that the scout meets as it zooms out."""
 
 
 SPECIMENS = {
@@ -42,7 +42,7 @@ class Example(NamedTuple):
 
 def example(kind: str, rng: np.random.Generator, *, any_width: bool = False) -> Example:
     draw, specimens = Draw(rng), SPECIMENS[kind]
-    width = draw.amount(*(specimens.surveyed if any_width else specimens.working))
+    width = draw.amount(*(specimens.scouted if any_width else specimens.working))
     if draw.chance(0.04):
         image = clutter.ground(draw, width) + 0.3 * clutter.blurred_dirt(draw, 2 * width + 10)
         picture = Picture(image, np.zeros(image.shape, np.int32), 1.0)

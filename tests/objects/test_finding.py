@@ -9,7 +9,7 @@ from scipy import ndimage
 import napari_clusterseg as cs
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.objects import network
-from napari_clusterseg.objects.detection import Detector
+from napari_clusterseg.objects.finding import Detector
 from napari_clusterseg.objects.network import KINDS
 from tests.benchmarks.spot_pictures import spot_picture
 
