@@ -58,7 +58,7 @@ class MethodEstimator(ClusterMixin, BaseEstimator):
         if method is None:
             return
         cls._method = methods.resolve(method)
-        hidden = {"name", "preset", "seed", *cls._left_out}
+        hidden = {"name", "preset", "seed", "channel", *cls._left_out}
         declared = type(cls._method).model_fields
         fields = {name: field for name, field in declared.items() if name not in hidden}
         cls._settings = tuple(fields)

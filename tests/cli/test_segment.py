@@ -153,7 +153,7 @@ def test_a_folder_with_a_broken_file_exits_with_1(call):
     done = call("segment", "fcm", "my images", "-o", "résultats")
     assert done.status == 1
     assert done.err.startswith("Error: b.png: Cannot read")
-    assert sorted(p.name for p in Path("résultats").iterdir()) == [
+    assert sorted(p.name for p in Path("résultats").glob("[!.]*")) == [
         "Zoë 1.labels.tif",
         "results.csv",
     ]

@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_type_hints
@@ -63,6 +64,7 @@ def run(
     /,
     *inputs: Inputs,
     output: Output,
+    channel: Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)] = (),
     options: Flags[FolderOptions] | None = None,
     scheduler: Scheduler = None,
 ) -> int:
@@ -74,6 +76,8 @@ def run(
     ----------
     recipe
         A recipe's .json file, or labels that carry one.
+    channel
+        In place of the recipe's: an index from 0, or a name. Repeat the flag for more.
     """
     from napari_clusterseg.workflows.folders.outputs import is_one_file, protect
     from napari_clusterseg.workflows.folders.run import load_recipe
@@ -82,7 +86,10 @@ def run(
         protect([recipe], [output])
     if options and options.save_recipe:
         protect([recipe], [options.save_recipe])
-    return _process(load_recipe(recipe), inputs, output, options, scheduler)
+    loaded = load_recipe(recipe)
+    if channel:
+        loaded = replace(loaded, method=loaded.method.changed(channel=channel))
+    return _process(loaded, inputs, output, options, scheduler)
 
 
 def _process(
@@ -256,7 +263,7 @@ def _with_settings(
 
     # Without their bounds, so that the method's own check words the error.
     declared = SimpleNamespace(__annotations__={n: f.annotation for n, f in fields.items()})
-    plain = get_type_hints(declared)
+    plain = get_type_hints(declared) | {"channel": tuple[str, ...] | None}
     _, *parameters = inspect.signature(command).parameters.values()
     for name, field in fields.items():
         flag = Parameter(

@@ -10,6 +10,7 @@ import numpy as np
 
 from napari_clusterseg.core import cache
 from napari_clusterseg.core.arrays import AnyArray, Booleans, Floats, Integers, exact_float, is_lazy
+from napari_clusterseg.core.channels import Channel, channel_indices, distinct_names
 from napari_clusterseg.core.limits import MAX_CHANNELS, require_memory
 
 T = TypeVar("T")
@@ -210,6 +211,12 @@ class Image:
     extra_views: tuple[AnyArray, ...] = ()
     exposure: Exposure | None = None
     """Applied to the blocks that are read. `data` keeps the user's values, for measuring."""
+    channel_names: tuple[str, ...] = ("0",)
+    """One for each channel, all different. A channel without a name has its index."""
+    unit: str | None = None
+    """Of the spacing, such as "µm" or "pixel". None if nothing says."""
+    frame_seconds: float | None = None
+    """The time from one frame to the next, if it is known."""
 
     @classmethod
     def from_array(
@@ -219,6 +226,9 @@ class Image:
         axes: str | None = None,
         spacing: Sequence[float] | None = None,
         rgb: bool | None = None,
+        channel_names: Sequence[str] | None = None,
+        unit: str | None = None,
+        frame_seconds: float | None = None,
         per_slice: bool = False,
         mask: object = None,
         hints: object = None,
@@ -233,7 +243,16 @@ class Image:
         if not is_lazy(array):
             advice = "Pass it as a dask array, which is worked on block by block."
             require_memory(math.prod(shape), f"Labelling an image of shape {shape}", advice)
-        frames, rgb = _without_alpha(_to_frames(array, axes, per_slice), axes, rgb)
+        stored = _to_frames(array, axes, per_slice)
+        frames, rgb = _without_alpha(stored, axes, rgb)
+        named = [channel_names] if isinstance(channel_names, str) else channel_names
+        named = [] if named is None else list(named)
+        if len(named) not in (0, frames.shape[1], stored.shape[1]):
+            raise ValueError(
+                f"There are {len(named)} channel names, and {frames.shape[1]} channel(s) under "
+                f"axes={axes!r}."
+            )
+        names = distinct_names(named, frames.shape[1], rgb)
         given = {"mask": mask, "hints": hints, "superpixels": superpixels}
         guides = {
             name: _to_frames(_as_guide(guide, name, shape, label_axes), label_axes, per_slice)
@@ -241,7 +260,8 @@ class Image:
             if guide is not None
         }
         views = tuple(_to_frames(*_as_view(v, shape, label_axes), per_slice) for v in extra_views)
-        return cls(frames, axes, shape, _resolve_spacing(spacing, axes), rgb, guides, views)
+        steps = _resolve_spacing(spacing, axes)
+        return cls(frames, axes, shape, steps, rgb, guides, views, None, names, unit, frame_seconds)
 
     @property
     def n_frames(self) -> int:
@@ -278,10 +298,19 @@ class Image:
             self, data=self.data[only], guides=guides, extra_views=views, exposure=exposure
         )
 
+    def only(self, channel: Channel) -> Self:
+        """Those channels alone, in that order. A choice that does not exist names the others."""
+        chosen = channel_indices(channel, self.channel_names)
+        if chosen == tuple(range(self.n_channels)):
+            return self
+        taken = list(chosen) if chosen[1:] else slice(chosen[0], chosen[0] + 1)
+        names = tuple(self.channel_names[at] for at in chosen)
+        return replace(self, data=self.data[:, taken], rgb=False, channel_names=names)
+
     def as_grey_if_grey(self) -> Self:
         """Keep one channel of grey stored as RGB, which then gives what the grey image gives."""
         if self.rgb and is_grey(self.data.swapaxes(0, 1)):
-            return replace(self, data=self.data[:, :1], rgb=False)
+            return replace(self, data=self.data[:, :1], rgb=False, channel_names=("0",))
         return self
 
     def to_user_axes(self, frames: AnyArray) -> AnyArray:

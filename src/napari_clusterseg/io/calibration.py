@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from napari_clusterseg.core.image import Spacing
 from napari_clusterseg.core.parameters import Parameters
 
 _PREFIXES = {
@@ -121,6 +122,23 @@ class Calibration(Parameters):
     def spacing(self, axes: str) -> tuple[float, ...]:
         """The steps along the spatial ones of these axes."""
         return self.steps("".join(axis for axis in axes if axis in "ZYX"))
+
+    def measures(self, is_volume: bool) -> tuple[Spacing, str]:
+        """The Z, Y and X steps for a table, and their unit: such as "µm", "unit" or "pixel"."""
+        axes = "ZYX"[not is_volume :]
+        unit = self.pixel_size(axes)[1].rstrip("²³").replace("voxel", "pixel")
+        z, y, x = self.steps("ZYX") if set(axes) <= set(self.scale) else (1.0, 1.0, 1.0)
+        return (z, y, x), unit
+
+    @property
+    def frame_seconds(self) -> float | None:
+        return self.scale["T"] * SECONDS[unit] if (unit := self.unit_of("T")) else None
+
+    def image_arguments(self, sizes: Mapping[str, int], per_slice: bool = False) -> dict[str, Any]:
+        """For `Image.from_array`, given the size of each axis. Settings and tables share a unit."""
+        spacing, unit = self.measures(sizes.get("Z", 1) > 1 and not per_slice)
+        steps = tuple(spacing["ZYX".index(axis)] for axis in sizes if axis in "ZYX")
+        return {"spacing": steps, "unit": unit, "frame_seconds": self.frame_seconds}
 
     def pixel_size(self, axes: str) -> tuple[float, str]:
         """The area or volume of one pixel, and its unit."""

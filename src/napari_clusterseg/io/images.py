@@ -14,7 +14,7 @@ import numpy as np
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray
-from napari_clusterseg.core.image import ORDER, has_gaps, resolve_axes, with_gaps
+from napari_clusterseg.core.image import ORDER, as_array, has_gaps, resolve_axes, with_gaps
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.io.calibration import unit_symbol
 from napari_clusterseg.io.formats import format_of, stem_of, suffix_of
@@ -25,7 +25,14 @@ from napari_clusterseg.io.orientation import (
     upright_calibration,
     warn_if_turned,
 )
-from napari_clusterseg.io.stored import ArrayOnDisk, Note, Series, StoredImage, UnreadableError
+from napari_clusterseg.io.stored import (
+    ArrayOnDisk,
+    FileChannel,
+    Note,
+    Series,
+    StoredImage,
+    UnreadableError,
+)
 
 LAZY_BYTES = 2**26
 """A larger image is read piece by piece, if its format allows."""
@@ -111,8 +118,26 @@ class Entry:
                 )
             calibration = calibration.with_unit(unit)
         name = f"{stem_of(self.path)} {self.name}".strip()
-        stored = StoredImage(data, names, name, rgb, calibration, self.name, note, (*levels[1:],))
+        channels = () if rgb else self._channels(index, names, data.shape)
+        stored = StoredImage(
+            data, names, name, rgb, calibration, self.name, note, (*levels[1:],), channels
+        )
         return aligned(stored, like)
+
+    def _channels(
+        self, index: tuple[Any, ...], names: str, shape: Sequence[int]
+    ) -> tuple[FileChannel, ...]:
+        """The file's, unless the user's axes have made other channels."""
+        channels, letters = self.series.channels, self._letters(index)
+        if "C" not in names:
+            return channels if len(channels) == 1 else ()
+        at = names.index("C")
+        return channels if letters[at : at + 1] == "C" and len(channels) == shape[at] else ()
+
+    def _letters(self, index: tuple[Any, ...]) -> str:
+        """The file's, for the axes that an index keeps."""
+        taken = zip(self.series.axes, index, strict=True)
+        return "".join(axis for axis, part in taken if isinstance(part, slice))
 
     def layout(self) -> tuple[str, tuple[int, ...]]:
         """The file's letters for its axes, and its shape, without the idle axes of length 1."""
@@ -143,9 +168,7 @@ class Entry:
         self, levels: list[AnyArray], index: tuple[Any, ...], names: str, keeps_alpha: bool
     ) -> tuple[list[AnyArray], str]:
         """Without alpha, and with NaN where the file marks pixels as absent."""
-        series = self.series
-        taken = zip(series.axes, index, strict=True)
-        letters = "".join(axis for axis, part in taken if isinstance(part, slice))
+        series, letters = self.series, self._letters(index)
         if series.has_alpha and not keeps_alpha and names[letters.index("S")] == "C":
             before = (slice(None),) * letters.index("S")
             is_grey = levels[0].shape[len(before)] == 2
@@ -331,8 +354,8 @@ def read_image(path: str | Path, *, series: str | int | None = None, **options: 
     Returns
     -------
     StoredImage
-        Its `data`, `axes`, `spacing` and `rgb` are the arguments of `segment`. If the file marks
-        pixels as absent, `data` holds floats, with NaN there.
+        Pass it to `segment` or `find_objects`, which take its `data`, `axes`, `spacing`, `rgb` and
+        `channel_names`. If the file marks pixels as absent, `data` holds floats, with NaN there.
 
     Examples
     --------
@@ -346,6 +369,21 @@ def read_image(path: str | Path, *, series: str | int | None = None, **options: 
     stored = only_entry(choose_entries(entries, series)).read(**options)
     warn_if_turned(stored)
     return stored
+
+
+def image_arguments(image: Any, per_slice: bool = False, **given: Any) -> dict[str, Any]:
+    """For `Image.from_array`, from an array, a `StoredImage` or a path. What is given wins."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if isinstance(image, str | Path):
+        image = read_image(image, axes=given.pop("axes", None), rgb=given.pop("rgb", None))
+    if not isinstance(image, StoredImage):
+        return {"data": as_array(image, "image"), **given}
+    stated = image.arguments(per_slice)
+    if given.get("axes", image.axes).upper() != image.axes:
+        raise ValueError(f"It was read with axes {image.axes}. Give other axes to `read_image`.")
+    if "spacing" in given or not image.calibration.scale:  # A recipe may supply one.
+        del stated["spacing"], stated["unit"]
+    return stated | given
 
 
 def read_all_series(path: str | Path, **options: Any) -> list[StoredImage]:

@@ -1,9 +1,10 @@
 """What image files hold."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -51,6 +52,22 @@ class Note(Parameters):
     warnings: tuple[str, ...] = ()
     placement: dict[_Transform, Any] | None = None
     """The transforms of the napari layer that was saved."""
+
+
+class FileChannel(NamedTuple):
+    """What a file says of one channel."""
+
+    name: str = ""
+    colour: int | None = None
+    """0xRRGGBB."""
+
+    @classmethod
+    def of(cls, name: object, colour: object = None) -> Self:
+        """The colour is red, green and blue, or text that ends in their hexadecimal digits."""
+        if isinstance(colour, tuple | list):
+            colour = bytes(colour[:3]).hex()
+        digits = re.search(r"[0-9a-fA-F]{6}$", str(colour))
+        return cls("" if name is None else str(name), int(digits[0], 16) if digits else None)
 
 
 @dataclass(frozen=True)
@@ -105,6 +122,7 @@ class Series:
     """Along the leading axes, which planes were written. None if all were."""
     guess: str = ""
     """If the file can be read in two ways, a warning to follow its name."""
+    channels: tuple[FileChannel, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +140,12 @@ class StoredImage:
     note: Note | None = None
     levels: tuple[AnyArray, ...] = ()
     """The reduced levels of a large image's pyramid, finest first."""
+    channels: tuple[FileChannel, ...] = ()
+    """The name and colour of each channel. Empty if the file gives none."""
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return tuple(channel.name for channel in self.channels)
 
     @property
     def label_axes(self) -> str:
@@ -141,12 +165,10 @@ class StoredImage:
         """For labels: False where the run that wrote them left a pixel out."""
         return self.data > 0 if self.note and self.note.skips_zero else None
 
+    def arguments(self, per_slice: bool = False) -> dict[str, Any]:
+        """For `Image.from_array`."""
+        named = {name: getattr(self, name) for name in ("data", "axes", "rgb", "channel_names")}
+        return named | self.calibration.image_arguments(self.sizes, per_slice)
+
     def to_image(self, per_slice: bool = False, **guides: Any) -> Image:
-        return Image.from_array(
-            self.data,
-            axes=self.axes,
-            spacing=self.spacing,
-            rgb=self.rgb,
-            per_slice=per_slice,
-            **guides,
-        )
+        return Image.from_array(**self.arguments(per_slice), per_slice=per_slice, **guides)

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from napari_clusterseg.core.arrays import AnyArray, Floats, Integers
+from napari_clusterseg.core.channels import Channel
 from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS
 from napari_clusterseg.core.parameters import Parameters, numpydoc
@@ -202,6 +203,8 @@ class Method(Parameters):
     """How many classes to find, or "auto" to let the data decide."""
     preset: Preset = "default"
     """Default adds our steps; solver is the algorithm with our repairs; paper is as printed."""
+    channel: Channel = None
+    """The channel or channels to segment: an index from 0, or a name. Left unset: all."""
     connected: bool | None = None
     """Give each connected piece its own label. Left unset: only for regions found automatically."""
     per_slice: bool = False

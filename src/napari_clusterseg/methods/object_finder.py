@@ -4,7 +4,7 @@ So it has recipes, folder runs and a row in comparisons. The work is done in `ob
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -13,8 +13,6 @@ from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.methods.base import Fit, Method, Model, Report, Task
 from napari_clusterseg.objects.network import Kind, weights_name
-
-_Channel = Annotated[int, Field(ge=0)]
 
 
 class ObjectFinder(Method):
@@ -25,7 +23,7 @@ class ObjectFinder(Method):
 
     title: ClassVar[str] = "Object finder"
     finds_objects: ClassVar[bool] = True
-    main_settings: ClassVar[tuple[str, ...]] = ("kind", "channel", "size", "polarity")
+    main_settings: ClassVar[tuple[str, ...]] = ("kind", "size", "polarity")
 
     name: Literal["objects"] = "objects"
     kind: Kind = "nuclei"
@@ -34,8 +32,6 @@ class ObjectFinder(Method):
     """The objects' usual width, in the units of the spacing. Left unset, it is found."""
     polarity: Literal["auto", "bright", "dark"] = "auto"
     """Whether the objects are brighter or darker than their surroundings."""
-    channel: _Channel | Annotated[tuple[_Channel, ...], Field(min_length=1)] | None = None
-    """The channel or channels that show them, from 0. Left unset: all."""
     weights: str | None = None
     """A digest of the networks' weights. A run records it, and warns if it has others."""
 
@@ -58,13 +54,14 @@ class ObjectFinder(Method):
     def fit(self, image: Image, progress: Progress) -> Fit:
         from napari_clusterseg.methods.object_model import ObjectModel
 
-        model = ObjectModel.fit(image, self.kind, self.size, self.polarity, self.channel, progress)
+        model = ObjectModel.fit(image, self.kind, self.size, self.polarity, progress)
         return Fit(model, Report())
 
     def size_and_polarity(self, image: Image, progress: Progress) -> tuple[float, str] | None:
         """What it would find them to be. None if a sample of the image shows no objects."""
         from napari_clusterseg.methods.object_model import ObjectModel
 
+        image = image.only(self.channel).as_grey_if_grey()
         model = self.fit(image, progress).model
         assert isinstance(model, ObjectModel)
         seen = model.sees_objects(image, progress)

@@ -1,6 +1,5 @@
 """The object finder, once it has decided how to look at an image."""
 
-from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
@@ -22,7 +21,6 @@ class ObjectModel(Model):
     """Its two classes are background and objects. Its labels are the objects' own numbers."""
 
     detector: Detector
-    channels: tuple[int, ...] | None
 
     @classmethod
     def fit(
@@ -31,15 +29,12 @@ class ObjectModel(Model):
         kind: Kind,
         size: float | None,
         polarity: Polarity | Literal["auto"],
-        channel: int | tuple[int, ...] | None,
         progress: Progress,
     ) -> Self:
-        channels = _checked_channels(channel, image)
         blocks = sample_blocks(image, progress, _SAMPLE_PIXELS, side=_PATCH_SIDE)
         progress("Finding size and polarity", 0, 1)
-        shown = [_only(channels, block) for block in blocks]
-        detector = Detector.fit(shown, kind, size=size, polarity=polarity)
-        return cls(n_channels=image.n_channels, detector=detector, channels=channels)
+        detector = Detector.fit(blocks, kind, size=size, polarity=polarity)
+        return cls(n_channels=image.n_channels, detector=detector)
 
     @property
     def n_labels(self) -> int:
@@ -89,22 +84,4 @@ class ObjectModel(Model):
         return self.detector.objects(self._maps(block, progress), block.spacing)
 
     def _maps(self, block: Block, progress: Progress) -> Floats:
-        return block.cached(self, lambda: self.detector.maps(_only(self.channels, block), progress))
-
-
-def _checked_channels(
-    channel: int | tuple[int, ...] | None, image: Image
-) -> tuple[int, ...] | None:
-    if channel is None:
-        return None
-    channels = (channel,) if isinstance(channel, int) else channel
-    if max(channels) > (last := image.n_channels - 1):
-        known = f"channels 0 to {last}" if last else "only channel 0"
-        raise ValueError(f"There is no channel {max(channels)}. The image has {known}.")
-    return channels
-
-
-def _only(channels: tuple[int, ...] | None, block: Block) -> Block:
-    if channels is None:
-        return block
-    return replace(block, pixels=block.pixels[list(channels)], mask=block.valid, rgb=False)
+        return block.cached(self, lambda: self.detector.maps(block, progress))

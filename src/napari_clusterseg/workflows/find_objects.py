@@ -56,7 +56,7 @@ class FoundObjects:
         model = self.result.model
         assert isinstance(model, ObjectModel)
         prediction = Prediction(model, model.probability, np.float32)
-        return prediction.over(self.result.image, silent, "Finding objects")[0]
+        return prediction.over(self.result.seen, silent, "Finding objects")[0]
 
 
 def find_objects(
@@ -64,7 +64,7 @@ def find_objects(
     kind: Kind = "nuclei",
     size: float | None = None,
     polarity: Literal["auto", "bright", "dark"] = "auto",
-    channel: int | Sequence[int] | None = None,
+    channel: int | str | Sequence[int | str] | None = None,
     axes: str | None = None,
     spacing: Sequence[float] | None = None,
     mask: Any = None,
@@ -78,7 +78,7 @@ def find_objects(
 
     Parameters
     ----------
-    image : array
+    image : array, StoredImage or path
         Grey or in colour; a plane, a volume or a time-lapse. A dask array gives lazy labels.
     kind : {"nuclei", "cells", "rods", "spots", "lines"}
         Nuclei are any compact things, such as particles. Cells are whole cells, also in phase
@@ -88,12 +88,13 @@ def find_objects(
         frames.
     polarity : {"auto", "bright", "dark"}
         Whether the objects are brighter or darker than their surroundings.
-    channel : int or sequence of int, optional
-        The channels that show the objects, from 0. Left out: all. Every channel is measured.
+    channel : int, str or a sequence of them, optional
+        The channels that show the objects, by index from 0 or by name. Left out: all. Every
+        channel is measured.
     axes, spacing, mask, progress : optional
         As for `segment`.
     **options
-        `rgb` and `per_slice`, as for `segment`.
+        `rgb`, `channel_names` and `per_slice`, as for `segment`.
 
     Returns
     -------

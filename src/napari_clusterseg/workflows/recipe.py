@@ -15,6 +15,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from napari_clusterseg import hints, methods
 from napari_clusterseg.core import version
+from napari_clusterseg.core.channels import distinct_names
 from napari_clusterseg.core.image import Image, resolve_axes
 from napari_clusterseg.core.parameters import Parameters
 from napari_clusterseg.finish.edits import AnyEdit, Edit, SplitCluster, SplitObjects
@@ -38,6 +39,8 @@ class ImageLayout(Parameters):
     spacing: tuple[PositiveFloat, ...]
     """Along each spatial axis, in the order of `axes`."""
     rgb: bool = False
+    channel_names: tuple[str, ...] = ()
+    """Empty if they have none. They are never assumed for another image."""
     guides: tuple[Literal["mask", "hints", "superpixels", "extra_views"], ...] = ()
     """The other arrays that the run was given."""
 
@@ -50,12 +53,14 @@ class ImageLayout(Parameters):
     def of(cls, image: Image) -> Self:
         sizes = dict(zip(image.label_axes, image.label_shape, strict=True), C=image.n_channels)
         steps = dict(zip("ZYX", image.spacing, strict=True))
+        is_named = image.channel_names != distinct_names((), image.n_channels, image.rgb)
         return cls.checked(
             {
                 "shape": [sizes[axis] for axis in image.axes],
                 "axes": image.axes,
                 "spacing": [steps[axis] for axis in image.axes if axis in steps],
                 "rgb": image.rgb,
+                "channel_names": image.channel_names if is_named else (),
                 "guides": [*image.guides, *(["extra_views"] if image.extra_views else [])],
             }
         )
@@ -149,7 +154,14 @@ class Recipe:
             method = f"cs.Recipe.load({_literal(str(recipe_file))})"
         else:
             method = _literal(self.method.name)
-        return _as_python(method, *self._arguments())
+        settings, guides = self._arguments()
+        if (
+            self.source
+            and self.source.channel_names
+            and (self.edits or self.method.channel is not None)
+        ):
+            settings["channel_names"] = self.source.channel_names
+        return _as_python(method, settings, guides)
 
     def to_command(
         self,
@@ -259,7 +271,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _checksum(method: Method, names: Iterable[str]) -> str:
     # Only the stored names count, so that a setting added in a later version changes nothing.
-    fitted_with = set(names) - {"preset", "follow_exposure", "connected", "per_slice"}
+    fitted_with = set(names) - {"preset", "channel", "follow_exposure", "connected", "per_slice"}
     settings = method.model_dump(mode="json", include=fitted_with)
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -36,6 +36,8 @@ class Result:
     report: Report = field(repr=False)
     model: Model = field(repr=False)
     draft: Draft = field(repr=False)
+    seen: Image = field(repr=False)
+    """What the model was given: the chosen channels of `image`."""
     fitted_edits: tuple[Edit, ...] = field(default=(), repr=False)
 
     @property
@@ -75,15 +77,16 @@ class Result:
     @cached_property
     def solver_labels(self) -> AnyArray:
         """The solver's own labels, before any finishing step."""
-        return predict_solver_labels(self.model, self.image)
+        return predict_solver_labels(self.model, self.seen)
 
     @cached_property
     def prepared(self) -> AnyArray:
         """The image as the solver saw it, as float32. Several channels come first."""
-        return predict_prepared(self.model, self.image)
+        return predict_prepared(self.model, self.seen)
 
     @property
     def image(self) -> Image:
+        """With all its channels, for measuring."""
         return self.draft.image
 
     @property
@@ -126,17 +129,17 @@ class Result:
 
     @cached_property
     def _statistics(self) -> ClusterStatistics:
-        return ClusterStatistics.measure(self.image, self.model, self.clusters)
+        return ClusterStatistics.measure(self.seen, self.model, self.clusters)
 
     @cached_property
     def noise(self) -> AnyArray:
         """0..1: how badly each raw pixel fits its cluster. 0.5 is three robust spreads away."""
-        return noise_map(self.image, self._statistics, self.clusters)
+        return noise_map(self.seen, self._statistics, self.clusters)
 
     @cached_property
     def memberships(self) -> AnyArray:
         """(k, *labels.shape): each pixel's share in each cluster."""
-        return predict_memberships(self.model, self.image)
+        return predict_memberships(self.model, self.seen)
 
     @cached_property
     def centers(self) -> Floats:

@@ -11,12 +11,13 @@ import numpy as np
 from napari_clusterseg import hints, methods
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray
-from napari_clusterseg.core.image import Image, as_array
+from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.limits import explaining_memory
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.sampling import glance
 from napari_clusterseg.core.threads import one_blas_thread
 from napari_clusterseg.finish.edits import Draft, StoredModel
+from napari_clusterseg.io.images import image_arguments
 from napari_clusterseg.methods.base import Fit, Method, Model, Report
 from napari_clusterseg.methods.multiview import MultiViewMethod
 from napari_clusterseg.numerics.components import split_pieces
@@ -32,6 +33,7 @@ def segment(
     axes: str | None = None,
     spacing: Sequence[float] | None = None,
     rgb: bool | None = None,
+    channel_names: Sequence[str] | None = None,
     mask: Any = None,
     hints: Any = None,
     superpixels: Any = None,
@@ -43,8 +45,9 @@ def segment(
 
     Parameters
     ----------
-    image : array
-        Of any real type. It is never changed. A dask or zarr array gives lazy labels.
+    image : array, StoredImage or path
+        Of any real type. It is never changed. A dask or zarr array gives lazy labels. A file, or
+        what `read_image` gives, brings its own `axes`, `spacing`, `rgb` and `channel_names`.
     method : str, Method or Recipe
         A name from `METHODS`, one of its instances, or a recipe. A recipe supplies the `axes`,
         `spacing` and `rgb` that it ran with, where they are left out and suit this image.
@@ -57,6 +60,8 @@ def segment(
         True if the channels are red, green, blue and perhaps alpha, whose transparent pixels are
         left out. By default, three channels on the last axis are RGB, and a fourth is alpha only
         if it is constant, or in 8 bits nearly all 0 and 255.
+    channel_names : sequence of str, optional
+        One for each channel of an array, for `channel` to choose by and for tables.
     mask : array, optional
         Of the labels' shape. Pixels where it is 0 are left out and get label 0.
     hints : integer array, optional
@@ -68,7 +73,8 @@ def segment(
     progress : callable, optional
         Called as ``progress(stage, done, total)``. It may raise `Cancelled`.
     **parameters
-        `n_clusters`, `preset`, `connected`, `per_slice`, `seed` and the method's own parameters.
+        `n_clusters`, `preset`, `channel`, `connected`, `per_slice`, `seed` and the method's own
+        parameters. `channel` is an index from 0, a name, or a list of them.
 
     Returns
     -------
@@ -82,13 +88,11 @@ def segment(
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
     recipe = _as_recipe(method, parameters)
-    reading: dict[str, Any] = {"axes": axes, "spacing": spacing, "rgb": rgb}
+    given = {"axes": axes, "spacing": spacing, "rgb": rgb, "channel_names": channel_names}
+    reading = image_arguments(image, recipe.method.per_slice, **given)
     if recipe.source is not None:
-        image = as_array(image, "image")
-        recorded = recipe.source.arguments_for(image.shape, axes)
-        reading = recorded | {name: value for name, value in reading.items() if value is not None}
+        reading = recipe.source.arguments_for(reading["data"].shape, reading.get("axes")) | reading
     checked = Image.from_array(
-        image,
         **reading,
         per_slice=recipe.method.per_slice,
         mask=mask,
@@ -105,9 +109,9 @@ def segment(
 def _as_recipe(method: str | Method | Recipe, parameters: dict[str, Any]) -> Recipe:
     if not isinstance(method, Recipe):
         return Recipe(methods.resolve(method, **parameters))
-    if parameters and method.model is not None:
+    if method.model is not None and (fitted := [name for name in parameters if name != "channel"]):
         raise ValueError(
-            f"This recipe's model is already fitted, so {', '.join(parameters)} cannot change. "
+            f"This recipe's model is already fitted, so {', '.join(fitted)} cannot change. "
             "Pass recipe.without_model() to fit afresh."
         )
     return replace(method, method=method.method.changed(**parameters))
@@ -132,10 +136,10 @@ def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Res
     method.refuse_idle_settings("segmenting an image")
     for edit in recipe.edits:
         edit.check(image)
-    # The finder's channel is counted in the image as it is stored.
-    if not method.finds_objects and (model is None or model.n_channels != image.n_channels):
+    whole = replace(image, exposure=None)
+    image = whole.only(method.channel)
+    if model is None or model.n_channels != image.n_channels:
         image = image.as_grey_if_grey()
-    image = replace(image, exposure=None)
     if method.follow_exposure and "T" in image.axes and (has_hints or not method.finds_regions):
         from napari_clusterseg.prepare.exposure import measure_exposure
 
@@ -150,11 +154,12 @@ def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Res
             _require_channels(model, image)
             _require_range(model, image)
             fit = Fit(model, Report())
-        draft = _label(method, fit.model, image, progress)
+        draft = replace(_label(method, fit.model, image, progress), image=whole)
         # Settings alone cannot bring back what strokes have taught.
         kept = model if fit.model.numbers is None else fit.model
         report = _with_steps(method, fit, image)
-        result = Result(replace(recipe, model=kept, edits=()), 0, (), report, fit.model, draft)
+        unedited = replace(recipe, model=kept, edits=())
+        result = Result(unedited, 0, (), report, fit.model, draft, image)
         result = result.edited(*recipe.edits, progress=progress)
     return replace(result, seconds=time.perf_counter() - started, warnings=tuple(messages))
 
@@ -179,7 +184,7 @@ def _wants_pieces(method: Method, model: Model) -> bool:
 
 
 def _label(method: Method, model: Model, image: Image, progress: Progress) -> Draft:
-    recluster = partial(_recluster, method)
+    recluster = partial(_recluster, method, image)
     if found := model.objects(image, progress):
         labels, classes, count = found
         return Draft(labels, classes, image, recluster, count, has_classes=False, has_objects=True)
@@ -203,11 +208,17 @@ def _label(method: Method, model: Model, image: Image, progress: Progress) -> Dr
 
 
 def _recluster(
-    method: Method, image: Image, n_clusters: int, stored: StoredModel, progress: Progress
+    method: Method,
+    seen: Image,
+    part: Image,
+    n_clusters: int,
+    stored: StoredModel,
+    progress: Progress,
 ) -> tuple[AnyArray, int, StoredModel]:
     """What the edit `SplitCluster` runs on the pixels of one label."""
     if method.finds_objects:
         raise ValueError("These are objects, not clusters, so they cannot be clustered again.")
+    image = replace(seen, guides=part.guides)
     method = method.changed(n_clusters=n_clusters, connected=False)
     model = method.fit(image, progress).model if stored is None else method.load_model(stored)
     _require_channels(model, image)
@@ -219,7 +230,7 @@ def _require_channels(model: Model, image: Image) -> None:
     if model.n_channels != image.n_channels:
         raise ValueError(
             f"The recipe's model was fitted on {model.n_channels} channel(s), and this image has "
-            f"{image.n_channels}. Check the axes, or use the recipe without its model."
+            f"{image.n_channels}. Check the axes and channel, or use the recipe without its model."
         )
 
 

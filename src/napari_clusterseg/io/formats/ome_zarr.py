@@ -4,6 +4,7 @@ import base64
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -16,7 +17,7 @@ from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.io.calibration import LONG_NAMES, Calibration
 from napari_clusterseg.io.formats import is_zarr
-from napari_clusterseg.io.stored import Note, Series, is_side_picture
+from napari_clusterseg.io.stored import FileChannel, Note, Series, is_side_picture
 
 _NOTE_KEY = "clusterseg"
 _METADATA_FILES = ("zarr.json", ".zarray", ".zattrs")
@@ -115,7 +116,10 @@ def _describe(group: Any, multiscale: dict[str, Any]) -> Series:
         affine,
     )
     name, note = group.path or multiscale.get("name", ""), group.attrs.get(_NOTE_KEY)
-    return Series(finest, letters, name, calibration=calibration, note=note, levels=tuple(levels))
+    described = Series(finest, letters, name, calibration=calibration, note=note, levels=(*levels,))
+    shown = group.attrs.get("ome", group.attrs).get("omero") or {}
+    channels = (FileChannel.of(c.get("label"), c.get("color")) for c in shown.get("channels", ()))
+    return replace(described, channels=tuple(channels))
 
 
 def _direction(axis: dict[str, Any]) -> tuple[int, int, int]:

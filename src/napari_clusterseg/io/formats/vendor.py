@@ -1,6 +1,7 @@
 """ND2, LIF and CZI, whose libraries are installed apart."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,17 @@ import numpy as np
 
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.formats import library, suffix_of
-from napari_clusterseg.io.stored import ArrayOnDisk, Series
+from napari_clusterseg.io.stored import ArrayOnDisk, FileChannel, Series
+
+_LEICA_COLOURS = {
+    "Red": 0xFF0000,
+    "Green": 0x00FF00,
+    "Blue": 0x0000FF,
+    "Gray": 0xFFFFFF,
+    "Cyan": 0x00FFFF,
+    "Magenta": 0xFF00FF,
+    "Yellow": 0xFFFF00,
+}
 
 
 def open_series(path: Path, as_labels: bool) -> list[Series]:
@@ -25,8 +36,9 @@ def _open_nd2(path: Path) -> list[Series]:
         except ValueError as error:
             raise ValueError("It is cut short or damaged: its index cannot be read.") from error
         steps: dict[str, Any] = {}
-        volume = file.metadata.channels[0].volume if not file.is_legacy else None
-        if volume is not None:
+        described = [] if file.is_legacy else file.metadata.channels
+        channels = tuple(FileChannel.of(c.channel.name, c.channel.color) for c in described)
+        for volume in (each.volume for each in described[:1]):
             for axis, size, known in zip(
                 "XYZ", volume.axesCalibration, volume.axesCalibrated, strict=True
             ):
@@ -36,7 +48,8 @@ def _open_nd2(path: Path) -> list[Series]:
                 steps["T"] = (loop.parameters.periodMs / 1000, "s")
         chunks = tuple(size if axis in "CYXS" else 1 for axis, size in file.sizes.items())
         pixels = ArrayOnDisk(file.shape, file.dtype, partial(_read_nd2, path), chunks)
-        return [Series(pixels, axes, rgb=file.is_rgb, calibration=Calibration.of(steps))]
+        calibration = Calibration.of(steps)
+        return [Series(pixels, axes, rgb=file.is_rgb, calibration=calibration, channels=channels)]
 
 
 def _read_nd2(path: Path, index: Any) -> np.ndarray:
@@ -60,8 +73,20 @@ def _open_lif(path: Path) -> list[Series]:
             }
             pixels = ArrayOnDisk(image.shape, image.dtype, partial(_read_lif, path, number))
             calibration = Calibration.of(steps)
-            found.append(Series(pixels, axes, image.name, "S" in axes, calibration=calibration))
+            series = Series(pixels, axes, image.name, "S" in axes, calibration=calibration)
+            found.append(replace(series, channels=_lif_channels(image)))
     return found
+
+
+def _lif_channels(image: Any) -> tuple[FileChannel, ...]:
+    """A sweep's are named by wavelength, and others by their lookup table, as in Leica's viewer."""
+    for axis in {"λ", "Λ"} & image.coords.keys():
+        return tuple(FileChannel(f"{1e9 * length:.4g} nm") for length in image.coords[axis])
+    listed = image.xml_element.findall("Data/Image/ImageDescription/Channels/ChannelDescription")
+    tables = [
+        each.get("LUTName", "") for each in sorted(listed, key=lambda c: int(c.get("BytesInc")))
+    ]
+    return tuple(FileChannel(name, _LEICA_COLOURS.get(name)) for name in tables)
 
 
 def _read_lif(path: Path, number: int, index: Any) -> np.ndarray:
@@ -71,7 +96,10 @@ def _read_lif(path: Path, number: int, index: Any) -> np.ndarray:
 
 def _open_czi(path: Path) -> list[Series]:
     with library("pylibCZIrw.czi", "pylibCZIrw").open_czi(str(path)) as file:
-        scaling = ElementTree.fromstring(file.raw_metadata).iterfind("Metadata/Scaling/*/Distance")
+        metadata = ElementTree.fromstring(file.raw_metadata)
+        scaling = metadata.iterfind("Metadata/Scaling/*/Distance")
+        listed = metadata.iterfind("Metadata/Information/Image/Dimensions/Channels/Channel")
+        channels = tuple(FileChannel.of(c.get("Name"), c.findtext("Color")) for c in listed)
         steps = {d.get("Id", ""): (1e6 * float(d.findtext("Value") or 0), "µm") for d in scaling}
         planes = {a: range(*ends) for a, ends in file.total_bounding_box.items() if a not in "XY"}
         axes = "".join(axis if axis in "TCZ" else "P" for axis in planes) + "YXS"
@@ -84,7 +112,13 @@ def _open_czi(path: Path) -> list[Series]:
             read = partial(_read_czi, path, scene, tuple(box), planes, shape)
             pixels = ArrayOnDisk(shape, corner.dtype, read)
             found.append(
-                Series(pixels, axes, rgb=shape[-1] == 3, calibration=Calibration.of(steps))
+                Series(
+                    pixels,
+                    axes,
+                    rgb=shape[-1] == 3,
+                    calibration=Calibration.of(steps),
+                    channels=channels,
+                )
             )
     return found
 

@@ -30,7 +30,7 @@ _SPELT_OUT = {
     "learned": "add the learned view",
 }
 _CHOICE_TEXT = {None: "automatic", True: "yes", False: "no"}
-_SET_ELSEWHERE = ("n_clusters", "preset", "per_slice")
+_SET_ELSEWHERE = ("n_clusters", "preset", "channel", "per_slice")
 _NEEDED_LEAST = ("tol", "max_iter", "seed")
 
 

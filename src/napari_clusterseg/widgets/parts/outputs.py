@@ -51,7 +51,7 @@ def in_memory(result: Result, progress: Progress) -> Result:
 
 
 def _uncertainty(result: Result, progress: Progress) -> AnyArray:
-    doubt = uncertainty(result.model, result.image, progress)
+    doubt = uncertainty(result.model, result.seen, progress)
     if not is_lazy(doubt) and not doubt.any():
         notices.warn("This result has no degrees of membership, so its uncertainty is 0.")
     return doubt
@@ -83,19 +83,19 @@ EXTRAS = {
     "prepared": Extra(
         "prepared: what the solver saw",
         "image",
-        lambda result, progress: predict_prepared(result.model, result.image, progress),
+        lambda result, progress: predict_prepared(result.model, result.seen, progress),
         {"rgb": False},
     ),
     "solver": Extra(
         "solver: its own, unfinished labels",
         "labels",
-        lambda result, progress: predict_solver_labels(result.model, result.image, progress),
+        lambda result, progress: predict_solver_labels(result.model, result.seen, progress),
         {"opacity": 1},
     ),
     "memberships": Extra(
         "memberships: one slice each",
         "image",
-        lambda result, progress: predict_memberships(result.model, result.image, progress),
+        lambda result, progress: predict_memberships(result.model, result.seen, progress),
         {**_GLOW, "colormap": "gray", "opacity": 0.6},
     ),
     "uncertainty": Extra(

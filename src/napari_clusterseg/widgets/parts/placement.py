@@ -145,13 +145,7 @@ class Placement:
         return np.array(affine) @ to_whole
 
     def measures(self, is_volume: bool) -> tuple[Spacing, str]:
-        """The Z, Y and X steps for a table, and their unit: such as "µm", "unit" or "pixel"."""
-        calibration = self.calibration
-        unit = calibration.pixel_size("ZYX" if is_volume else "YX")[1]
-        if unit in ("pixel", "voxel") and not set("ZYX"[not is_volume :]) <= set(calibration.scale):
-            return (1.0, 1.0, 1.0), "pixel"
-        z, y, x = calibration.steps("ZYX")
-        return (z, y, x), unit.rstrip("²³").replace("voxel", "pixel")
+        return self.calibration.measures(is_volume)
 
     @property
     def to_world(self) -> Floats:

@@ -256,7 +256,7 @@ class FileJob:
         if labels.scored is not None or not (self.file.truth or self.file.clean):
             return labels.scored
         with notices.collecting():  # An edit or a correction may have made 0 a class.
-            image = self.read(entry)[1]
+            image = self.read(entry)[1].only(self.recipe.method.channel)
         inside = image.guides.get("mask", True) & np.isfinite(image.data).all(axis=1, keepdims=True)
         return image.to_user_axes(inside[:, 0])
 

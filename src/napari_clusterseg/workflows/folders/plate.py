@@ -42,13 +42,13 @@ def fit_one_model(jobs: Sequence[FileJob], progress: Progress) -> Recipe:
     with notices.collecting():
         for n_shares, stored, inner in _some_images(jobs, _MOST_IMAGES, progress):
             with suppress(ValueError, OSError):
-                image = stored.as_grey_if_grey()
+                image = stored.only(recipe.method.channel).as_grey_if_grey()
                 blocks = sample_blocks(image, inner, _SAMPLE_PIXELS // n_shares)
                 by_kind[image.n_channels, image.frame_shape[0] == 1] += map(_copied, blocks)
     if not by_kind:
         raise ValueError("None of the sampled images could be read, so no model can be fitted.")
     # The patches become frames, but are no time-lapse.
-    plain = replace(recipe, method=recipe.method.changed(follow_exposure=False))
+    plain = replace(recipe, method=recipe.method.changed(follow_exposure=False, channel=None))
     result = run_recipe(plain, _as_frames(max(by_kind.values(), key=len)), progress)
     for message in result.warnings:
         notices.warn(message)

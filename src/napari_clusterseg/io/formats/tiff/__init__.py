@@ -16,7 +16,8 @@ from napari_clusterseg.io.formats.tiff.access import (
     opened,
     pixels_of,
 )
-from napari_clusterseg.io.formats.tiff.metadata import read_metadata, write
+from napari_clusterseg.io.formats.tiff.channels import read_channels
+from napari_clusterseg.io.formats.tiff.metadata import ome_image, read_metadata, write
 from napari_clusterseg.io.formats.tiff.photometric import as_light
 from napari_clusterseg.io.stored import ArrayOnDisk, Series, is_side_picture
 
@@ -61,7 +62,8 @@ def _describe(path: Path, file: Any, number: int, levels: list[int], as_labels: 
     page, axes = series.keyframe, series.axes.upper().translate(_LETTERS)
     check_size(series)
     pixels, *reduced = (pixels_of(path, file, number, level) for level in levels)
-    calibration, note = read_metadata(file, series, number)
+    ome = ome_image(file, series, number)
+    calibration, note = read_metadata(file, series, ome)
     described = Series(
         pixels,
         axes if {"Y", "X"} <= set(axes) else "Q" * len(axes),
@@ -74,6 +76,7 @@ def _describe(path: Path, file: Any, number: int, levels: list[int], as_labels: 
         calibration=calibration,
         note=note,
         levels=tuple(reduced),
+        channels=read_channels(file, series, ome),
     )
     if series.kind in ("ome", "mmstack"):
         described = _with_its_set(described, series, file)

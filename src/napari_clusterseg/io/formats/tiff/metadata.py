@@ -19,13 +19,19 @@ _COARSEST_PIXEL = 10.0  # µm; a plain TIFF with larger pixels gives a printer's
 _TILE = (512, 512)
 
 
-def read_metadata(file: Any, series: Any, number: int) -> tuple[Calibration, str | None]:
-    if file.ome_metadata:
-        images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image")
-        # An image whose file is gone has no series, so numbers can slip.
-        named = [image for image in images if image.get("Name") == series.name]
-        for image in named if len(named) == 1 else images[number : number + 1]:
-            return _ome_calibration(image), _note_in(image.findtext("{*}Description"))
+def ome_image(file: Any, series: Any, number: int) -> Any:
+    """The element of OME's XML that describes a series, if there is one."""
+    if not file.ome_metadata:
+        return None
+    images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image")
+    # An image whose file is gone has no series, so numbers can slip.
+    named = [image for image in images if image.get("Name") == series.name]
+    return next(iter(named if len(named) == 1 else images[number : number + 1]), None)
+
+
+def read_metadata(file: Any, series: Any, ome: Any) -> tuple[Calibration, str | None]:
+    if ome is not None:
+        return _ome_calibration(ome), _note_in(ome.findtext("{*}Description"))
     note = _note_in(file.shaped_metadata[0].get("Description")) if series.kind == "shaped" else None
     return Calibration.of(_steps(file, series.keyframe)), note
 
