@@ -52,19 +52,18 @@ class ObjectFinder(Method):
         return self.changed(weights=shipped)
 
     def fit(self, image: Image, progress: Progress) -> Fit:
-        from napari_clusterseg.methods.object_model import ObjectModel
+        from napari_clusterseg.methods.object_model import ObjectModel, sample_for_objects
 
-        model = ObjectModel.fit(image, self.kind, self.size, self.polarity, progress)
-        return Fit(model, Report())
+        blocks = sample_for_objects(image, progress)
+        return Fit(ObjectModel.fit(blocks, self.kind, self.size, self.polarity, progress), Report())
 
     def size_and_polarity(self, image: Image, progress: Progress) -> tuple[float, str] | None:
         """What it would find them to be. None if a sample of the image shows no objects."""
-        from napari_clusterseg.methods.object_model import ObjectModel
+        from napari_clusterseg.methods.object_model import ObjectModel, sample_for_objects
 
-        image = image.only(self.channel).as_grey_if_grey()
-        model = self.fit(image, progress).model
-        assert isinstance(model, ObjectModel)
-        seen = model.sees_objects(image, progress)
+        blocks = sample_for_objects(image.only(self.channel).as_grey_if_grey(), progress)
+        model = ObjectModel.fit(blocks, self.kind, self.size, self.polarity, progress)
+        seen = model.sees_objects(blocks, progress)
         return (model.detector.size, model.detector.polarity) if seen else None
 
     def load_model(self, stored: Mapping[str, Any]) -> Model:

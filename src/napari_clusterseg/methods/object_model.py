@@ -1,5 +1,6 @@
 """The object finder, once it has decided how to look at an image."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
@@ -17,6 +18,10 @@ _SAMPLE_PIXELS = 2**22
 _PATCH_SIDE = 1024  # It shows the widest objects whole.
 
 
+def sample_for_objects(image: Image, progress: Progress) -> list[Block]:
+    return sample_blocks(image, progress, _SAMPLE_PIXELS, side=_PATCH_SIDE)
+
+
 class ObjectModel(Model):
     """Its two classes are background and objects. Its labels are the objects' own numbers."""
 
@@ -25,16 +30,15 @@ class ObjectModel(Model):
     @classmethod
     def fit(
         cls,
-        image: Image,
+        blocks: Sequence[Block],
         kind: Kind,
         size: float | None,
         polarity: Polarity | Literal["auto"],
         progress: Progress,
     ) -> Self:
-        blocks = sample_blocks(image, progress, _SAMPLE_PIXELS, side=_PATCH_SIDE)
         progress("Finding size and polarity", 0, 1)
         detector = Detector.fit(blocks, kind, size=size, polarity=polarity)
-        return cls(n_channels=image.n_channels, detector=detector)
+        return cls(n_channels=len(blocks[0].pixels), detector=detector)
 
     @property
     def n_labels(self) -> int:
@@ -76,8 +80,7 @@ class ObjectModel(Model):
     def objects(self, image: Image, progress: Progress) -> tuple[AnyArray, AnyArray, int]:
         return number_objects(image, self._objects_of, self.halo(image), progress)
 
-    def sees_objects(self, image: Image, progress: Progress) -> bool:
-        blocks = sample_blocks(image, progress, _SAMPLE_PIXELS, side=_PATCH_SIDE)
+    def sees_objects(self, blocks: Sequence[Block], progress: Progress) -> bool:
         return any(self._objects_of(block, progress).any() for block in blocks)
 
     def _objects_of(self, block: Block, progress: Progress) -> Integers:

@@ -12,13 +12,14 @@ from napari_clusterseg.core.parameters import Parameters
 from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.numerics.median import adaptive_median
 from napari_clusterseg.objects.network import Kind
+from napari_clusterseg.prepare.denoising import extremes, has_impulses
+from napari_clusterseg.prepare.intensity import IntensityScale
 
 _N_SAMPLES = 2**16
 _TAIL = 0.0005  # the share of values at each end that does not set the scale
 _HARMLESS = 0.002  # a share of impulses that the network ignores by itself
-_JUMP = 0.2  # of the range, from an impulse to each of its neighbours
 _LIMIT = 50.0  # spans from the level; more would only swamp a pixel's surroundings
-_LUMA = (0.21, 0.72, 0.07)
+_VESSELS = (0.2, 0.7, 0.1)  # Blood absorbs green, and a fundus is saturated in red.
 _HAEMATOXYLIN = (0.8, 0.2, 0.0)  # Eosin lets red through, and takes green.
 _BLACK = 0.03  # of white; added to the light, so that a black pixel's density is finite
 
@@ -30,26 +31,26 @@ class Brightness(Parameters):
     """Of each channel in the sum."""
     white: float | None = Field(None, gt=0)
     """For stained tissue, the light without stain. The signal is then minus the optical density."""
-    impulses: tuple[float, float] | None = None
-    """The values of dead and hot pixels, where there are enough to be worth replacing."""
+    impulses: IntensityScale | None = None
+    """The range at whose ends dead and hot pixels lie, if there are enough to need replacing."""
     level: float = 0
     span: float = Field(1, gt=0)
 
     @classmethod
     def fit(cls, blocks: Sequence[Block], kind: Kind) -> Self:
         """Measure the valid pixels of these blocks."""
-        crosses = np.concatenate([_crosses(b, _N_SAMPLES // len(blocks)) for b in blocks], axis=2)
-        values, impulses = crosses[0], _impulses(crosses)
-        if impulses:
-            values = np.where(np.isin(values, impulses), np.median(crosses, axis=0), values)
+        scale = IntensityScale.fit(blocks)
+        is_speckled = any(has_impulses(scale.apply(block), scale, _HARMLESS) for block in blocks)
+        impulses = scale if is_speckled else None
+        values = np.hstack([_sample(b, impulses, _N_SAMPLES // len(blocks)) for b in blocks])
         weights, white = np.full(len(values), 1 / len(values)), None
         if not blocks[0].rgb:
             # Channels of a microscope have unrelated units, so each counts by its own range.
             weights = weights / [_level_and_span(channel)[1] for channel in values]
         elif kind == "nuclei" and _is_stained(values):
             weights, white = np.array(_HAEMATOXYLIN), float(np.quantile(values[0], 0.99))
-        elif kind == "lines":  # Blood absorbs green, and a fundus is saturated in red.
-            weights = np.array(_LUMA)
+        elif kind == "lines":
+            weights = np.array(_VESSELS)
         mixed = cls(weights=tuple(weights.tolist()), white=white, impulses=impulses)
         level, span = _level_and_span(mixed._mixed(values))
         return mixed.model_copy(update={"level": level, "span": span})
@@ -61,12 +62,8 @@ class Brightness(Parameters):
                 f"These settings were found on an image of {len(self.weights)} channel(s), but "
                 f"this one has {len(block.pixels)}."
             )
-        pixels = block.pixels
-        if self.impulses:
-            suspects = (pixels <= self.impulses[0]) | (pixels >= self.impulses[1])
-            pixels = adaptive_median(pixels.astype(np.float32), suspects)
         with np.errstate(invalid="ignore", over="ignore"):
-            signal = self._mixed(pixels)
+            signal = self._mixed(_cleaned(block, self.impulses))
             signal -= self.level
             signal /= self.span
         if block.pixels.dtype.kind == "f":
@@ -83,28 +80,23 @@ class Brightness(Parameters):
         return total if self.white is None else np.log(total.clip(0) / self.white + _BLACK)
 
 
-def _crosses(block: Block, count: int) -> Floats:
-    """(5, C, n): evenly spread valid pixels, then their four neighbours within the slice."""
+def _cleaned(block: Block, impulses: IntensityScale | None) -> np.ndarray:
+    if impulses is None:
+        return block.pixels
+    suspects = extremes(impulses.apply(block), impulses)
+    return adaptive_median(block.pixels.astype(np.float32), suspects)
+
+
+def _sample(block: Block, impulses: IntensityScale | None, count: int) -> Floats:
+    """(C, n) evenly spread valid pixels."""
     if block.valid is None:
         places = evenly(block.pixels[0].size, count)
     else:
         places = np.flatnonzero(block.valid)
         places = places[evenly(len(places), count)]
-    z, y, x = np.unravel_index(places, block.shape)
-    _, height, width = block.shape
-    above, below = np.maximum(y - 1, 0), np.minimum(y + 1, height - 1)
-    left, right = np.maximum(x - 1, 0), np.minimum(x + 1, width - 1)
-    steps = (y, x), (above, x), (below, x), (y, left), (y, right)
-    crosses = np.array([block.pixels[:, z, row, column] for row, column in steps], np.float64)
-    return np.where(np.isfinite(crosses), crosses, crosses[0])
-
-
-def _impulses(crosses: Floats) -> tuple[float, float] | None:
-    """The least and greatest value, if many pixels have one and are far from all neighbours."""
-    low, high = float(crosses[0].min()), float(crosses[0].max())
-    extreme = crosses[:, (crosses[0] == low) | (crosses[0] == high)]
-    is_lone = (np.abs(extreme[1:] - extreme[0]) > _JUMP * (high - low)).all(axis=0)
-    return (low, high) if is_lone.sum() > _HARMLESS * crosses[0].size else None
+    values = _cleaned(block, impulses)[:, *np.unravel_index(places, block.shape)]
+    # The median beside a missing pixel may be missing too.
+    return values[:, np.isfinite(values).all(axis=0)].astype(np.float64)
 
 
 def _level_and_span(values: Floats) -> tuple[float, float]:

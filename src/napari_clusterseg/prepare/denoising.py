@@ -96,7 +96,7 @@ class Preprocessing(Parameters):
             raw = [scale.apply(block) for block in blocks]
             # Without impulses, the median would only erase thin lines.
             needless = median == "impulses" and not any(
-                _has_impulses(x, scale, harmless) for x in raw
+                has_impulses(x, scale, harmless) for x in raw
             )
             filters = {"median": "off" if needless else median, "search_radius": search_radius}
             first = plain.model_copy(update=filters)
@@ -186,7 +186,7 @@ def extremes(raw: Floats, scale: IntensityScale) -> Booleans:
     return (raw == low) | (raw == high)
 
 
-def _has_impulses(raw: Floats, scale: IntensityScale, harmless: float) -> bool:
+def has_impulses(raw: Floats, scale: IntensityScale, harmless: float) -> bool:
     """Whether over this share of values lie at an end of the range, far from all 8 neighbours."""
     height, width = raw.shape[2:]
     n_found = 0
