@@ -16,6 +16,8 @@ from napari_clusterseg.io.stored import Note, UnreadableError
 
 LABELS_MARK = ".labels"
 NOISE_MARK = ".noise"
+EXPORT_RECORD = ".clusterseg-export.json"
+"""In the folder of a project's export, the list of its files."""
 _TRUTH_WORDS = r"(masks?|labels?|gt|truth|ground[-_ ]?truth|seg|segmentation|annotations?)"
 _TRUTH_AFFIX = re.compile(rf"^{_TRUTH_WORDS}[-_. ]|[-_. ]{_TRUTH_WORDS}$", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(r"^(img|image|raw)[-_. ]|[-_. ](img|image|raw)$")
@@ -99,7 +101,7 @@ def images_among(paths: Sequence[Path]) -> list[Path]:
 
 
 def list_images(folder: str | Path, *, recursive: bool = False) -> list[Path]:
-    """The folder's images, but neither hidden files nor the labels of its images.
+    """The folder's images, but neither hidden files, the labels of its images, nor exports.
 
     A subfolder that cannot be read is listed last, so that it fails as a broken image does.
     """
@@ -111,7 +113,8 @@ def list_images(folder: str | Path, *, recursive: bool = False) -> list[Path]:
                 yield path
                 continue
             try:
-                yield from below(path)
+                if not os.path.exists(path / EXPORT_RECORD):
+                    yield from below(path)
             except OSError:
                 closed.append(path)
 

@@ -26,7 +26,7 @@ def writing(path: str | Path, *, overwrite: bool) -> Iterator[Path]:
     # On Windows, tempfile's folders are private to their owner, and so is all that is moved out of
     # them. It also retries without end where writing is not allowed.
     scratch = path.parent / f".clusterseg-{secrets.token_hex(4)}"
-    with _naming(path):
+    with naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.mkdir()
         try:
@@ -57,7 +57,8 @@ def _replace_folder(path: Path, draft: Path) -> None:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
+    """Say of any error in the block that this path cannot be written, and why."""
     try:
         yield
     except OSError as error:

@@ -1,0 +1,1 @@
+"""Write labelled images as a data set that a training pipeline reads."""
