@@ -18,6 +18,7 @@ from .workflows.collections import cluster_objects as cluster_objects
 from .workflows.compare import compare as compare
 from .workflows.find_objects import find_objects as find_objects
 from .workflows.folders.run import segment_files as segment_files
+from .workflows.projects import Project as Project
 from .workflows.recipe import Recipe as Recipe
 from .workflows.result import Result as Result
 from .workflows.segment import segment as segment

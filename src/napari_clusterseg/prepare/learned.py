@@ -55,7 +55,7 @@ class Encoder(NamedTuple):
         """(C, Y, X) pictures in 0..1, as the network takes them."""
         import torch
 
-        inputs = [torch.from_numpy((_as_rgb(x) - self.mean) / self.spread)[None] for x in pictures]
+        inputs = [torch.from_numpy((as_rgb(x) - self.mean) / self.spread)[None] for x in pictures]
         resize = torch.nn.functional.interpolate
         resized = [resize(each, size, mode="bilinear", antialias=True) for each in inputs]
         return torch.cat(resized).to(self.network.device)
@@ -89,7 +89,7 @@ def _unit(vectors: Floats) -> Floats:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def _as_rgb(picture: Floats) -> Floats:
+def as_rgb(picture: Floats) -> Floats:
     """Channels take turns as red, green and blue; one channel is grey."""
     n_channels = len(picture)
     planes = [picture[colour % n_channels :: 3].max(axis=0) for colour in range(3)]
@@ -109,13 +109,17 @@ def _tokens(
     return output.last_hidden_state.cpu().numpy()
 
 
-def _located(model: str, check: Callable[[Path], None], progress: Progress) -> Path:
-    """The files of a model in a folder, or of a hub name that may end in ``@revision``."""
+def require_extra() -> None:
     if not all(map(find_spec, ("torch", "transformers"))):
         raise ValueError(
             "The learned view and picking objects need an extra that is not installed. "
             'Run pip install "napari-clusterseg[learned]".'
         )
+
+
+def _located(model: str, check: Callable[[Path], None], progress: Progress) -> Path:
+    """The files of a model in a folder, or of a hub name that may end in ``@revision``."""
+    require_extra()
     progress(f"Loading {model}", 0, 1)
     folder = Path(model).expanduser()
     if not (model and folder.is_dir()):

@@ -1,0 +1,189 @@
+"""Questions, corrections, objects and classes, as a user meets them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import napari_clusterseg as cs
+from napari_clusterseg.workflows.projects import preparation
+from tests.workflows.projects import scenes
+from tests.workflows.projects.scenes import stroke
+
+
+def test_a_few_answers_label_every_image(project, truths):
+    assert project.names == tuple(truths)
+    assert not project.labels("a.png").any()
+    assert project.question().guess is None
+    scenes.answer(project, truths, 6)
+    for name, truth in truths.items():
+        assert (project.labels(name) == truth).mean() > 0.95
+
+
+def test_the_first_questions_go_through_the_solvers_clusters(project):
+    pool, asked = project._state.preparation.pool(), []
+    for _ in range(pool.clusters.max() + 1):
+        question = project.question()
+        rows = pool.rows[question.image]
+        region = project.regions(question.image)[question.small][0]
+        asked += pool.clusters[rows][pool.regions[rows] == region].tolist()
+        project.answer(question, None)
+    assert asked == np.argsort(-np.bincount(pool.clusters, pool.areas)).tolist()
+    assert not project.labels("a.png").any()
+
+
+def test_look_alikes_are_of_the_same_class_in_other_images(project, truths):
+    question = project.question()
+    regions = [question, *question.look_alikes]
+    assert sorted(each.image for each in regions) == list(truths)
+    assert len({np.median(truths[each.image][each.region]) for each in regions}) == 1
+
+
+def test_any_answer_can_be_undone_and_redone(taught):
+    before, question = taught.labels("a.png"), taught.question()
+    right = taught.history[0]
+    wrong = taught.answer(question, question.guess % 3 + 1)
+    assert (taught.labels(question.image)[question.region] == wrong.class_id).all()
+    assert taught.undo() == wrong
+    assert_array_equal(taught.labels("a.png"), before)
+    assert_array_equal(taught.question().region, question.region)
+    taught.undo(right)
+    assert right not in taught.history
+    with pytest.raises(ValueError, match="not there to be undone"):
+        taught.undo(right)
+    assert [taught.redo(), taught.redo(), taught.redo()] == [right, wrong, None]
+
+
+def test_corrections_are_kept_exactly_whatever_is_learnt_later(taught, truths):
+    strokes = stroke(np.s_[2, 3:30], 3) + stroke(np.s_[38, 5], 1)
+    taught.paint("a.png", strokes)
+    region = taught.region_at("a.png", (36, 50))
+    taught.assign(region, "sky")
+    scenes.answer(taught, truths, 3)
+    expected = np.where(region.region, 1, strokes)
+    assert_array_equal(taught.corrections("a.png"), expected)
+    assert_array_equal(taught.labels("a.png")[expected > 0], expected[expected > 0])
+
+
+def test_strokes_alone_teach_the_other_images(project, truths):
+    project.paint("a.png", truths["a.png"] * stroke(np.s_[::6], 1))
+    assert (project.labels("b.png") == truths["b.png"]).mean() > 0.95
+
+
+def test_erasing_a_stroke_takes_back_what_it_taught(taught):
+    before = taught.labels("a.png")
+    taught.paint("a.png", np.full((1, 12), 3), origin=(1, 1))
+    assert (taught.labels("a.png") != before).any()
+    taught.erase("a.png", np.ones((1, 12), bool), origin=(1, 1))
+    assert not taught.corrections("a.png").any()
+    assert (taught.labels("a.png") == before).mean() > 0.99
+
+
+def test_coarser_regions_hold_the_finer_ones(project):
+    masks = [project.region_at("a.png", (3, 3), n).region for n in range(project.COARSEST + 1)]
+    assert masks[0][3, 3]
+    assert (np.diff(np.array(masks, int), axis=0) >= 0).all()
+    assert masks[-1].sum() > 4 * masks[0].sum()
+
+
+def test_a_finished_image_never_changes(taught, truths):
+    taught.paint("a.png", stroke(np.s_[:2], 2))
+    painting, finished = taught.history[-1], taught.labels("a.png")
+    taught.mark_done("a.png")
+    for action in taught.history[:3]:
+        taught.undo(action)
+    taught.paint("b.png", truths["b.png"] % 3 + 1)
+    assert taught.question().image != "a.png"
+    for change in (
+        lambda: taught.paint("a.png", stroke(np.s_[5], 1)),
+        lambda: taught.undo(painting),
+        lambda: taught.add_object("a.png", stroke(np.s_[5], 1), "ball"),
+    ):
+        with pytest.raises(ValueError, match="Reopen it"):
+            change()
+    assert_array_equal(taught.labels("a.png"), finished)
+    reopening = taught.reopen("a.png")
+    taught.paint("a.png", stroke(np.s_[0], 3))
+    assert_array_equal(taught.labels("a.png")[1:], finished[1:])
+    with pytest.raises(ValueError, match="First undo the later changes"):
+        taught.undo(reopening)
+
+
+def test_objects_keep_their_numbers(taught):
+    left, right = stroke(np.s_[:9, :9], 1), stroke(np.s_[:9, 9:18], 1)
+    assert [taught.add_object("a.png", mask, "ball").number for mask in (left, right)] == [1, 2]
+    taught.add_object("a.png", stroke(np.s_[:5, :9], 1), "grass", number=1)
+    taught.paint("a.png", stroke(np.s_[0], 3))
+    expected = stroke(np.s_[1:5, :9], 1) + 2 * right
+    assert_array_equal(taught.objects("a.png"), expected)
+    assert (taught.labels("a.png")[expected == 1] == 2).all()
+    taught.remove_object("a.png", 2)
+    assert taught.add_object("a.png", right, "ball").number == 3
+    taught.mark_done("a.png")
+    assert np.unique(taught.objects("a.png")).tolist() == [0, 1, 3]
+
+
+def test_the_least_certain_image_is_the_one_with_something_new(taught):
+    unknown = scenes.picture(5)
+    unknown[:, :40] = 85, 155, 150  # between sky and grass
+    scenes.save(taught.folder / "c.png", unknown)
+    taught.rescan()
+    assert taught.least_certain() == "c.png"
+    taught.mark_done("c.png")
+    assert taught.least_certain(skip=["a.png", "b.png"]) == "day 2/é.png"
+
+
+def test_the_classes_label_another_folder(taught, tmp_path):
+    scenes.save(tmp_path / "more/a.png", scenes.picture(7, (50, 44)))
+    (tmp_path / "more/broken.png").write_bytes(b"no picture")
+    taught.mark_done("a.png")
+    with pytest.warns(cs.ClusterSegWarning, match="broken.png"):
+        (found,) = taught.labelled(tmp_path / "more")
+    assert (found.labels == scenes.truth(7, (50, 44))).mean() > 0.9
+    assert not found.is_done
+
+
+def test_classes_keep_their_ids(project):
+    added = project.add_class(" path ")
+    assert (added.id, added.name, added.key) == (4, "path", "4")
+    assert project.change_class("SKY", name="air", colour="#00AAFF") == (1, "air", "#00aaff")
+    assert [each.name for each in project.classes] == ["air", "grass", "ball", "path"]
+    assert len({each.colour for each in project.classes}) == 4
+
+
+def test_bad_input_is_named_and_saves_nothing(project):
+    for call, message in (
+        (lambda: project.add_class("Ball"), "already a class named 'ball'"),
+        (lambda: project.add_class(" "), "one line of text"),
+        (lambda: project.change_class(1, colour="red"), "#rrggbb"),
+        (lambda: project.answer(project.question(), "tree"), "no class 'tree'.*1 'sky'"),
+        (lambda: project.labels("z.png"), "z.png is not in the folder"),
+        (lambda: project.paint("a.png", stroke(0, 257)), "hold 257"),
+        (lambda: project.paint("a.png", stroke(0, -1)), "hold -1"),
+        (lambda: project.paint("a.png", stroke(0, 1).T), r"shape \(56, 40\)"),
+        (lambda: project.paint("a.png", stroke(0, 1) / 2), "whole numbers"),
+        (lambda: project.paint("a.png", [[1, 1]], origin=(0, 55)), "leaves the image"),
+        (lambda: project.region_at("a.png", (-1, 0)), "outside"),
+        (lambda: project.regions("a.png", 5), "from 0 to 4"),
+        (lambda: project.remove_object("a.png", 1), "no object 1"),
+        (lambda: project.reopen("a.png"), "not marked done"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert project.history == ()
+    assert len(project.classes) == 3
+
+
+def test_work_starts_before_the_folder_is_prepared(tmp_path, truths, monkeypatch):
+    monkeypatch.setattr(preparation, "_IN_A_HURRY", 1)
+    prepare = preparation.Preparation._prepare
+
+    def stall(self, name):
+        if self._pool:
+            self._is_closed.wait()
+        prepare(self, name)
+
+    monkeypatch.setattr(preparation.Preparation, "_prepare", stall)
+    with cs.Project.create(tmp_path / "p", tmp_path / "photos", ["a"], hurry=True) as project:
+        project.answer(project.question(), "a")
+        assert all(project.labels(name).all() for name in truths)
+        assert project.prepared == (1, 3)
