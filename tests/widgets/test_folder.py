@@ -62,7 +62,7 @@ def test_the_object_finder_runs_whatever_count_and_preset_were_left(dock, run, t
     dock.images.value = tmp_path / "plate"
     dock.settings.n_clusters.value, dock.settings.preset.value = 3, "paper"
     dock.settings.choice.value = "objects"
-    dock.settings.controls["channel"].value = 0
+    dock.channel.value = "0"
     assert not dock.settings.n_clusters.enabled
     run(dock)
     assert dock.table.frame["n_labels"].tolist() == [24]

@@ -180,9 +180,9 @@ def test_a_result_hides_those_that_it_covers_and_no_others(viewer, run, wait):
     assert visible() == ["cells (z=0): fcm", "cells: fcm preview"]
 
 
-def test_channel_layers_are_one_input(viewer, run):
+def test_ticked_layers_join_the_image_as_channels(viewer, run):
     truth = np.repeat([[1, 2, 3]], 30, axis=0).repeat(10, axis=1)
-    first, second = viewer.add_image(np.stack([truth > 1, truth > 2]) * 9.0, channel_axis=0)
+    first, second = (viewer.add_image((truth > level) * 9.0) for level in (1, 2))
     widget = open_method(viewer, resolve("fcm", n_clusters=3), first)
     widget.inputs.channels.value = [second]
     run(widget)

@@ -17,6 +17,7 @@ from napari_clusterseg.objects import views as object_views
 from napari_clusterseg.objects.measurements import LabelledImage, labels_as_image
 from napari_clusterseg.prepare import pictures
 from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts.channel_pickers import ImagePicker
 from napari_clusterseg.widgets.parts.controls import Checklist, drop_down, path_box
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.form import MethodSettings
@@ -62,7 +63,7 @@ class CollectionInputs:
             label="Objects",
             tooltip='A labels layer with a number for each object, as from "Edit clusters".',
         )
-        self.image = LayerPicker(
+        self.image = ImagePicker(
             dock,
             optional=True,
             prefer=self._lies_under_objects,
@@ -159,7 +160,7 @@ class CollectionInputs:
         axes = axes_of(image)
         if len(axes.replace("C", "")) == n_dims + 1:
             axes = "C" + axes[1:]
-        return LayerInput.of(image, channels=self.channels.value, axes=axes)
+        return LayerInput.of(image, channels=(*self.image.layers, *self.channels.value), axes=axes)
 
     def _lies_under_objects(self, layer: Any) -> bool:
         objects = self.objects.value

@@ -10,7 +10,7 @@ from napari_clusterseg.io import layer_data
 from napari_clusterseg.methods import METHODS, OBJECT_FINDER
 from napari_clusterseg.metrics import SCORES, Reading
 from napari_clusterseg.widgets.files import add_layers, axes_box
-from napari_clusterseg.widgets.parts.controls import drop_down, path_box
+from napari_clusterseg.widgets.parts.controls import drop_down, path_box, text_box
 from napari_clusterseg.widgets.parts.dock import Dock, button
 from napari_clusterseg.widgets.parts.form import MethodSettings
 from napari_clusterseg.widgets.parts.table import Table
@@ -45,6 +45,9 @@ class ProcessFolder(Dock):
             tooltip="A saved recipe, in place of the method and settings here.",
         )
         self.settings = MethodSettings((*METHODS, OBJECT_FINDER))
+        self.channel = text_box(
+            "all", label="Channel", tooltip="The channel to segment: a name, or an index from 0."
+        )
         self.per_slice = CheckBox(
             text="Slice by slice", tooltip="Treat each slice of a stack as a picture of its own."
         )
@@ -79,7 +82,9 @@ class ProcessFolder(Dock):
         )
         self.table.footer.layout().insertWidget(0, self.show_button)
         self.table.hide()
-        self.pin(self.images, self.output, self.recipe, *self.settings.main, self.runner)
+        self.pin(
+            self.images, self.output, self.recipe, *self.settings.main, self.channel, self.runner
+        )
         self.add(self.table)
         self.fold("Settings", self.per_slice, self.settings)
         self.fold("Truths, masks and output", *self.options.values(), expanded=True)
@@ -94,7 +99,11 @@ class ProcessFolder(Dock):
         if self.recipe.value is not None:
             recipe = load_recipe(self.recipe.value)
         else:
-            recipe = Recipe(self.settings.method().changed(per_slice=self.per_slice.value))
+            recipe = Recipe(
+                self.settings.method().changed(
+                    per_slice=self.per_slice.value, channel=self.channel.value.strip() or None
+                )
+            )
         output = self.output.value or folder / _DEFAULT_OUTPUT
         options = {name: control.value for name, control in self.options.items() if control.value}
         self.runner.start(

@@ -30,7 +30,12 @@ from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.result import Result
 from napari_clusterseg.workflows.segment import run_recipe
 
-_SETTING_OTHERS = ("image", "axes", "preset")  # These controls fill in others, in this order.
+_SETTING_OTHERS = (
+    "image",
+    "axes",
+    "channels",
+    "preset",
+)  # These controls fill in others, in this order.
 
 
 def _segment(recipe: Recipe, source: LayerInput, progress: Progress) -> Result:
@@ -102,12 +107,14 @@ class MethodWidget(Widget):
         self.image, self.channels = self.inputs.image, self.inputs.channels
         self.mask, self.hints = self.inputs.region, self.live.hints
         self.axes, self.scope = self.inputs.axes, self.inputs.scope
+        self.channel = self.inputs.channel
         self._lay_out(dock)
         self.settings.choice.value = chosen.name
         self.inputs.follow_image()
         self.inputs.image.changed.connect(self.extra_views.refresh)
         self.settings.changed.connect(self._follow_settings)
         self.extras.changed.connect(self.live.follow_change)
+        self.channel.changed.connect(self.live.follow_change)
         self.runner.finished.connect(self._settle)
         self.warm_up.prepare(self.settings.default)
 
@@ -165,13 +172,16 @@ class MethodWidget(Widget):
 
     def recipe(self) -> Recipe:
         """What Run would do."""
-        method = self.settings.method().changed(per_slice=self.inputs.per_slice)
+        inputs = self.inputs
+        method = self.settings.method()
+        method = method.changed(per_slice=inputs.per_slice, channel=inputs.chosen_channel)
         return replace(self._loaded, method=method) if self._loaded else Recipe(method)
 
     def set_recipe(self, recipe: Recipe) -> None:
         """Show a recipe's settings. Its model and edits apply until one of them is changed."""
         self.settings.set_method(recipe.method)
         self.inputs.per_slice = recipe.method.per_slice
+        self.channel.value = recipe.method.channel
         parts = ["fitted model"] * (recipe.model is not None) + ["edits"] * bool(recipe.edits)
         if parts:
             self._loaded = recipe

@@ -1,4 +1,4 @@
-"""The controls that say what to segment: layers, axes, slices, pyramid level and region."""
+"""The controls that say what to segment: image, channel, axes, slices, level and region."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from napari.layers import Shapes
 
+from napari_clusterseg.core.channels import Channel, as_choice, distinct_names
+from napari_clusterseg.widgets.parts.channel_pickers import ChannelPicker, ImagePicker
+from napari_clusterseg.widgets.parts.channels import channel_names, image_name, is_incomplete
 from napari_clusterseg.widgets.parts.controls import drop_down, offer
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.layers import is_input, is_labels, is_picture
@@ -43,12 +46,16 @@ def is_aligned(layer: Any, image: Any) -> bool:
     return shape_of(layer) == shape_of(image)
 
 
-def channel_checklist(dock: Dock, image: LayerPicker) -> LayerChecklist:
+def channel_checklist(dock: Dock, image: ImagePicker) -> LayerChecklist:
+    def can_join(layer: Any) -> bool:
+        is_other = is_aligned(layer, image.value) and layer not in image.layers
+        return is_other and not (layer.rgb or image.value.rgb)
+
     channels = LayerChecklist(
         dock,
-        lambda layer: is_aligned(layer, image.value) and not (layer.rgb or image.value.rgb),
+        can_join,
         label="More channels",
-        tooltip="Other layers of the same shape, to use together with the image.",
+        tooltip="Other layers of the same shape, to use as further channels of the image.",
     )
     image.changed.connect(channels.refresh)
     return channels
@@ -59,9 +66,10 @@ class Inputs:
 
     def __init__(self, dock: Dock) -> None:
         self._viewer = dock.viewer
-        self.image = LayerPicker(
-            dock, prefer=is_picture, label="Image", tooltip="The layer to segment."
+        self.image = ImagePicker(
+            dock, prefer=is_picture, label="Image", tooltip="The image to segment."
         )
+        self._pickers: list[ChannelPicker] = []
         self.axes = drop_down((), label="Axes", tooltip="What the layer's dimensions stand for.")
         self.scope = drop_down(
             (),
@@ -77,10 +85,34 @@ class Inputs:
             label="Region",
             tooltip="Segment only where this layer is painted, or inside its shapes in all slices.",
         )
-        self.main = self.image, self.axes, self.scope, self.level
+        self.channel = self.channel_picker(
+            label="Channel", tooltip="The channel to segment. All of them are measured."
+        )
+        self.main = self.image, self.channel, self.axes, self.scope, self.level
         self.more = self.channels, self.region
         self.image.changed.connect(self.follow_image)
+        self.image.regrouped.connect(self._offer_channels)
+        self.image.channel_given.connect(self.channel.set_value)
+        self.channels.changed.connect(self._offer_channels)
         self.axes.changed.connect(self._follow_axes)
+
+    def channel_picker(self, none_text: str = "all", **options: Any) -> ChannelPicker:
+        """A control that offers the channels of whichever image is chosen."""
+        self._pickers.append(ChannelPicker(none_text, **options))
+        return self._pickers[-1]
+
+    @property
+    def chosen_channel(self) -> Channel:
+        """For a method. "All" are listed if the file has more, so that a recipe takes no others."""
+        if self.channel.value == ():
+            raise ValueError("No channel is ticked. Tick one or more under Channel.")
+        if self.channel.value is None and self._layers and is_incomplete(self._layers):
+            return tuple(map(as_choice, self.channel.names))
+        return self.channel.value
+
+    @property
+    def _layers(self) -> tuple[Any, ...]:
+        return (*self.image.layers, *self.channels.value) if self.image.layers else ()
 
     @property
     def per_slice(self) -> bool:
@@ -112,13 +144,17 @@ class Inputs:
         for axis, index in self._held_axes(layer, axes, level, scope).items():
             window[axis] = slice(index, index + 1)
             details.append(f"{axes[axis].lower()}={index}")
+        name = image_name(self.image.layers) + (f" +{n}" if (n := len(self.channels.value)) else "")
+        if (channel := self.channel.value) is not None:
+            chosen = channel if isinstance(channel, tuple) else (channel,)
+            name += " " + "+".join(c if isinstance(c, str) else f"channel {c}" for c in chosen)
         return LayerInput.of(
             layer,
-            channels=self.channels.value,
+            channels=self._layers,
             axes=axes,
             level=level,
             window=window,
-            suffix=f" ({', '.join(details)})" if details and not in_view else "",
+            name=f"{name} ({', '.join(details)})" if details and not in_view else name,
             guides={"mask": self.region.value, **guides},
             views=views,
         )
@@ -132,15 +168,25 @@ class Inputs:
         n_levels = len(layer.level_shapes) if layer is not None and layer.multiscale else 0
         sizes = (" x ".join(map(str, shape_of(layer, level))) for level in range(n_levels))
         offer(self.level, [(f"{level}: {size}", level) for level, size in enumerate(sizes)], 0)
+        self.channels.refresh()
         self._follow_axes()
         # A folder's files may be unrelated, and slice by slice is also nearly right for a volume.
         if self._is_files and self.scope.value == "all" and "slices" in self.scope.choices:
             self.scope.value = "slices"
-        self.channels.refresh()
 
     def _follow_axes(self) -> None:
         axes = self.axes.value or ""
         offer(self.scope, _scope_choices(axes) if set(axes) & set("TZ") else [], self.scope.value)
+        self._offer_channels()
+
+    def _offer_channels(self) -> None:
+        names: tuple[str, ...] = ()
+        if layers := self._layers:
+            layer, axes = layers[0], self.axes.value or "YX"
+            count = shape_of(layer)[axes.index("C")] if "C" in axes else len(layers)
+            names = distinct_names(channel_names(layers, axes), count, layer.rgb)
+        for picker in self._pickers:
+            picker.offer(names)
 
     def _held_axes(self, layer: Any, axes: str, level: int, scope: str | None) -> dict[int, int]:
         """The index at each axis that stays where its slider is."""

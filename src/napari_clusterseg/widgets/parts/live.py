@@ -8,6 +8,7 @@ from magicgui.widgets import CheckBox
 
 from napari_clusterseg.core import cache
 from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts.channels import image_name
 from napari_clusterseg.widgets.parts.controls import count_slider, show_count
 from napari_clusterseg.widgets.parts.dock import Dock, button
 from napari_clusterseg.widgets.parts.inputs import Inputs
@@ -69,7 +70,10 @@ class Live:
                 raise ValueError(
                     f"A layer of shape {shape} cannot be painted. Choose a coarser level."
                 )
-            blank, name = np.zeros(shape, np.uint16), f"{image.name} hints"
+            blank, name = (
+                np.zeros(shape, np.uint16),
+                f"{image_name(self._inputs.image.layers)} hints",
+            )
             self.hints.value = layers.add_layer(
                 self._viewer, "labels", blank, name, source.placement, _HINTS, opacity=1
             )

@@ -19,11 +19,12 @@ from napari_clusterseg.io.calibration import SECONDS, Calibration, unit_symbol
 from napari_clusterseg.io.formats import SUFFIXES, suffix_of
 from napari_clusterseg.io.images import list_entries
 from napari_clusterseg.io.orientation import as_stored
+from napari_clusterseg.io.stored import FileChannel
 from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.metrics.colours import colors_as_ids
 
 _READ_BY_NAPARI = ("tiff", "picture", "ome_zarr")
-_SPLIT_NAME = re.compile(r"(.+) layer \d+( \[\d+\])?")
+SPLIT_NAME = re.compile(r"(.+) layer (\d+)( \[\d+\])?")
 _AXIS_LETTERS = {
     **dict.fromkeys(("t", "time", "frame"), "T"),
     **dict.fromkeys(("z", "depth", "slice", "plane"), "Z"),
@@ -46,11 +47,15 @@ class Origin:
     is_misread: bool = False
     """Whether the raw pixels may mean something else than they show, such as ink or absence."""
     nodata: float | None = None
+    channels: tuple[FileChannel, ...] = ()
+    lost_axis: str = ""
+    """The file's letter for a first axis that the layer was split along."""
 
 
 def origin_of(layer: Any) -> Origin | None:
     if isinstance(calibration := layer.metadata.get("calibration"), Calibration):
-        return Origin(calibration, layer.metadata.get("image"))
+        axes, channels = layer.metadata.get("axes", ""), layer.metadata.get("channels", ())
+        return Origin(calibration, layer.metadata.get("image"), axes=axes, channels=channels)
     shape = tuple(layer.level_shapes[0][: layer.ndim].tolist())
     for path in _files_of(layer):
         if (header := _header(path, _version(path))) is None:
@@ -62,7 +67,9 @@ def origin_of(layer: Any) -> Origin | None:
         # With or without the colours, and whole or split along the first axis.
         for taken in (slice(None), slice(n_dims), slice(1, None), slice(1, n_dims)):
             if shape == whole[taken]:
-                return replace(origin, axes=origin.axes[taken])
+                return replace(
+                    origin, axes=origin.axes[taken], lost_axis=origin.axes[: taken.start or 0]
+                )
         if shape == (1, *whole[:n_dims]):  # napari gives every GIF an axis of frames.
             return replace(origin, axes="Q" + origin.axes[:n_dims])
     return None
@@ -79,7 +86,7 @@ def _files_of(layer: Any) -> Iterator[Path]:
         yield Path(path)
     elif (parent := layer.source.parent and layer.source.parent()) is not None:
         yield from _files_of(parent)
-    elif (split := _SPLIT_NAME.fullmatch(layer.name)) and isinstance(layer.data, np.ndarray):
+    elif (split := SPLIT_NAME.fullmatch(layer.name)) and isinstance(layer.data, np.ndarray):
         # It was split before any of our docks was open. Its name and its pixels tell its file.
         for folder in (*get_open_history(), "."):
             for suffix in (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".lsm"):
@@ -118,7 +125,7 @@ def _header(path: Path, version: int) -> tuple[Origin, tuple[int, ...]] | None:
     origin = Origin(
         calibration, path.name, path, series.axes, series.orientation, is_misread, series.nodata
     )
-    return origin, tuple(series.pixels.shape)
+    return replace(origin, channels=series.channels), tuple(series.pixels.shape)
 
 
 def axes_of(layer: Any) -> str:
@@ -139,7 +146,7 @@ def axes_of(layer: Any) -> str:
         _AXIS_LETTERS.get(str(label).lower(), "T" if unit_symbol(str(unit)) in SECONDS else "?")
         for label, unit in zip(layer.axis_labels[:-2], layer.units, strict=False)
     )
-    in_file = origin.axes.replace("S", "C") if (origin := origin_of(layer)) else ""
+    in_file = origin.axes.replace("S", "C") if (origin := origin_of(layer)) and origin.path else ""
     usual = ("Z", "TZ", "TCZ")[n_leading - 1]
     for leading in (stated.removesuffix("YX"), named, in_file.removesuffix("YX")):
         if len(leading) == len(set(leading) & set(letters)) == n_leading:

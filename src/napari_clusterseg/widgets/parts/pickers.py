@@ -107,7 +107,7 @@ class LayerPicker(Control):
         self._offered = [*[None] * self._optional, *reversed(suitable)]
         with self._box.changed.blocked():
             self._box.native.clear()
-            self._box.native.addItems([getattr(e, "name", self._none_text) for e in self._offered])
+            self._box.native.addItems(list(map(self._text, self._offered)))
         if self._layer not in self._offered:
             self._is_chosen = False
         if self._is_chosen:
@@ -123,6 +123,9 @@ class LayerPicker(Control):
     @property
     def _what(self) -> str:
         return self.label.lower() or "layer"
+
+    def _text(self, layer: Any) -> str:
+        return self._none_text if layer is None else layer.name
 
     def _announce(self) -> None:
         self.set_value(self._offered[self._box.native.currentIndex()])

@@ -13,6 +13,7 @@ from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray, is_lazy
 from napari_clusterseg.core.image import Image, as_array
 from napari_clusterseg.finish.edits import Draft
+from napari_clusterseg.widgets.parts.channels import channel_names, image_name
 from napari_clusterseg.widgets.parts.layers import background_of, result_of
 from napari_clusterseg.widgets.parts.origin import axes_of, meant_pixels
 from napari_clusterseg.widgets.parts.placement import Outlines, Painted, Part, Placement, guide_of
@@ -65,6 +66,7 @@ class LayerInput:
     """Whether each slice comes from a file of its own, which may have another shape."""
     in_region: Callable[[AnyArray], AnyArray] | None = None
     """Which values of the guide "mask" lie inside the region."""
+    channel_names: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -75,14 +77,14 @@ class LayerInput:
         axes: str | None = None,
         level: int = 0,
         window: Sequence[slice] | None = None,
-        suffix: str = "",
+        name: str | None = None,
         guides: Mapping[str, Any] | None = None,
         views: Sequence[Any] = (),
     ) -> Self:
-        """Take a layer, with more layers as `channels`, `guides` and extra `views`."""
+        """Take a layer, with `guides`, extra `views` and the layers of more or all `channels`."""
         shape = shape_of(layer, level)
         axes = axes or axes_of(layer)
-        layers = [layer, *(each for each in channels if each is not layer)]
+        layers = list(channels) if layer in channels else [layer, *channels]
         if len(layers) > 1 and ("C" in axes or any(each.rgb for each in layers)):
             raise ValueError(
                 "Only layers of one channel each can be joined as channels. "
@@ -93,7 +95,7 @@ class LayerInput:
         if level:
             grid = grid.coarser(layer.downsample_factors[level][: layer.ndim].tolist())
         return cls(
-            name=layer.name + (f" +{len(layers) - 1}" if len(layers) > 1 else "") + suffix,
+            name=name or image_name(layers),
             channels=tuple(_level_like(each, layer, level) for each in layers),
             part=Part(layer.unique_id, axes, shape_of(layer), shape, window),
             rgb=bool(layer.rgb),
@@ -102,6 +104,7 @@ class LayerInput:
             views=tuple(_level_like(each, layer, level) for each in views),
             is_files=is_stack_of_files(layer),
             in_region=region and _shown_labels(region),
+            channel_names=channel_names(layers, axes),
         )
 
     @property
@@ -130,15 +133,17 @@ class LayerInput:
         parts = [self._read(data) for data in self.channels]
         return np.stack(parts) if len(parts) > 1 else parts[0]
 
-    def arguments(self) -> dict[str, Any]:
-        """Arguments for `segment`. Like `pixels`, this is for the worker."""
-        data, rgb = self._as_meant() or (self.pixels(), self.rgb)
+    def arguments(self, per_slice: bool = False) -> dict[str, Any]:
+        """The "image" and the options of `Image.from_array`. Like `pixels`, for the worker."""
+        data, rgb = (meant := self._as_meant()) or (self.pixels(), self.rgb)
+        sizes = dict(zip(self.axes, self.shape, strict=True))
         axes = "C" * (len(self.channels) > 1) + self.axes + "C" * rgb
         arguments = {
             "image": data,
             "axes": axes,
-            "spacing": self.spacing,
             "rgb": rgb,
+            "channel_names": () if meant else self.channel_names,
+            **self.grid.calibration.image_arguments(sizes, per_slice),
             **{name: self._guide(name, guide) for name, guide in self.guides.items()},
         }
         if self.views:
@@ -146,7 +151,7 @@ class LayerInput:
         return arguments
 
     def image(self, per_slice: bool = False) -> Image:
-        arguments = self.arguments()
+        arguments = self.arguments(per_slice)
         return Image.from_array(arguments.pop("image"), per_slice=per_slice, **arguments)
 
     def _as_meant(self) -> tuple[AnyArray, bool] | None:
