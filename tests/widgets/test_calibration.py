@@ -15,6 +15,7 @@ from napari_clusterseg.widgets import files
 from napari_clusterseg.widgets.parts import layers, origin
 from napari_clusterseg.widgets.parts.dock import PLUGIN, open_dock
 from napari_clusterseg.widgets.parts.source import LayerInput
+from napari_clusterseg.workflows.segment import run_recipe
 from tests.io.test_pixels import CUT_OUTS, GREY, LEAF, RGB, SPOT
 from tests.pictures import two_levels
 
@@ -29,7 +30,7 @@ def opened(viewer, path, reader="napari"):
 
 def segmented(viewer, image, **options):
     source = LayerInput.of(image, **options)
-    result = cs.segment(method="otsu", **source.arguments())
+    result = run_recipe(cs.Recipe(cs.methods.resolve("otsu")), source.image())
     return layers.add_result(viewer, result, "labels", source.placement)
 
 
@@ -83,7 +84,7 @@ def test_split_channels_keep_their_voxel_size(viewer, tmp_path, monkeypatch, way
     stack = opened(
         viewer, write_stack(tmp_path, "CZYX"), "ours" if way == "our reader" else "napari"
     )
-    channel = stack_to_images(stack, 0)[1]
+    channel = stack if way == "our reader" else stack_to_images(stack, 0)[1]
     assert LayerInput.of(channel).placement.measures(is_volume=True) == ((2, 0.5, 0.5), "µm")
 
 
