@@ -124,6 +124,7 @@ def commands_page():
         "run",
         "evaluate",
         "compare",
+        "export",
     ]
     for command in [*commands, "cluster nomf-mvc"]:
         console = Console(file=io.StringIO(), width=100, color_system=None, legacy_windows=False)

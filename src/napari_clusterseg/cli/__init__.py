@@ -24,6 +24,7 @@ _COMMANDS = {
     "evaluate": ("scoring:evaluate", "Score labels against a truth."),
     "compare": ("scoring:compare", "Compare methods on an image or a folder."),
     "cluster": ("methods:cluster_app", "Cluster the rows of tables, or the images of a folder."),
+    "export": ("export:export", "Export a labelling project as masks, COCO, YOLO or labelme."),
 }
 
 app = App(

@@ -21,6 +21,7 @@ from napari_clusterseg.workflows.projects.classes import (
     default_colour,
 )
 from napari_clusterseg.workflows.projects.description import REGION_COUNTS, Description
+from napari_clusterseg.workflows.projects.export import Exported, write_dataset
 from napari_clusterseg.workflows.projects.patches import Patch, checked_patch, corrections_among
 from napari_clusterseg.workflows.projects.preparation import Preparation
 from napari_clusterseg.workflows.projects.reading import Fingerprint, pictures_in
@@ -272,6 +273,36 @@ class Project:
                 notices.warn(f"Left out: {problem}")
             else:
                 yield Labelled(name, path, *found)
+
+    def export(
+        self,
+        format: str,
+        out: str | Path,
+        *,
+        images: str | Path | None = None,
+        background: str | int | None = None,
+        progress: Progress = silent,
+    ) -> Exported:
+        """Write "masks", "coco", "yolo" or "labelme" into the folder `out`, whole or not at all.
+
+        `images` is another folder, to label with these classes. A `background` class is left out.
+        """
+        left_out = None if background is None else class_among(self.classes, background)
+        folder = self.folder if images is None else _resolved(images)
+        with notices.collecting():  # They come again when the folder is labelled.
+            pictures = _require_pictures(folder)
+        if images is None:
+            if pictures.keys() - self.names:
+                self.rescan()
+            pictures = {name: folder / name for name in self.problems} | pictures
+        return write_dataset(
+            format,
+            _resolved(out),
+            self.labelled(images, progress),
+            pictures=pictures,
+            classes=[each for each in self.classes if each != left_out],
+            sources=(self.path, folder),
+        )
 
     # Corrections
 
