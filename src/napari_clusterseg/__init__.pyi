@@ -7,10 +7,10 @@ from .finish import edits as edits
 from .hints.picking import pick_object as pick_object
 from .io.images import read_image as read_image
 from .io.labels import write_labels as write_labels
+from .io.outlines import write_outlines as write_outlines
 from .io.truths import read_labels as read_labels
 from .methods import METHODS as METHODS
 from .metrics import evaluate as evaluate
-from .objects.measurements import measure_objects as measure_objects
 from .objects.splitting import split_objects as split_objects
 from .workflows.cluster import cluster as cluster
 from .workflows.collections import cluster_images as cluster_images
@@ -18,6 +18,8 @@ from .workflows.collections import cluster_objects as cluster_objects
 from .workflows.compare import compare as compare
 from .workflows.find_objects import find_objects as find_objects
 from .workflows.folders.run import segment_files as segment_files
+from .workflows.measure import grow_objects as grow_objects
+from .workflows.measure import measure_objects as measure_objects
 from .workflows.projects import Project as Project
 from .workflows.recipe import Recipe as Recipe
 from .workflows.result import Result as Result

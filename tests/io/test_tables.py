@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from napari_clusterseg.io.tables import read_tables
-from napari_clusterseg.objects.measurements import measure_objects
+from napari_clusterseg.workflows.measure import measure_objects
 
 CLEAN = "id,area,mean,class\nc1,120.5,-1033.25,a\nc2,98,2250.5,b\nc3,1500.75,0.125,a\n"
 VALUES = [[120.5, -1033.25], [98, 2250.5], [1500.75, 0.125]]

@@ -9,165 +9,42 @@ Examples
 ([[1, 1, 2, 2, 2, 2]], {2: 'cells'})
 """
 
-import hashlib
-from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import Field
 
-from napari_clusterseg.core import notices
-from napari_clusterseg.core.arrays import AnyArray, Booleans, Integers, is_lazy
-from napari_clusterseg.core.image import Image, Spacing
+from napari_clusterseg.core.arrays import Booleans, Integers, is_lazy
+from napari_clusterseg.core.image import Spacing
 from napari_clusterseg.core.limits import MAX_CLUSTERS
-from napari_clusterseg.core.parameters import Parameters, numpydoc
-from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.finish.draft import Draft, Edit, Label, Removal, StoredModel
+from napari_clusterseg.finish.object_edits import (
+    CountChildren,
+    Cut,
+    Filter,
+    GrowCells,
+    MeasureCenterlines,
+)
 
 __all__ = [
+    "CountChildren",
+    "Cut",
     "Edit",
     "FillHoles",
+    "Filter",
+    "GrowCells",
     "MakeBackground",
+    "MeasureCenterlines",
     "Merge",
     "RemoveSpecks",
     "Rename",
     "SplitCluster",
     "SplitObjects",
 ]
-
-RECORDS = {"kind", "made_on", "model"}
-"""The fields that a step fills in itself."""
-
-Label: TypeAlias = Annotated[int, Field(ge=1, lt=2**31)]
-StoredModel: TypeAlias = dict[str, Any] | None
-Recluster: TypeAlias = Callable[
-    [Image, int, StoredModel, Progress], tuple[AnyArray, int, StoredModel]
-]
-"""Cluster an image into so many parts, or by a stored model: labels, their count, and the model."""
-
-
-@dataclass(frozen=True, eq=False)
-class Draft:
-    """Labels on their way through the edits, and what an edit may need to know of them."""
-
-    labels: AnyArray
-    """In the user's axes. Never written to."""
-    clusters: AnyArray
-    """The model's own labels."""
-    image: Image
-    recluster: Recluster
-    highest: int
-    """The highest number given out so far, whether or not this image shows it."""
-    has_classes: bool
-    """Whether a number means the same in another image, unlike a region's or an object's."""
-    background: int | None = None
-    """The background's number in `clusters`, if the model knows it."""
-    has_objects: bool = False
-    """Whether each label is one object, and the background 0."""
-
-    @property
-    def scored(self) -> AnyArray:
-        """False where the run left a pixel out. No edit labels such a pixel."""
-        return self.clusters > 0
-
-    def background_labels(self) -> tuple[int, ...]:
-        """The labels that are no objects, after any splitting, editing and painting."""
-        from napari_clusterseg.numerics.components import surrounding_label
-
-        if self.has_objects:
-            return ()
-        if self.background is None:
-            frames = map(self.image.from_user_axes, (self.labels, self.scored))
-            return (surrounding_label(*frames),)
-        labels, shared = np.unique(
-            self.labels[self.clusters == self.background], return_counts=True
-        )
-        if self.has_classes:  # What was painted on the background, or split off it, is not.
-            return tuple(labels[shared == shared.max(initial=0)].tolist())
-        sizes = np.unique(self.labels[np.isin(self.labels, labels)], return_counts=True)[1]
-        return tuple(labels[2 * shared > sizes].tolist())
-
-    def after(self, edit: "Edit", progress: Progress = silent) -> tuple["Draft", "Edit"]:
-        """Apply an edit. It comes back with all that it decided, ready to be replayed."""
-        edit.check(self.image)
-        if edit.made_on or (edit.subjects and not self.has_classes):
-            checksum = self._checksum()
-            if edit.made_on not in (None, checksum):
-                raise ValueError(
-                    f'The step "{edit}" names regions or objects of the image that it was made '
-                    "on, and this image has others. Use the recipe without that step."
-                )
-            edit = edit.model_copy(update={"made_on": checksum})
-        if unknown := [label for label in edit.subjects if label > self.highest]:
-            # On replay, the label may be one that was painted by hand, or that this image lacks.
-            notices.warn(f'The step "{edit}" names label {unknown[0]}, which this result lacks.')
-        return edit.apply(self, progress)
-
-    def _checksum(self) -> str:
-        if is_lazy(self.labels):
-            raise ValueError(
-                "Editing regions by number needs the labels in memory. Load the image first."
-            )
-        return hashlib.sha256(np.ascontiguousarray(self.labels, "<u4").data).hexdigest()[:16]
-
-    def by_frame(
-        self,
-        work: Callable[[Integers, Booleans, Spacing], Integers],
-        progress: Progress,
-        stage: str,
-    ) -> Integers:
-        """New labels from ``work(labels, scored, spacing)`` on each (Z, Y, X) frame."""
-        image = self.image
-        done: list[Integers] = []
-        for labels, scored in zip(
-            *map(image.from_user_axes, (self.labels, self.scored)), strict=True
-        ):
-            progress(stage, len(done), image.n_frames)
-            done.append(work(labels, scored, image.spacing) * scored)
-        return image.to_user_axes(np.stack(done))
-
-
-class Edit(Parameters):
-    """One step. Apply it with `Result.edited`."""
-
-    needs_memory: ClassVar[bool] = False
-    example: ClassVar[str] = ""
-    """The arguments that its docstring shows."""
-
-    kind: str
-    made_on: str | None = Field(None, repr=False)
-    """For a step that names regions or objects: a checksum of the labels that it was made on."""
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        if cls.example:
-            given = {n: field for n, field in cls.model_fields.items() if n not in RECORDS}
-            cls.__doc__ = numpydoc(cls, given, f">>> step = {cls.__name__}({cls.example})")
-
-    @property
-    @abstractmethod
-    def subjects(self) -> tuple[int, ...]:
-        """The labels that it names."""
-
-    @abstractmethod
-    def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
-        """The edited draft, and this step with all that it decided on the way."""
-
-    def check(self, image: Image) -> None:
-        if self.needs_memory and image.is_lazy:
-            raise ValueError(
-                f'The step "{self}" needs the whole image in memory, and this one is lazy. '
-                "Load the image first, or leave out that step."
-            )
-
-    def renamed(self, names: Mapping[int, str]) -> Mapping[int, str]:
-        """The labels' names after this step."""
-        return names
-
-    def without_model(self) -> Self:
-        return self
 
 
 class _OnLabels(Edit):
@@ -181,15 +58,14 @@ class _OnLabels(Edit):
     def _listed(self) -> str:
         return ", ".join(map(str, self.labels))
 
-    def _become(self, number: int, draft: Draft) -> Draft:
-        labels = draft.labels
-        work = partial(_replaced, self.labels, number)
-        labels = labels.map_blocks(work) if is_lazy(labels) else work(labels)
-        return replace(draft, labels=labels, highest=max(draft.highest, number))
 
+class _InFrame(_OnLabels):
+    frame: int | None = Field(None, ge=0)
+    """The one frame of a time-lapse to change, from 0. Left unset: all."""
 
-def _replaced(old: tuple[int, ...], new: int, labels: Integers) -> Integers:
-    return np.where(np.isin(labels, old), np.min_scalar_type(new).type(new), labels)
+    @property
+    def _listed(self) -> str:
+        return super()._listed + ("" if self.frame is None else f" of frame {self.frame}")
 
 
 class Rename(Edit):
@@ -214,7 +90,7 @@ class Rename(Edit):
         return {label: name for label, name in {**names, self.label: self.name}.items() if name}
 
 
-class Merge(_OnLabels):
+class Merge(_InFrame):
     """Give all these labels the number of the first. No other label changes its number."""
 
     example = "labels=(2, 3)"
@@ -225,7 +101,7 @@ class Merge(_OnLabels):
         return f"Merge {self._listed}"
 
     def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
-        return self._become(self.labels[0], draft), self
+        return draft.renumbered({self.frame: self.labels}, self.labels[0]), self
 
     def renamed(self, names: Mapping[int, str]) -> Mapping[int, str]:
         kept = {label: name for label, name in names.items() if label not in self.labels}
@@ -233,8 +109,8 @@ class Merge(_OnLabels):
         return {**kept, self.labels[0]: merged[0]} if merged else kept
 
 
-class MakeBackground(_OnLabels):
-    """Turn these labels into 0."""
+class MakeBackground(_InFrame, Removal):
+    """Turn these labels into 0. It deletes objects, with any cells that were grown around them."""
 
     example = "labels=(1,)"
     kind: Literal["make-background"] = "make-background"
@@ -243,7 +119,7 @@ class MakeBackground(_OnLabels):
         return f"Make {self._listed} background"
 
     def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
-        return self._become(0, draft), self
+        return self._remove(draft, {self.frame: self.labels}, draft.analysis.has_cells)
 
     def renamed(self, names: Mapping[int, str]) -> Mapping[int, str]:
         return {label: name for label, name in names.items() if label not in self.labels}
@@ -356,7 +232,7 @@ class SplitObjects(_OnLabels):
             mask &= ~np.isin(draft.labels, draft.background_labels())
         objects = objects_in(mask & draft.scored, draft.image, progress, self.min_size)
         objects *= draft.scored
-        draft = replace(draft, has_classes=False, has_objects=True)
+        draft = replace(draft.analysing(removed={}), has_classes=False, has_objects=True)
         return replace(draft, labels=objects, highest=int(objects.max())), self
 
     def renamed(self, names: Mapping[int, str]) -> Mapping[int, str]:
@@ -364,6 +240,17 @@ class SplitObjects(_OnLabels):
 
 
 AnyEdit: TypeAlias = Annotated[
-    Rename | Merge | MakeBackground | SplitCluster | RemoveSpecks | FillHoles | SplitObjects,
+    Rename
+    | Merge
+    | MakeBackground
+    | SplitCluster
+    | RemoveSpecks
+    | FillHoles
+    | SplitObjects
+    | Cut
+    | Filter
+    | GrowCells
+    | CountChildren
+    | MeasureCenterlines,
     Field(discriminator="kind"),
 ]

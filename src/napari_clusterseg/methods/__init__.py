@@ -23,6 +23,7 @@ from napari_clusterseg.methods.cmeans import (
     KMeans,
     Otsu,
 )
+from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.methods.klrmc import KLRMC
 from napari_clusterseg.methods.lkhr import LKHR
 from napari_clusterseg.methods.nomf_mvc import NOMFMVC
@@ -63,7 +64,7 @@ def resolve(method: str | Method, /, **parameters: Any) -> Method:
         return method.changed(**parameters)
     if not isinstance(method, str):
         raise TypeError(f"method must be a name such as {DEFAULT_METHOD!r}, not {method!r:.60}.")
-    for known in (*METHODS, OBJECT_FINDER):
+    for known in (*METHODS, OBJECT_FINDER, GivenLabels()):
         if known.name == method.lower().replace("_", "-"):
             return known.changed(**parameters)
     raise ValueError(f"Unknown method {method!r}. Choose {', '.join(m.name for m in METHODS)}.")

@@ -35,6 +35,11 @@ class ObjectFinder(Method):
     weights: str | None = None
     """A digest of the networks' weights. A run records it, and warns if it has others."""
 
+    @property
+    def is_slender(self) -> bool:
+        """Whether its objects are measured along their centre lines."""
+        return self.kind in ("rods", "lines")
+
     @classmethod
     def idle_settings(cls, task: Task) -> set[str]:
         return {"n_clusters", "preset", "connected", "follow_exposure"}

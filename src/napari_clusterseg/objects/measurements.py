@@ -2,53 +2,59 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
 from napari_clusterseg.core.arrays import Floats, Integers
-from napari_clusterseg.core.image import Image, Spacing, as_array
+from napari_clusterseg.core.image import Image, Shape, Spacing, as_array
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.numerics.compiled import kernel
+from napari_clusterseg.objects import shapes
+from napari_clusterseg.objects.centerlines import centerline_lengths, mean_widths
+from napari_clusterseg.objects.runs import Runs
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Columns: TypeAlias = dict[str, np.ndarray]
 
+STAGE = "Measuring objects"
 _BYTES_A_PIXEL = 60
+_STATISTICS = ("mean", "median", "std", "min", "max", "total")
 
 
 @dataclass(frozen=True, eq=False)
 class ObjectFrame:
-    """The objects of one time point. Measurements have one value for each of `ids`."""
+    """The objects of one time point, in memory. Measurements have one value for each of `ids`."""
 
-    ids: Integers
-    numbers: Integers
-    """(Z, Y, X): i + 1 on the object `ids[i]`, and 0 on background."""
+    runs: Runs
+    shape: Shape
     pixels: np.ndarray | None
     """(C, Z, Y, X)."""
     spacing: Spacing
 
-    @classmethod
-    def of(cls, labels: Integers, pixels: np.ndarray | None, spacing: Spacing) -> Self:
-        inside = labels != 0
-        ids, dense = np.unique(labels[inside], return_inverse=True)
-        numbers = np.zeros(labels.shape, np.int32)
-        numbers[inside] = dense + 1
-        return cls(ids, numbers, pixels, spacing)
+    @property
+    def ids(self) -> Integers:
+        return self.runs.ids
 
     @cached_property
     def places(self) -> tuple[Integers, ...]:
         """Where the objects' pixels lie."""
-        return np.nonzero(self.numbers)
+        return np.unravel_index(self.runs.places(self.shape), self.shape)
 
     @cached_property
     def owners(self) -> Integers:
         """For each of `places`, the position of its object in `ids`."""
-        return self.numbers[self.places].astype(np.intp) - 1
+        return np.repeat(np.arange(len(self.ids)), self.runs.sizes)
+
+    @cached_property
+    def numbers(self) -> Integers:
+        """(Z, Y, X): i + 1 on the object `ids[i]`, and 0 on background."""
+        return self.runs.drawn(self.shape, np.arange(1, len(self.ids) + 1, dtype=np.int32))
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum values at `places` over each object, leaving out NaN and infinity."""
@@ -76,63 +82,97 @@ class LabelledImage:
 
     @classmethod
     def from_arrays(
-        cls,
-        labels: Any,
-        image: Any = None,
-        *,
-        axes: str | None = None,
-        spacing: Sequence[float] | None = None,
-        rgb: bool | None = None,
+        cls, labels: Any, data: Any = None, *, axes: str | None = None, **reading: Any
     ) -> Self:
-        """Check the arguments of `measure_objects`, which documents them."""
-        labels = as_array(labels, "objects")
-        if labels.dtype.kind == "b":
-            raise TypeError("The objects are a mask. Number them first, with split_objects(mask).")
-        if labels.dtype.kind == "f":
-            raise TypeError(f"The objects must be whole numbers, not {labels.dtype}.")
-        if image is None:
+        """Check the arguments of `measure_objects`. `reading` is for `Image.from_array`."""
+        labels = as_numbered(labels)
+        if data is None:
             axes = axes and axes.upper().replace("C", "")
-            return cls(labels_as_image(labels, axes, spacing), None)
-        image = as_array(image, "image")
+            return cls(labels_as_image(labels, axes, reading.get("spacing")), None)
+        data = as_array(data, "image")
         if axes is None and labels.ndim in (2, 3):
-            axes = "ZYX"[-labels.ndim :]
-            if image.ndim > labels.ndim:
-                axes = axes + "C" if image.shape[:-1] == labels.shape else "C" + axes
-        return cls.on(Image.from_array(image, axes=axes, spacing=spacing, rgb=rgb), labels)
+            axes = "ZYX"[-min(labels.ndim, data.ndim) :]
+            if data.ndim == labels.ndim + 1:
+                is_last = data.shape[:-1] == labels.shape or (
+                    data.shape[1:] != labels.shape and data.shape[-1] < data.shape[0]
+                )
+                axes = axes + "C" if is_last else "C" + axes
+        return cls.on(Image.from_array(data, axes=axes, **reading), labels)
 
     @classmethod
     def on(cls, image: Image, labels: Any) -> Self:
+        """An `image` without channels gives only the axes and the spacing."""
         if labels.shape != image.label_shape:
             raise ValueError(
-                f"The objects have shape {labels.shape}; the image needs {image.label_shape}."
+                f"The objects have shape {labels.shape}; the image needs {image.label_shape}, "
+                f"for its axes {image.label_axes}. {_why_unlike(labels.shape, image)}"
             )
-        data = image.from_user_axes(labels)[:, None]
-        placed = Image(data, image.label_axes, image.label_shape, image.spacing, rgb=False)
-        return cls(placed, image.as_grey_if_grey())
+        placed = replace(
+            image,
+            data=image.from_user_axes(labels)[:, None],
+            axes=image.label_axes,
+            rgb=False,
+            extra_views=(),
+            exposure=None,
+            channel_names=("0",),
+        )
+        return cls(placed, image.as_grey_if_grey() if image.n_channels else None)
+
+    def beside(self, labels: Any, name: str) -> Self:
+        """Other labels on the same image."""
+        labels = as_numbered(labels, name)
+        if labels.shape != self.labels.label_shape:
+            raise ValueError(
+                f"The {name} have shape {labels.shape}, and the objects {self.labels.label_shape}. "
+                + _why_unlike(labels.shape, self.labels)
+            )
+        data = self.labels.from_user_axes(labels)[:, None]
+        return replace(self, labels=replace(self.labels, data=data))
+
+    @property
+    def array(self) -> Any:
+        """The labels, in the user's axes."""
+        return self.labels.to_user_axes(self.labels.data[:, 0])
+
+    @property
+    def steps(self) -> Floats:
+        """The spacing: two numbers in a plane, and three in a volume."""
+        return np.array(self.labels.spacing[self.labels.frame_shape[0] == 1 :])
+
+    def runs(self, at: int, progress: Progress = silent) -> Runs:
+        return Runs.in_frame(self.labels, at, progress)
 
     def frames(self, progress: Progress) -> Iterator[ObjectFrame]:
         """Bring one time point after another into memory."""
         labels, image = self.labels, self.image
         n_bytes = _BYTES_A_PIXEL + (image.n_channels * image.data.dtype.itemsize if image else 0)
         n_bytes *= math.prod(labels.frame_shape)
-        require_memory(n_bytes, "Measuring objects", "Work on a part or a coarser level.")
+        require_memory(n_bytes, STAGE, "Work on a part or a coarser level.")
         for at in range(labels.n_frames):
-            progress("Measuring objects", at, labels.n_frames)
+            progress(STAGE, at, labels.n_frames)
             pixels = None if image is None else np.asarray(image.data[at])
-            yield ObjectFrame.of(np.asarray(labels.data[at, 0]), pixels, labels.spacing)
+            yield ObjectFrame(self.runs(at), labels.frame_shape, pixels, labels.spacing)
 
-    def identities(self, frame: ObjectFrame, at: int) -> Columns:
+    def identities(self, ids: Integers, at: int) -> Columns:
         """The columns that say which object a row describes."""
-        columns = {"label": frame.ids.astype(np.int64)}
+        columns = {"label": ids}
         if self.labels.n_frames > 1:
-            columns["frame"] = np.full(len(frame.ids), at)
+            columns["frame"] = np.full(len(ids), at)
         return columns
+
+    def times(self, ids: Integers, at: int) -> Columns:
+        """The seconds since the first frame, where they are known."""
+        labels = self.labels
+        if labels.frame_seconds is None or "T" not in labels.axes or labels.n_frames == 1:
+            return {}
+        n_slices = labels.n_frames // labels.label_shape[labels.axes.index("T")]
+        return {"time": np.full(len(ids), at // n_slices * labels.frame_seconds)}
 
     def centroids(self, frame: ObjectFrame, at: int) -> Floats:
         """(n_objects, n_axes): each object's middle in pixels, along the user's axes."""
         places = dict(zip("ZYX", map(frame.mean, frame.places), strict=True))
         places["T"] = np.full(len(frame.ids), float(at))
-        if "Z" in self.labels.axes and len(frame.numbers) == 1:  # Each slice is a frame.
+        if "Z" in self.labels.axes and frame.shape[0] == 1:  # Each slice is a frame.
             depth = self.labels.label_shape[self.labels.axes.index("Z")]
             places["T"], places["Z"] = np.divmod(places["T"], depth)
         return np.transpose([places[axis] for axis in self.labels.axes])
@@ -149,14 +189,49 @@ class LabelledImage:
             painted[at] = lookup[frame.numbers]
         return self.labels.to_user_axes(painted)
 
-    def table(self, progress: Progress = silent) -> "DataFrame":
-        from pandas import DataFrame
+    def geometry(self, runs: Runs, centerlines: bool = False) -> Columns:
+        steps = self.steps
+        n_dims, size = len(steps), runs.sizes * steps.prod()
+        diameter = 2 * (size / shapes.unit_ball(n_dims)) ** (1 / n_dims)
+        # The pixel grid would make the smallest objects rounder than a circle or a ball.
+        if n_dims == 2:
+            border = shapes.perimeters(runs, steps)
+            circularity = (np.pi * diameter / np.maximum(border, np.pi * diameter)) ** 2
+            outline = {"perimeter": border, "circularity": circularity}
+        else:
+            border = shapes.surfaces(runs, steps)
+            outline = {"surface": border, "sphericity": np.minimum(np.pi * diameter**2 / border, 1)}
+        sums = shapes.run_moments(runs, n_dims)
+        proportions = shapes.proportions(sums, steps)
+        if centerlines:
+            length = centerline_lengths(runs, steps)
+            width = mean_widths(size, length, n_dims)
+            proportions |= {"length": length, "width": width, "elongation": length / width}
+        centroids = ((sums[:, 0, 1:] / sums[:, :1, 0] + runs.low[:, -n_dims:]) * steps).T
+        at_edge = (runs.low == 0) | (runs.high == self.labels.frame_shape)
+        return {
+            **self.size(runs),
+            "diameter": diameter,
+            **outline,
+            "solidity": runs.sizes / shapes.convex_sizes(runs, n_dims),
+            **proportions,
+            **{f"centroid_{a}": at for a, at in zip("zyx"[-n_dims:], centroids, strict=True)},
+            "touches_edge": at_edge[:, -n_dims:].any(axis=1),
+        }
 
-        parts = [
-            self.identities(frame, at) | geometry(frame) | intensities(frame)
-            for at, frame in enumerate(self.frames(progress))
-        ]
-        return DataFrame(stacked(parts))
+    def size(self, runs: Runs) -> Columns:
+        return {"area" if len(self.steps) == 2 else "volume": runs.sizes * self.steps.prod()}
+
+    def intensities(self, runs: Runs, at: int) -> Columns:
+        if (image := self.image) is None:
+            return {}
+        names = map(str, range(3)) if image.rgb else image.channel_names
+        suffixes = [f"_{name}" for name in names] if image.n_channels > 1 else [""]
+        return {
+            f"{name}_intensity{suffix}": column
+            for suffix, values in zip(suffixes, runs.values_in(image.data[at]), strict=True)
+            for name, column in statistics(values, runs.sizes).items()
+        }
 
     def summary(self, progress: Progress = silent) -> "DataFrame":
         """One row a label, over all frames: its area or volume, then its mean in each channel."""
@@ -189,119 +264,51 @@ def stacked(parts: Sequence[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def measure_objects(
-    objects: Any,
-    image: Any = None,
-    *,
-    axes: str | None = None,
-    spacing: Sequence[float] | None = None,
-    rgb: bool | None = None,
-    progress: Progress | None = None,
-) -> "DataFrame":
-    """Measure each object of a labels image, in the units of `spacing`.
-
-    Parameters
-    ----------
-    objects : integer array
-        0 for background, and a number for each object.
-    image : array, optional
-        The image under the objects, for their intensities.
-    axes, spacing, rgb, progress : optional
-        As for `segment`. Without `axes`, an axis that the objects lack holds the channels.
-
-    Returns
-    -------
-    pandas.DataFrame
-        One row for each `label`, and for each `frame` of a time-lapse.
-
-    Examples
-    --------
-    >>> measure_objects([[1, 1, 0, 7]], spacing=(0.5, 0.5))[["label", "area"]].values.tolist()
-    [[1.0, 0.5], [7.0, 0.25]]
-    """
-    checked = LabelledImage.from_arrays(objects, image, axes=axes, spacing=spacing, rgb=rgb)
-    return checked.table(progress or silent)
+def as_numbered(labels: Any, name: str = "objects") -> Any:
+    labels = as_array(labels, name)
+    if labels.dtype.kind == "b":
+        raise TypeError(f"The {name} are a mask. Number them first, with split_objects(mask).")
+    if labels.dtype.kind == "f":
+        raise TypeError(f"The {name} must be whole numbers, not {labels.dtype}.")
+    return labels
 
 
-def geometry(frame: ObjectFrame) -> Columns:
-    numbers = frame.numbers[0] if len(frame.numbers) == 1 else frame.numbers
-    n_dims, count = numbers.ndim, len(frame.ids)
-    steps = np.array(frame.spacing[-n_dims:])
-    sums = moments(numbers, count)[1:]
-    n_pixels = sums[:, 0, 0]
-    size = n_pixels * steps.prod()
-    lengths = axis_lengths(sums, steps)
-    at_edge = np.zeros(count + 1, bool)
-    for axis in range(n_dims):
-        at_edge[numbers.take([0, -1], axis)] = True
-    centroids = (sums[:, 0, 1:] / n_pixels[:, None] * steps).T
-    return {
-        "area" if n_dims == 2 else "volume": size,
-        "diameter": 2 * (size / unit_ball(n_dims)) ** (1 / n_dims),
-        "length": lengths[:, -1],
-        "width": lengths[:, 0],
-        "elongation": lengths[:, -1] / lengths[:, 0],
-        "ellipse_fit": n_pixels / (n_pixels + ellipse_excess(sums)),
-        **{f"centroid_{a}": at for a, at in zip("zyx"[-n_dims:], centroids, strict=True)},
-        "touches_edge": at_edge[1:],
-    }
+def _why_unlike(shape: tuple[int, ...], image: Image) -> str:
+    wanted = image.label_shape
+    if shape == wanted[-len(shape) :]:
+        return "They are of one plane or frame: give that part of the image."
+    if shape[:-1] == wanted and shape[-1] in (3, 4):
+        return "They seem to be a colour picture: save them as numbers."
+    if shape[-2:] == wanted[-2:]:
+        return "They have another number of planes or frames: check the image's axes."
+    if sorted(shape) == sorted(wanted):
+        return "Their axes are in another order, or they are turned."
+    if shape[1:] and math.isclose(shape[-1] / shape[-2], wanted[-1] / wanted[-2], rel_tol=0.01):
+        return "They may be of the image at another resolution: give that one."
+    return "They are of another image, or of a part of this one."
 
 
-def intensities(frame: ObjectFrame) -> Columns:
-    columns: Columns = {}
-    for suffix, values in frame.channels():
-        mean = frame.mean(values)
-        lowest, highest = np.full((2, len(frame.ids)), np.nan)
-        np.fmin.at(lowest, frame.owners, values)
-        np.fmax.at(highest, frame.owners, values)
-        found = {
-            "mean": mean,
-            "std": np.sqrt(frame.mean(np.square(values - mean[frame.owners]))),
-            "min": lowest,
-            "max": highest,
-            "total": frame.total(values),
-        }
-        columns |= {f"{name}_intensity{suffix}": column for name, column in found.items()}
-    return columns
+def statistics(values: np.ndarray, sizes: Integers) -> Columns:
+    """Of one object's values after another's, leaving out NaN and infinity."""
+    return dict(zip(_STATISTICS, _statistics(values.astype(np.float64), sizes), strict=True))
 
 
-def moments(labels: Integers, count: int) -> Floats:
-    """(count + 1, d + 1, d + 1): each label's sum of outer products of (1, *position).
-
-    Those of a union are the sum of its parts'. Row 0, the background's, is zero.
-    """
-    positions = np.nonzero(labels)
-    owners = labels[positions].astype(np.intp)
-    factors = (np.ones(len(owners)), *positions)
-    sums = np.empty((count + 1, len(factors), len(factors)))
-    for i, j in zip(*np.triu_indices(len(factors)), strict=True):
-        sums[:, i, j] = sums[:, j, i] = np.bincount(owners, factors[i] * factors[j], count + 1)
-    return sums
-
-
-def _covariance(sums: Floats) -> Floats:
-    """(..., d, d), counting each pixel as a filled unit box."""
-    means = sums / np.maximum(sums[..., :1, :1], 1)
-    within_pixel = np.eye(sums.shape[-1] - 1) / 12
-    return means[..., 1:, 1:] - means[..., 1:, :1] * means[..., :1, 1:] + within_pixel
-
-
-def axis_lengths(sums: Floats, steps: Floats) -> Floats:
-    """(..., d): the axes of the ellipse with these moments, the shortest first."""
-    variances = np.linalg.eigvalsh(_covariance(sums) * np.outer(steps, steps))
-    return 2 * np.sqrt((len(steps) + 2) * variances)
-
-
-def ellipse_excess(sums: Floats) -> Floats:
-    """By how many pixels the ellipse with the same moments is larger than the shape.
-
-    No shape is more compact than an ellipse, so this is 0 for one, however long or slanted.
-    """
-    n_dims = sums.shape[-1] - 1
-    volume = unit_ball(n_dims) * np.sqrt(np.linalg.det((n_dims + 2) * _covariance(sums)))
-    return volume - sums[..., 0, 0]
-
-
-def unit_ball(n_dims: int) -> float:
-    """The area or volume within a radius of 1."""
-    return math.pi ** (n_dims / 2) / math.gamma(n_dims / 2 + 1)
+@kernel
+def _statistics(values: Floats, sizes: Integers) -> Floats:
+    found, stop = np.full((len(_STATISTICS), len(sizes)), np.nan), 0
+    for i, size in enumerate(sizes):
+        own, n, total, squares = values[stop : stop + size], 0, 0.0, 0.0
+        stop += size
+        for value in own:
+            if np.isfinite(value):
+                own[n] = value
+                n += 1
+                total += value
+        found[5, i] = total
+        if n:
+            own, mean = own[:n], total / n
+            for value in own:
+                squares += (value - mean) ** 2
+            found[0, i], found[1, i], found[2, i] = mean, np.median(own), math.sqrt(squares / n)
+            found[3, i], found[4, i] = own.min(), own.max()
+    return found

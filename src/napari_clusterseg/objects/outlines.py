@@ -1,6 +1,6 @@
 """The exact outlines of labels, as polygons along the edges of their pixels."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import skimage
@@ -57,7 +57,7 @@ def _trace(pieces: Integers) -> tuple[Integers, Integers]:
     is_walked = np.zeros(pieces.shape, np.bool_)
     for row in range(1, pieces.shape[0] - 1):
         for column in range(1, pieces.shape[1] - 1):
-            piece = pieces[row, column]
+            piece: Any = np.int64(pieces[row, column])
             if piece == 0 or pieces[row - 1, column] == piece or is_walked[row, column]:
                 continue
             start = len(corners) // 2
@@ -77,5 +77,5 @@ def _trace(pieces: Integers) -> tuple[Integers, Integers]:
                     continue
                 corners.append(x)
                 corners.append(y)
-            rings.extend([np.int64(piece), start, len(corners) // 2])
+            rings.extend([piece, start, len(corners) // 2])
     return np.array(corners), np.array(rings)

@@ -21,13 +21,8 @@ from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent, within, within_several
 from napari_clusterseg.numerics.adjacency import components
 from napari_clusterseg.numerics.components import by_label, holes
-from napari_clusterseg.objects.measurements import (
-    axis_lengths,
-    ellipse_excess,
-    labels_as_image,
-    moments,
-    unit_ball,
-)
+from napari_clusterseg.objects.measurements import labels_as_image
+from napari_clusterseg.objects.shapes import axis_lengths, ellipse_excess, moments, unit_ball
 
 _BYTES_A_PIXEL = 80
 _STAGE = "Splitting objects"

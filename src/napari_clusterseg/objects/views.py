@@ -7,26 +7,26 @@ from scipy import ndimage
 
 from napari_clusterseg.core.arrays import Floats
 from napari_clusterseg.numerics.filters import gaussian_blur
-from napari_clusterseg.objects.measurements import ObjectFrame, geometry, intensities
+from napari_clusterseg.objects.measurements import ObjectFrame, statistics
+from napari_clusterseg.objects.shapes import proportions, run_moments
 
 _GRAINS = (1, 2, 4)  # pixels
 _MARGIN = 0.15  # of an object's length, around its picture
 
 
 def _intensity(frame: ObjectFrame) -> Floats:
-    measured = intensities(frame)
-    wanted = ("mean", "max")
-    return np.transpose([measured[name] for name in measured if name.startswith(wanted)])
+    measured = [statistics(values, frame.runs.sizes) for _, values in frame.channels()]
+    return np.transpose([channel[name] for channel in measured for name in ("mean", "max")])
 
 
 def _shape(frame: ObjectFrame) -> Floats:
-    measured = geometry(frame)
-    return np.log([measured[n] for n in ("length", "width", "elongation", "ellipse_fit")]).T
+    steps = np.array(frame.spacing[frame.shape[0] == 1 :])
+    return np.log(list(proportions(run_moments(frame.runs, len(steps)), steps).values())).T
 
 
 def _texture(frame: ObjectFrame) -> Floats:
     """For each channel: the contrast at each grain, and how much brighter the middle is."""
-    fine = min(frame.spacing[len(frame.numbers) == 1 :])
+    fine = min(frame.spacing[frame.shape[0] == 1 :])
     positions = (
         np.multiply(at, step) for at, step in zip(frame.places, frame.spacing, strict=True)
     )
@@ -37,7 +37,7 @@ def _texture(frame: ObjectFrame) -> Floats:
         # Relative to each object's own mean, so that its outline is not texture.
         deviations = np.nan_to_num(values - frame.mean(values)[frame.owners])
         deviations /= np.abs(deviations).max(initial=0) or 1
-        sharp = np.zeros((1, *frame.numbers.shape), np.float32)
+        sharp = np.zeros((1, *frame.shape), np.float32)
         sharp[0][frame.places] = finer = deviations
         for grain in _GRAINS:
             smooth = gaussian_blur(sharp, [grain * fine / step for step in frame.spacing])

@@ -163,7 +163,7 @@ class EditClusters(Dock):
             result = history.seeing(shown).edited(edit, progress).result
             if not result.labels.any():
                 raise ValueError("There is only background, so there are no objects.")
-            return result, LabelledImage.on(result.image, result.labels).table(progress)
+            return result, result.measure(progress).table
 
         def show(found: tuple[Result, pd.DataFrame]) -> None:
             result, features = found

@@ -24,10 +24,11 @@ from napari_clusterseg.objects.measurements import Columns, LabelledImage, stack
 from napari_clusterseg.prepare import pictures
 from napari_clusterseg.prepare.learned import picture_features
 from napari_clusterseg.workflows.cluster import Clustering, multiview_method, run_clustering
+from napari_clusterseg.workflows.measure import labelled_image
 
 LEARNED = "learned"
 IMAGES_METHOD, OBJECTS_METHOD = "lkhr", "k-lrmc"
-NOT_FEATURES = ("index", "label", "frame", "cluster")
+NOT_FEATURES = ("index", "label", "frame", "time", "parent", "cluster")
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +222,7 @@ def cluster_objects(
     >>> np.bincount(cluster_objects(objects, n_clusters=2).labels).tolist()
     [0, 12, 8]
     """
-    checked = LabelledImage.from_arrays(objects, image, axes=axes, spacing=spacing, rgb=rgb)
+    checked = labelled_image(objects, image, axes=axes, spacing=spacing, rgb=rgb)
     chosen = multiview_method(method, "objects or whole images", **parameters)
     if features is not None and "touches_edge" in features and "centroid_x" in features:
         features = DataFrame(features).filter(regex=f"^(?!{'|'.join(PLACES)})")
@@ -248,7 +249,7 @@ def sort_objects(
     identities, places, parts, crops = [], [], [], []
     for at, frame in enumerate(objects.frames(progress)):
         if len(frame.ids):
-            identities.append(objects.identities(frame, at))
+            identities.append(objects.identities(frame.ids, at))
             places.append(objects.centroids(frame, at))
             parts.append({name: object_views.VIEWS[name](frame) for name in names})
             crops += object_views.crops(frame) if learned else []

@@ -1,17 +1,17 @@
 """Find the objects of one image, through the same run as any method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.finish.draft import Edit
 from napari_clusterseg.methods.object_model import ObjectModel
 from napari_clusterseg.objects.finding import Polarity
-from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.objects.network import Kind
 from napari_clusterseg.workflows.predict import Prediction
 from napari_clusterseg.workflows.recipe import Recipe
@@ -42,13 +42,23 @@ class FoundObjects:
 
     @property
     def recipe(self) -> Recipe:
-        """The settings and the weights' name. `segment` and `segment_files` run it again."""
-        return self.result.recipe
+        """The settings and steps, but no corrections. `segment` and `segment_files` run it."""
+        return self.result.recipe.for_other_images()
+
+    @property
+    def cells(self) -> AnyArray | None:
+        """After the step `GrowCells`: a cell around each object, with its number."""
+        return self.result.measure().cells
+
+    def edited(self, *edits: Edit, progress: Progress | None = None) -> Self:
+        """With these steps from `edits` applied, such as `GrowCells`, `Filter` and `Cut`."""
+        result = self.result.edited(*edits, progress=progress)
+        return replace(self, result=result, count=len(result.measure(progress).table))
 
     @cached_property
     def table(self) -> "DataFrame":
         """One row an object, measured in every channel, as by `measure_objects`."""
-        return LabelledImage.on(self.result.image, self.labels).table()
+        return self.result.table
 
     @cached_property
     def probability(self) -> AnyArray:

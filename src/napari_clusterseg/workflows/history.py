@@ -12,8 +12,8 @@ from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.result import Result
 from napari_clusterseg.workflows.segment import run_recipe
 
-_BY_NUMBER = (edits.Merge, edits.MakeBackground, edits.SplitObjects)
-"""What the user asks of a label holds for its painted pixels too. Other steps go around them."""
+_AROUND_PAINT = (edits.SplitCluster, edits.RemoveSpecks, edits.FillHoles)
+"""These leave painted pixels alone. What other steps do to a label holds for those pixels too."""
 
 
 def _with_paint(labels: Integers, painted: Booleans, paint: Integers) -> Integers:
@@ -54,14 +54,20 @@ class History:
         shown = _with_paint(self.shown, changed, after)
         return replace(self, shown=shown, fresh=self.fresh | changed)
 
-    def edited(self, edit: edits.Edit, progress: Progress) -> "History":
+    @property
+    def current(self) -> Result:
+        """The result with what has been painted on it."""
         draft = self.result.draft
         highest = max(draft.highest, int(self.shown.max()))
-        start = replace(self.result, draft=replace(draft, labels=self.shown, highest=highest))
-        result = start.edited(edit, progress=progress)
+        return replace(self.result, draft=replace(draft, labels=self.shown, highest=highest))
+
+    def edited(self, edit: edits.Edit, progress: Progress) -> "History":
+        result = self.current.edited(edit, progress=progress)
         if isinstance(edit, edits.SplitObjects):
             return History.of(result)
-        shown = result.labels if isinstance(edit, _BY_NUMBER) else self._painted_on(result.labels)
+        shown = (
+            self._painted_on(result.labels) if isinstance(edit, _AROUND_PAINT) else result.labels
+        )
         result = replace(result, draft=replace(result.draft, labels=shown))
         return History(result, shown, older=self._painted, step=str(edit), before=self)
 

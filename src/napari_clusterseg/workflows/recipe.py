@@ -18,7 +18,9 @@ from napari_clusterseg.core import version
 from napari_clusterseg.core.channels import distinct_names
 from napari_clusterseg.core.image import Image, resolve_axes
 from napari_clusterseg.core.parameters import Parameters
-from napari_clusterseg.finish.edits import AnyEdit, Edit, SplitCluster, SplitObjects
+from napari_clusterseg.finish.draft import Edit, Removal
+from napari_clusterseg.finish.edits import AnyEdit, SplitCluster, SplitObjects
+from napari_clusterseg.finish.object_edits import ObjectStep
 from napari_clusterseg.io.writing import writing
 from napari_clusterseg.methods.base import Method, Model
 from napari_clusterseg.workflows.migration import FORMAT, migrated
@@ -126,6 +128,25 @@ class Recipe:
     def without_model(self) -> Self:
         """The settings and edits alone, to fit afresh on each image."""
         return replace(self, model=None, edits=tuple(edit.without_model() for edit in self.edits))
+
+    def for_other_images(self) -> Self:
+        """Without what belongs to one image only: the corrections of its objects."""
+        kept: list[Edit] = []
+        for edit in self.edits:
+            if not (edit.made_on and replace(self, edits=tuple(kept)).finds_objects):
+                is_removal = isinstance(edit, Removal)
+                kept.append(edit.model_copy(update={"removed": None}) if is_removal else edit)
+        return replace(self, edits=tuple(kept))
+
+    @property
+    def object_steps(self) -> tuple[Edit, ...]:
+        """The steps that suit objects from any source: growing, counting and filtering."""
+        return tuple(step for step in self.for_other_images().edits if isinstance(step, ObjectStep))
+
+    @property
+    def has_method(self) -> bool:
+        """False if it starts from labels that were made elsewhere, and so cannot make them."""
+        return not isinstance(self.method, methods.GivenLabels)
 
     @property
     def names(self) -> dict[int, str]:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray, Floats, is_lazy
 from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.threads import one_blas_thread
-from napari_clusterseg.finish.edits import Draft, Edit
+from napari_clusterseg.finish.draft import Draft, Edit
 from napari_clusterseg.methods.base import Model, Report
 from napari_clusterseg.workflows.predict import (
     ClusterStatistics,
@@ -19,6 +19,11 @@ from napari_clusterseg.workflows.predict import (
     predict_solver_labels,
 )
 from napari_clusterseg.workflows.recipe import Recipe
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from napari_clusterseg.objects.compartments import Measurements
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +131,24 @@ class Result:
             fitted_edits=fitted,
             warnings=tuple(dict.fromkeys((*self.warnings, *messages))),
         )
+
+    def measure(self, progress: Progress | None = None) -> "Measurements":
+        """The `table`, with the `cells` and `children` that its steps ask for.
+
+        After an edit, only the objects that it changed are measured again.
+        """
+        return self.draft.measure(progress or silent)
+
+    @property
+    def table(self) -> "DataFrame":
+        """One row a label, measured in every channel, as by `measure_objects`."""
+        return self.measure().table
+
+    def with_children(self, name: str, labels: AnyArray) -> Self:
+        """Count these labels in each object too. Unlike `CountChildren`, no recipe records it."""
+        checked = self.draft.objects.beside(labels, name).array
+        children = {**self.draft.analysis.children, name: checked}
+        return replace(self, draft=self.draft.analysing(children=children))
 
     @cached_property
     def _statistics(self) -> ClusterStatistics:

@@ -1,7 +1,7 @@
 """Segment one image: fit once, then label block by block."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,10 +16,11 @@ from napari_clusterseg.core.limits import explaining_memory
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.sampling import glance
 from napari_clusterseg.core.threads import one_blas_thread
-from napari_clusterseg.finish.edits import Draft, StoredModel
+from napari_clusterseg.finish.draft import Draft, StoredModel
 from napari_clusterseg.io.images import image_arguments
 from napari_clusterseg.methods.base import Fit, Method, Model, Report
 from napari_clusterseg.methods.multiview import MultiViewMethod
+from napari_clusterseg.methods.object_finder import ObjectFinder
 from napari_clusterseg.numerics.components import split_pieces
 from napari_clusterseg.workflows.predict import predict_labels
 from napari_clusterseg.workflows.recipe import ImageLayout, Recipe
@@ -183,11 +184,25 @@ def _wants_pieces(method: Method, model: Model) -> bool:
     return method.splits_pieces if model.numbers is None else bool(method.connected)
 
 
+def first_draft(
+    method: Method, seen: Image, labels: AnyArray, clusters: AnyArray, highest: int, **known: Any
+) -> Draft:
+    """Labels before any edit. `known` has the other fields of a `Draft`."""
+    recluster = partial(_recluster, method, seen)
+    draft = Draft(labels, clusters, seen, recluster, _find_objects, highest, **known)
+    return draft.analysing(centerlines=isinstance(method, ObjectFinder) and method.is_slender)
+
+
+def _find_objects(image: Image, settings: Mapping[str, Any], progress: Progress) -> AnyArray:
+    """What the edit `CountChildren` runs."""
+    guides = {name: guide for name, guide in image.guides.items() if name == "mask"}
+    plain = replace(image, guides=guides, extra_views=())
+    return run_recipe(Recipe(ObjectFinder.checked(settings)), plain, progress).labels
+
+
 def _label(method: Method, model: Model, image: Image, progress: Progress) -> Draft:
-    recluster = partial(_recluster, method, image)
     if found := model.objects(image, progress):
-        labels, classes, count = found
-        return Draft(labels, classes, image, recluster, count, has_classes=False, has_objects=True)
+        return first_draft(method, image, *found, has_classes=False, has_objects=True)
     must_split = _wants_pieces(method, model) and not model.is_connected
     if must_split and image.is_lazy:
         raise ValueError(
@@ -203,8 +218,8 @@ def _label(method: Method, model: Model, image: Image, progress: Progress) -> Dr
         highest = max(model.numbers)
         numbers = np.array([0, *model.numbers], np.min_scalar_type(highest))
         labels = clusters.map_blocks(numbers.take) if image.is_lazy else numbers[clusters]
-    has_classes = model.is_portable and not must_split
-    return Draft(labels, clusters, image, recluster, highest, has_classes, model.background)
+    known = {"has_classes": model.is_portable and not must_split, "background": model.background}
+    return first_draft(method, image, labels, clusters, highest, **known)
 
 
 def _recluster(

@@ -21,9 +21,9 @@ _ID = re.compile(
     r"|names?|idx|no|nr"
 )
 _ID_IF_DISTINCT = re.compile(r"sample|file|image|object|cell|row")
-PLACES = ("centroid", "touches_edge")
+PLACES = ("centroid", "touches_edge", "cell_touches_edge")
 """How the columns of `measure_objects` begin that say where an object is, not what it is."""
-_OBJECT_KEYS = ("label", "frame", "image", "file", "series", "unit")
+_OBJECT_KEYS = ("label", "frame", "time", "time (s)", "parent", "image", "file", "series", "unit")
 _MEASUREMENT = re.compile(r"\W{0,2}\d+([.,]\d+)?\s?(%|[^\W\d_]{1,3})?")  # 12.5 µm is no id
 _FEWEST_NUMBERED = 10  # rows, before 1, 2, 3... is taken for a numbering rather than data
 
@@ -74,7 +74,7 @@ class Roles:
         n_distinct = len(np.unique(values)) if is_whole else 0
         is_distinct = n_distinct == len(values)
         is_key = name.startswith(PLACES) or name in _OBJECT_KEYS
-        if is_key and "touches_edge" in others and "centroid_x" in others:
+        if is_key and "touches_edge" in others and any(n.startswith("centroid_x") for n in others):
             return "id" if name == "label" and is_distinct else "ignored"
         is_position = plain == "y" and not is_text and ("x" in map(_plain, others) or is_distinct)
         if is_whole and _TRUTH.fullmatch(plain) and not is_position:

@@ -6,6 +6,7 @@ import numpy as np
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import QCoreApplication, QObject, QTimer, Signal
 
+from napari_clusterseg.objects.compartments import Compartments
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.worker import Jobs
@@ -58,7 +59,8 @@ class LiveMeasurements(QObject):
         seen, (image, labels) = self._seen, self._state()
         if seen is None or seen[0].spacing != image.spacing or not np.array_equal(seen[1], labels):
             self._seen = image, labels
-            self.jobs.start(LabelledImage.on(image, labels).table, self._show)
+            measured = Compartments(LabelledImage.on(image, labels))
+            self.jobs.start(lambda progress: measured.measure(progress).table, self._show)
 
     def _show(self, table: Any) -> None:
         layers.set_features(self._layer, table, drop_other_rows=True)

@@ -12,7 +12,7 @@ import numpy as np
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray, is_lazy
 from napari_clusterseg.core.image import Image, as_array
-from napari_clusterseg.finish.edits import Draft
+from napari_clusterseg.finish.draft import Draft
 from napari_clusterseg.widgets.parts.channels import channel_names, image_name
 from napari_clusterseg.widgets.parts.layers import background_of, result_of
 from napari_clusterseg.widgets.parts.origin import axes_of, meant_pixels

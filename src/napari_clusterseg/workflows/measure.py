@@ -1,0 +1,149 @@
+"""Measure any labels, and grow cells around them."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_clusterseg.core.arrays import AnyArray
+from napari_clusterseg.core.channels import Channel
+from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.finish.edits import GrowCells
+from napari_clusterseg.io.images import image_arguments
+from napari_clusterseg.objects.cells import grown
+from napari_clusterseg.objects.compartments import Compartments, with_parents
+from napari_clusterseg.objects.measurements import LabelledImage
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def labelled_image(objects: Any, image: Any, **reading: Any) -> LabelledImage:
+    """Check the arguments that `measure_objects` documents."""
+    given = reading if image is None else image_arguments(image, **reading)
+    return LabelledImage.from_arrays(objects, **given)
+
+
+def measure_objects(
+    objects: Any,
+    image: Any = None,
+    *,
+    axes: str | None = None,
+    spacing: Sequence[float] | None = None,
+    rgb: bool | None = None,
+    channel_names: Sequence[str] | None = None,
+    cells: Any = None,
+    ring: float | None = None,
+    children: Mapping[str, Any] | None = None,
+    parents: Any = None,
+    centerlines: bool = False,
+    progress: Progress | None = None,
+) -> "DataFrame":
+    """Measure each object of a labels image in every channel, in the units of `spacing`.
+
+    Parameters
+    ----------
+    objects : integer array
+        0 for background, and a number for each object. A dask array is read tile by tile.
+    image : array, StoredImage or path, optional
+        The image under the objects, for their intensities.
+    axes, spacing, rgb, channel_names, progress : optional
+        As for `segment`. Without `axes`, an axis that the objects lack holds the channels.
+    cells : integer array, optional
+        A cell for each object, with its number, as from `grow_objects`. It adds the columns that
+        begin with ``cell_`` and ``cytoplasm_``.
+    ring : float, optional
+        The width of a ring around each object, within its cell. It adds ``ring_`` columns.
+    children : dict of integer arrays, optional
+        Labels to count in each object: ``{"spots": labels}`` adds ``spots_count``.
+    parents : integer array, optional
+        Labels that the objects lie in. It adds ``parent``, which is 0 for an object in none.
+    centerlines : bool
+        Whether to take ``length`` and ``width`` along the centre line, for worms and networks.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each `label`, and for each `frame` of a time-lapse.
+
+    Examples
+    --------
+    >>> measure_objects([[1, 1, 0, 7]], spacing=(0.5, 0.5))[["label", "area"]].values.tolist()
+    [[1.0, 0.5], [7.0, 0.25]]
+    >>> measure_objects([[1, 1, 0, 7]], children={"spots": [[1, 2, 3, 0]]})["spots_count"].tolist()
+    [2, 0]
+    """
+    progress, ring = progress or silent, GrowCells.checked({"ring": ring}).ring
+    reading = {"axes": axes, "spacing": spacing, "rgb": rgb, "channel_names": channel_names}
+    checked = labelled_image(objects, image, **reading)
+    if not isinstance(children, Mapping | None):
+        raise TypeError('Give the children a name, as in children={"spots": labels}.')
+    measured = Compartments(
+        checked,
+        None if cells is None else _around(checked, checked.beside(cells, "cells")),
+        None if ring is None else grown(checked, None, ring, {}, progress),
+        children or {},
+        centerlines,
+    ).measure(progress)
+    if parents is None:
+        return measured.table
+    return with_parents(measured, Compartments(checked.beside(parents, "parents")))
+
+
+def _around(objects: LabelledImage, cells: LabelledImage) -> AnyArray:
+    """The cells, each with the whole of its object."""
+    hosts = Compartments(cells).parents_of(objects)
+    ids = np.concatenate([objects.runs(at).ids for at in range(objects.labels.n_frames)])
+    if (is_astray := (hosts != ids) & (hosts != 0)).any():
+        raise ValueError(
+            f"Object {ids[is_astray][0]} lies in cell {hosts[is_astray][0]}, and each cell needs "
+            "its object's number. For cells with numbers of their own, pass them as parents."
+        )
+    return np.where(objects.array != 0, objects.array, cells.array)
+
+
+def grow_objects(
+    objects: Any,
+    image: Any = None,
+    distance: float | None = None,
+    *,
+    channel: Channel = None,
+    axes: str | None = None,
+    spacing: Sequence[float] | None = None,
+    channel_names: Sequence[str] | None = None,
+    progress: Progress | None = None,
+) -> AnyArray:
+    """Grow a cell around each object, such as a nucleus: in a stain, or by a distance.
+
+    Parameters
+    ----------
+    objects : integer array
+        0 for background, and a number for each object.
+    image : array, StoredImage or path, optional
+        A stain of the cytoplasm or of the membranes. The cells stop at its background.
+    distance : float, optional
+        How far to grow, in the units of `spacing`. With an image, how far at most.
+    channel : int, str or a sequence of them, optional
+        The image's channels that show the cells. Left out: all.
+    axes, spacing, channel_names, progress : optional
+        As for `measure_objects`.
+
+    Returns
+    -------
+    array
+        Labels in which each cell holds its object, and has its number.
+
+    Examples
+    --------
+    >>> grow_objects([[0, 0, 0, 4, 0, 0, 9]], distance=1).tolist()
+    [[0, 0, 4, 4, 4, 9, 9]]
+    """
+    step = GrowCells.checked({"channel": channel, "distance": distance})
+    if image is None and distance is None:
+        raise ValueError("Give an image to grow the cells in, or a distance to grow them by.")
+    if np.isscalar(image) and not isinstance(image, str):
+        raise TypeError(f"The image is one number. For a distance, pass distance={image!r}.")
+    reading = {"axes": axes, "spacing": spacing, "channel_names": channel_names}
+    checked = labelled_image(objects, image, **reading)
+    stain = checked.image and checked.image.only(step.channel)
+    return grown(checked, stain, step.distance, {}, progress or silent)
