@@ -2,7 +2,11 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -30,6 +34,31 @@ _entries: Any = LRUCache(CAPACITY, getsizeof=itemgetter(2))
 _lock = threading.Lock()
 
 
+@dataclass(frozen=True)
+class Account:
+    """The cached steps of some work, each with the seconds that it took without those within it."""
+
+    used: dict[object, float] = field(default_factory=dict)
+    computed: dict[object, float] = field(default_factory=dict)
+
+    @property
+    def seconds_saved(self) -> float:
+        return sum(seconds for step, seconds in self.used.items() if step not in self.computed)
+
+
+_account: ContextVar[Account | None] = ContextVar("account", default=None)
+
+
+@contextmanager
+def accounting() -> Iterator[Account]:
+    """Note what the cache saves, so that a method is timed as if it had run alone."""
+    token = _account.set(account := Account())
+    try:
+        yield account
+    finally:
+        _account.reset(token)
+
+
 def digest(array: np.ndarray | None) -> Hashable:
     """A key that changes whenever the array's content does."""
     if array is None:
@@ -45,14 +74,19 @@ def cached(key: Hashable, compute: Callable[[], T]) -> T:
     """Return `compute()`, or what it gave for this key recently. Callers must not change it."""
     with _lock:
         entry = _entries.get(key)
+    account = _account.get() or Account()
     if entry is None:
-        with notices.collecting() as messages:
+        started = time.perf_counter()
+        with notices.collecting() as messages, accounting() as within:
             value = compute()
-        entry = value, messages, _size((value, messages))
+        own = {object(): max(0, time.perf_counter() - started - sum(within.computed.values()))}
+        account.computed.update(within.computed | own)
+        entry = value, messages, _size((value, messages)), within.used | own
         if entry[2] <= CAPACITY:
             with _lock:
                 _entries[key] = entry
-    value, messages, _ = entry
+    value, messages, _, steps = entry
+    account.used.update(steps)
     for message in messages:
         notices.warn(message)
     return value

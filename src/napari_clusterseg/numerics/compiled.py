@@ -67,8 +67,10 @@ def kernel(function: F) -> F:
     return cast(F, compiled)
 
 
-def on_compiling(callback: Callable[[], None]) -> AbstractContextManager[Any]:
-    """Call back when any thread compiles a kernel, but not when one is loaded from the cache."""
+def on_compiling(
+    callback: Callable[[], None], *, or_loading: bool = False
+) -> AbstractContextManager[Any]:
+    """Call back when any thread compiles a kernel and, if asked, when one comes from the cache."""
 
     class Listener(event.Listener):
         def on_start(self, _: object) -> None:
@@ -76,7 +78,9 @@ def on_compiling(callback: Callable[[], None]) -> AbstractContextManager[Any]:
 
         on_end = on_start
 
-    return event.install_listener("numba:compile", Listener())
+    return event.install_listener(
+        "numba:compiler_lock" if or_loading else "numba:compile", Listener()
+    )
 
 
 @kernel
