@@ -4,6 +4,7 @@ from matplotlib.figure import Figure
 from scipy.sparse import csr_array
 
 from napari_clusterseg.methods.base import Report
+from napari_clusterseg.prepare.pictures import montage
 from napari_clusterseg.workflows.plots import (
     draw_affinity,
     draw_convergence,
@@ -11,6 +12,7 @@ from napari_clusterseg.workflows.plots import (
     draw_map,
     draw_view_weights,
     embedding,
+    marked_montage,
 )
 
 REPORT = Report(objective=(9, 3, 1), view_weights={"a": 1, "b": 3}, count_scores={3: 0.9, 2: 0.5})
@@ -72,3 +74,13 @@ def test_a_few_samples_have_a_map(n_samples):
     points = embedding(BLOCKS[:n_samples, :n_samples])
     assert points.shape == (n_samples, 2)
     assert np.isfinite(points).all()
+
+
+def test_a_saved_montage_marks_each_cluster():
+    labels = np.array([2, 1, 1, 2, 3])
+    sheet = montage([np.full((1, 32, 32), 0.5)] * 5, labels)
+    picture = np.asarray(marked_montage(sheet, labels))
+    numbers, framed = np.split(picture, [-sheet.borders.shape[1]], axis=1)
+    colors = [np.unique(framed[sheet.borders == label], axis=0) for label in (1, 2, 3)]
+    assert len(np.unique(np.concatenate(colors), axis=0)) == sum(map(len, colors)) == 3
+    assert all(rows.any() for rows in np.split(numbers, 3))

@@ -222,13 +222,12 @@ def _cluster_tables(
 def _cluster_images(
     method: Method, paths: list[Path], montage: Path, progress: Progress
 ) -> tuple[dict[str, Any], list[str], int]:
-    import PIL.Image
-
     from napari_clusterseg.io.writing import writing
+    from napari_clusterseg.workflows.plots import marked_montage
 
     groups = cs.cluster_images(paths, method, progress=progress)
     with writing(montage, overwrite=True) as draft:
-        PIL.Image.fromarray(groups.montage().sheet).save(draft)
+        marked_montage(groups.montage(), groups.labels).save(draft)
     table = {"image": groups.names, "cluster": groups.labels.tolist()}
     return table, _story(groups.report), terminal.FAILED if groups.skipped else terminal.DONE
 

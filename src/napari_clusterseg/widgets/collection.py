@@ -326,7 +326,8 @@ class ClusterObjects(Dock):
                 right.set_title(f"No map above {_MOST_MAPPED:,}")
                 return
             draw_map(right, points, found.labels, colors)
-            right.set_title("t-SNE: click a point")
+            right.set_title("t-SNE of that affinity")
+            right.set_xlabel("Noise forms groups here too.\nClick a point.")
             (self._marker,) = right.plot([], [], "o", color="red", fillstyle="none", markersize=9)
 
         self.points = points

@@ -1,4 +1,4 @@
-"""Plots of what a fit found: the cluster count, convergence, view weights and affinities."""
+"""Plots of what a fit found: the cluster count, convergence, weights, affinities, a montage."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.collections import PathCollection
     from matplotlib.figure import Figure
+    from PIL import Image as Pillow
+
+    from napari_clusterseg.prepare.pictures import Montage
 
 _SIDE = 300  # cells; more samples are pooled, which unlike skipping some loses no link
 _LARGEST_PERPLEXITY = 30
@@ -103,7 +106,10 @@ def draw_affinity(axes: "Axes", affinity: Any, labels: Integers) -> None:
 
 
 def embedding(affinity: Any, seed: int = 0) -> Floats:
-    """(n_samples, 2): a t-SNE map in which samples that share links lie close."""
+    """(n_samples, 2): a t-SNE map of the graph, on which samples that share links lie close.
+
+    The solver made the graph to have clusters, so the map shows some even in pure noise.
+    """
     from scipy.sparse import csr_array, eye_array
     from sklearn.manifold import TSNE
     from sklearn.preprocessing import normalize
@@ -134,3 +140,22 @@ def draw_map(
     axes.set(xticks=[], yticks=[])
     size = float(np.clip(4000 / len(points), 3, 30))
     return axes.scatter(points[:, 0], points[:, 1], s=size, c=colors, linewidths=0, picker=True)
+
+
+def marked_montage(montage: "Montage", labels: Integers) -> "Pillow.Image":
+    """The sheet with a coloured border for each cluster, and its number beside its first row."""
+    from matplotlib import colormaps
+    from PIL import Image as Pillow
+    from PIL import ImageDraw, ImageFont
+
+    colors = colormaps["tab10"]((np.arange(labels.max() + 1) - 1) % 10, bytes=True)[:, :3]
+    framed = np.where(
+        montage.borders[..., None], colors[montage.borders], np.atleast_3d(montage.sheet)
+    )
+    font = ImageFont.load_default(np.clip(montage.middles[:, 0].min(), 10, 28))
+    margin = int(font.getlength(f" {labels.max()} "))
+    picture = Pillow.fromarray(np.pad(framed, [(0, 0), (margin, 0), (0, 0)]))
+    for label in np.unique(labels):
+        place = margin / 2, montage.middles[labels == label, 0].min()
+        ImageDraw.Draw(picture).text(place, str(label), tuple(colors[label].tolist()), font, "mm")
+    return picture
