@@ -16,6 +16,7 @@ from .workflows.cluster import cluster as cluster
 from .workflows.collections import cluster_images as cluster_images
 from .workflows.collections import cluster_objects as cluster_objects
 from .workflows.compare import compare as compare
+from .workflows.compare.statistics import summarize as summarize
 from .workflows.find_objects import find_objects as find_objects
 from .workflows.folders.run import segment_files as segment_files
 from .workflows.measure import grow_objects as grow_objects

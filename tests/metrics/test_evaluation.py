@@ -155,7 +155,7 @@ def test_object_ids_score_the_foreground_and_the_objects():
     found[2:6, 6:10] = 2  # and two are joined.
     scores = evaluate(found, truth)
     assert "9 objects" in scores.reading
-    assert next(iter(scores)) == "foreground_dice"
+    assert next(iter(scores)) == "object_f1"
     assert scores["accuracy"] == 1 - 32 / truth.size
     assert scores["foreground_dice"] == pytest.approx(8 / 9)
     assert (scores["object_precision"], scores["object_recall"]) == (6 / 7, 6 / 9)

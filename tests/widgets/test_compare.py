@@ -59,7 +59,7 @@ def test_from_run_to_export(viewer, dock, compare, settle, tmp_path, monkeypatch
     dock.choices.repeats.value = 2
     compare()
     assert "3 classes" in dock.runner.message
-    assert {"method", "settings", "accuracy", "accuracy_sd", "seconds"} < set(dock.table.frame)
+    assert list(dock.table.frame)[:5] == ["method", "noise", "accuracy", "margin", "dice"]
     assert len(dock.table.frame) == 4
     assert visible(viewer) == ["cells: comparison"]
     noisy_grid = viewer.layers["cells: comparison"].data
@@ -179,6 +179,9 @@ def test_a_folder_is_averaged(viewer, dock, compare, tmp_path):
     dock.choices.folder.value = dock.choices.truth_folder.value = tmp_path
     compare()
     assert dock.table.frame["n_runs"].tolist() == [2, 2]
+    assert dock.table.frame["p_holm"].isna().tolist() == [True, False]
+    dock.against.value = "flicm"
+    assert dock.table.frame["p_holm"].isna().tolist() == [False, True]
     assert visible(viewer) == ["a: comparison"]
 
 
@@ -233,3 +236,38 @@ def test_a_clean_layer_gives_the_psnr(viewer, dock, compare):
     assert_allclose(dock.table.frame["psnr"], expected)
     dock.measure.value = "psnr"
     assert "PSNR" in dock.plot.figure.axes[0].get_xlabel()
+
+
+def test_presets_typed_rows_and_layers_are_rows(viewer, dock, compare):
+    theirs = viewer.add_labels(TRUTH // 2, name="theirs", scale=(0.5, 0.25), translate=(3, 4))
+    small = viewer.add_labels(TRUTH[:9], name="small")
+    dock.choices.methods.value, dock.choices.all_presets.value = ("c-kpcm-nls",), True
+    dock.choices.rows.setPlainText("\n soft=fcm:fuzziness=3 \n")
+    dock.choices.layers.value = theirs, small
+    compare()
+    frame = dock.table.frame.set_index("method")
+    presets = ["c-kpcm-nls", "c-kpcm-nls:solver", "c-kpcm-nls:paper"]
+    assert list(frame.index) == [*presets, "soft", "theirs", "small ⚠"]
+    assert frame["accuracy"]["theirs"] == 1
+    assert "(9, 60)" in frame["note"]["small ⚠"]
+    dock.table.view.selectRow(4)
+    assert not dock.use_button.isEnabled()
+    shown = viewer.layers["cells: theirs"]
+    shown.paint((5, 5), 7)
+    compare()
+    assert (shown.data[5, 5], theirs.data[5, 5], shown in viewer.layers) == (7, 2, True)
+
+
+def test_a_table_is_compared_with_the_baselines(viewer, dock, compare, tmp_path):
+    kinds = np.repeat([1, 2], 15)
+    sizes = np.random.default_rng(0).normal(9 * kinds)
+    pd.DataFrame({"size": sizes, "sort": kinds}).to_csv(tmp_path / "cells.csv", index=False)
+    dock.choices.table.value, dock.choices.truth_column.value = tmp_path / "cells.csv", "sort"
+    assert dock.choices.methods.value[-2:] == ("kmeans", "spectral")
+    dock.choices.methods.value = ("kmeans", "spectral")
+    compare()
+    dock.table.view.selectRow(1)
+    for name in dock.plot_name.choices:
+        dock.plot_name.value = name
+    assert not dock.runner.has_failed
+    assert dock.table.frame["accuracy"].tolist() == [1, 1]

@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -134,77 +135,117 @@ def _with_nulls(scores: Mapping[str, float]) -> dict[str, float | None]:
 
 
 def compare(
-    image: Path,
-    /,
-    *,
+    *inputs: Annotated[Path, Parameter(name="INPUT", required=True)],
     output: Annotated[Path, Parameter(alias="-o")],
-    truth: Path | None = None,
+    truth: str | None = None,
     methods: Several[tuple[str, ...]] = (),
+    results: Several[tuple[str, ...]] = (),
     n_clusters: Annotated[int | Literal["auto"] | None, Parameter(alias="-k")] = None,
-    preset: Literal["default", "solver", "paper"] | None = None,
+    preset: Literal["default", "solver", "paper", "all"] | None = None,
+    channel: Several[tuple[str, ...]] = (),
     noise: Several[tuple[str, ...]] = (),
     repeats: int = 1,
+    seed: int | None = None,
     sweep: str | None = None,
+    against: str | None = None,
+    columns: Several[tuple[str, ...]] = (),
+    boundaries: bool = True,
+    mask: Path | None = None,
+    drop: Several[tuple[str, ...]] = (),
     overwrite: Switch = False,
     reading: Flags[ImageOptions] | None = None,
     scoring: Flags[TruthOptions] | None = None,
 ) -> int:
-    """Compare methods on an image or a folder, and write scores.csv, pictures and a report.
+    """Compare methods on images or feature tables, and write scores, figures and a report.
 
     Parameters
     ----------
-    image
-        An image file, or a folder of them.
+    inputs
+        Image files or a folder of them; or .mat files, CSV files (one a view) or a folder of those.
     output
         The folder to write to.
     truth
-        A file, or a folder of files named alike. Without one, methods are set against each other.
+        A file, or a folder of files named alike. For tables, a column. Without one, methods are
+        set against each other.
     methods
-        Names, as in `clusterseg segment --help`. Left out, a handful with a plain baseline.
+        Each is like fcm, c-kpcm-nls:paper, fcm:fuzziness=3, recipe.json or script.py:function, and
+        may start with NAME=. Left out, a handful with a plain baseline.
+    results
+        Labels that were made elsewhere, as NAME=PATH: a file, or a folder of files named alike.
     n_clusters
         For every method. Left out, the truth's number of classes.
     preset
-        For every method: with our steps, as the solver alone, or as printed in its paper.
+        For every method: with our steps, as the solver alone, as printed, or all three.
+    channel
+        For every method: an index from 0, a name, or several. Left out, all.
     noise
         Levels to add: each a Gaussian variance, or like gaussian_variance=0.01,salt_pepper=0.1.
     repeats
         Runs of each, with other seeds.
+    seed
+        Of the first repeat's noise and methods.
     sweep
         One setting and its values, such as fuzziness=1.5,2,3.
+    against
+        The row that the others are tested against. Left out, the first.
+    columns
+        The scores of the printed tables. The first is also that of the figures.
+    boundaries
+        Whether to score the boundaries too, which takes most of the time of scoring.
+    mask
+        Compare only where this is not 0: a file, or a folder of files named alike.
+    drop
+        Columns of a table to leave out.
     overwrite
         Replace an earlier comparison in the folder.
     """
-    from napari_clusterseg.workflows.compare import DEFAULT_METHODS, Comparison, Plan, read_cases
-    from napari_clusterseg.workflows.compare.report import check_destination, export_comparison
+    from napari_clusterseg.workflows.compare import run_comparison, typeset
 
     scoring = scoring or TruthOptions()
-    plan = Plan.of(
-        [name for word in methods for name in word.split(",") if name] or DEFAULT_METHODS,
-        noise=[_noise_level(text) for text in noise],
-        repeats=repeats,
-        sweep=_sweep(sweep) if sweep else None,
-        ignore=scoring.ignore,
-        reading=scoring.truth_as,
-        n_clusters=n_clusters,
-        preset=preset,
-    )
-    check_destination(output, overwrite)
-    files = {"truth": truth, "clean": scoring.clean, **vars(reading or ImageOptions())}
-    comparison = Comparison(plan)
     with terminal.progress_bar() as progress:
-        comparison.run(read_cases(plan, image, progress, **files), progress)
-        export_comparison(comparison, output, overwrite, progress)
+        comparison = run_comparison(
+            terminal.expanded(inputs),
+            truth,
+            _at_commas(methods) or None,
+            results=results,
+            noise=[_noise_level(text) for text in noise],
+            repeats=repeats,
+            sweep=_sweep(sweep) if sweep else None,
+            ignore=scoring.ignore,
+            reading=scoring.truth_as,
+            boundaries=boundaries,
+            output=output,
+            against=against,
+            columns=(columns := tuple(_at_commas(columns))),
+            overwrite=overwrite,
+            progress=progress,
+            n_clusters=n_clusters,
+            preset=preset,
+            channel=channel or None,
+            seed=seed,
+            clean=scoring.clean,
+            mask=mask,
+            drop=drop,
+            **vars(reading or ImageOptions()),
+        )
     for message in comparison.warnings:
         terminal.complain(message, "Warning")
     for message in comparison.failures:
         terminal.complain(message)
-    summary = comparison.summary()
-    shown = ["method", plan.swept, plan.noises[1:] and "noise", *comparison.measures[:4], "seconds"]
-    columns = [name for name in dict.fromkeys(filter(None, shown)) if name in summary]
-    terminal.say(comparison.reading)
-    print(summary[columns].to_string(index=False, float_format="{:.3f}".format, na_rep=""))
-    print(f"Open {terminal.one_line(output / 'report.html')}")
+    terminal.say(*dict.fromkeys(comparison.notes), comparison.reading)
+    shown = [name for name in columns if name in comparison.measures]
+    for table in typeset.ScoreTable.each_level(
+        comparison, typeset.chosen_scores(comparison, shown)
+    ):
+        print(f"\n{table.plain()}")
+    print(f"\nOpen {terminal.one_line(output / 'report.html')}")
     return terminal.FAILED if comparison.failures else terminal.DONE
+
+
+def _at_commas(words: Sequence[str]) -> list[str]:
+    """Plain names may also be parted by commas. A path or a row's name may hold one."""
+    parts = (word.split(",") if re.fullmatch(r"[\w,:-]+", word) else [word] for word in words)
+    return [part for some in parts for part in some if part]
 
 
 def _noise_level(text: str) -> dict[str, Any]:

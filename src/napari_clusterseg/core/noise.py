@@ -1,6 +1,6 @@
 """Seeded noise, for trying how well a method stands up to it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -10,6 +10,29 @@ from napari_clusterseg.core.image import as_array, is_alpha, is_grey, type_witho
 from napari_clusterseg.core.parameters import Parameters
 
 _STRIP = 2**20  # values; bounds the float64 working copy
+
+
+class _Wording(NamedTuple):
+    short: str
+    full: str
+    axis: str
+
+
+WORDING = {
+    "gaussian_variance": _Wording(
+        "Gaussian {:g}", "Gaussian noise of variance {:g}", "Gaussian variance (white is 1)"
+    ),
+    "gaussian_mean": _Wording("shift {:g}", "a shift by {:g} of white", "Shift (white is 1)"),
+    "salt_pepper": _Wording(
+        "impulses {:g}", "impulses in {:g} of the pixels", "Impulses (share of the pixels)"
+    ),
+    "speckle_variance": _Wording(
+        "speckle {:g}", "speckle of variance {:g}", "Speckle variance (of the factor)"
+    ),
+    "photons": _Wording(
+        "{:g} photons", "shot noise of {:g} photons at white", "Photons in a white pixel"
+    ),
+}
 
 
 class Noise(Parameters):
@@ -35,15 +58,22 @@ class Noise(Parameters):
 
     @property
     def label(self) -> str:
-        wording = {
-            "gaussian_variance": "Gaussian {:g}",
-            "gaussian_mean": "shift {:g}",
-            "salt_pepper": "impulses {:g}",
-            "speckle_variance": "speckle {:g}",
-            "photons": "{:g} photons",
-        }
-        parts = (wording[name].format(amount) for name, amount in self.amounts.items())
+        """A short name."""
+        parts = (WORDING[name].short.format(amount) for name, amount in self.amounts.items())
         return " + ".join(parts) or "as given"
+
+    @property
+    def description(self) -> str:
+        """The amounts with their units."""
+        parts = (WORDING[name].full.format(amount) for name, amount in self.amounts.items())
+        return " + ".join(parts) or "no added noise"
+
+    @property
+    def strength(self) -> float:
+        """The mean squared change of a mid-grey pixel, by which levels of any kind are sorted."""
+        shot = 0.5 / self.photons if self.photons else 0
+        scaled = (self.salt_pepper + self.speckle_variance) / 4
+        return self.gaussian_variance + self.gaussian_mean**2 + scaled + shot
 
     def apply(self, image: Any, data_range: Any = None, rgb: bool | None = None) -> AnyArray:
         """A noisy copy of the image. `add_noise` documents the arguments."""

@@ -18,7 +18,7 @@ LABELS_MARK = ".labels"
 NOISE_MARK = ".noise"
 EXPORT_RECORD = ".clusterseg-export.json"
 """In the folder of a project's export, the list of its files."""
-_TRUTH_WORDS = r"(masks?|labels?|gt|truth|ground[-_ ]?truth|seg|segmentation|annotations?)"
+_TRUTH_WORDS = r"((cp_)?masks?|labels?|gt|truth|ground[-_ ]?truth|seg|segmentation|annotations?)"
 _TRUTH_AFFIX = re.compile(rf"^{_TRUTH_WORDS}[-_. ]|[-_. ]{_TRUTH_WORDS}$", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(r"^(img|image|raw)[-_. ]|[-_. ](img|image|raw)$")
 _LONGEST_STEM = 220  # bytes; a name has 255, and an output adds its series, mark and suffix
@@ -83,7 +83,7 @@ def _in_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
-def _visible(folder: Path) -> list[Path]:
+def visible(folder: Path) -> list[Path]:
     return _in_order(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
@@ -108,7 +108,7 @@ def list_images(folder: str | Path, *, recursive: bool = False) -> list[Path]:
     closed = []
 
     def below(folder: Path) -> Iterator[Path]:
-        for path in _visible(folder):
+        for path in visible(folder):
             if not (recursive and is_folder(path)) or os.path.islink(path):
                 yield path
                 continue
@@ -137,7 +137,7 @@ def _key(stem: str) -> str:
 
 def list_labels(folder: Path) -> list[Path]:
     """The files of a folder that may hold labels or a truth."""
-    files = [path for path in _visible(folder) if is_image(path) or path.suffix.lower() == ".mat"]
+    files = [path for path in visible(folder) if is_image(path) or path.suffix.lower() == ".mat"]
     return [path for path in files if not (is_marked(path, NOISE_MARK) and note_of(path))]
 
 

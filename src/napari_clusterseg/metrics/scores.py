@@ -79,7 +79,7 @@ def shown_first(reading: Reading) -> tuple[str, ...]:
     """The names of the scores for a kind of truth, the most telling first."""
     leading = {
         "mask": _FOREGROUND | _REGIONS,
-        "objects": _FOREGROUND | _OBJECTS | _REGIONS,
+        "objects": {"object_f1": _OBJECTS["object_f1"]} | _FOREGROUND | _OBJECTS | _REGIONS,
     }.get(reading, _REGIONS | _FOREGROUND)
     return tuple(leading | _BOUNDARIES | _FIDELITY | _COUNTS)
 

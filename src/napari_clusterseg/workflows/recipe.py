@@ -323,11 +323,16 @@ def _literal(value: object) -> str:
 
 
 def _as_command(words: Sequence[str], settings: Mapping[str, Any], guides: Sequence[str]) -> str:
-    """Quoted for this system's shell. Each guide is a TIFF file named after it."""
-    values = {**settings, **{name: f"{name}.tif" for name in guides}}
+    """Each guide is a TIFF file named after it."""
+    return command_line(words, {**settings, **{name: f"{name}.tif" for name in guides}})
+
+
+def command_line(words: Sequence[str | Path], values: Mapping[str, Any]) -> str:
+    """`clusterseg` with these words, and a flag for each value, quoted for this system's shell."""
+    plain = (_as_path(str(word)) if isinstance(word, Path) else word for word in words)
     flags = (word for name, value in values.items() for word in _flag(name, value))
     quote = _quoted_for_windows if sys.platform == "win32" else shlex.quote
-    return " ".join(map(quote, ["clusterseg", *words, *flags]))
+    return " ".join(map(quote, ["clusterseg", *plain, *flags]))
 
 
 def _quoted_for_windows(word: str) -> str:

@@ -6,8 +6,8 @@ import scipy.io
 
 import napari_clusterseg as cs
 from napari_clusterseg.methods import resolve
-from napari_clusterseg.workflows.compare import DEFAULT_METHODS, Case, Comparison, Plan
-from napari_clusterseg.workflows.compare.plan import Subject
+from napari_clusterseg.workflows.compare import Comparison, Plan, cases_of, run_comparison
+from napari_clusterseg.workflows.compare.plan import DEFAULT_METHODS
 from napari_clusterseg.workflows.compare.runs import look_up
 from tests.pictures import write_wells
 
@@ -18,9 +18,7 @@ PAIR = ["fcm", "flicm"]
 
 
 def compared(truth=TRUTH, methods=PAIR, **options):
-    comparison = Comparison(Plan.of(methods, **options))
-    comparison.run([Case("stripes", lambda: Subject({"image": IMAGE}, truth))])
-    return comparison
+    return run_comparison(IMAGE, truth, methods, **options)
 
 
 def test_rows_are_what_segment_and_evaluate_give():
@@ -36,7 +34,7 @@ def test_rows_are_what_segment_and_evaluate_give():
 
 def test_the_default_methods_follow_a_truth_of_classes():
     table = cs.compare(IMAGE, TRUTH).set_index("method")
-    assert tuple(table.index) == DEFAULT_METHODS
+    assert tuple(table.index) == DEFAULT_METHODS["segmenting an image"]
     assert (table["n_labels"] == 3).all()
     assert table["accuracy"].min() > 0.85
     assert "aim=classes" in table["settings"]["nomf-mvc"]
@@ -67,9 +65,8 @@ def test_colours_follow_the_truth_and_errors_are_those_of_accuracy():
     for overlay in compared().scenes[0].overlays:
         assert overlay.numbers == {1: 5, 2: 9, 3: 0}
         assert 1 - overlay.matching.wrong.mean() == pytest.approx(overlay.run.measures["accuracy"])
-        shares, true_values, labels = overlay.matching.confusion(10)
-        assert (true_values, labels) == ([0, 5, 9], [3, 1, 2])
-        assert np.diag(shares).mean() == pytest.approx(overlay.run.measures["accuracy"])
+        right = sum(overlay.run.confusion[value, value] for value in (0, 5, 9))
+        assert right / TRUTH.size == pytest.approx(overlay.run.measures["accuracy"])
 
 
 def test_a_label_with_no_partner_takes_a_colour_of_its_own():
@@ -82,7 +79,7 @@ def test_without_a_truth_methods_are_set_against_each_other():
     table, scene = comparison.table().set_index("method"), comparison.scenes[0]
     assert "accuracy" not in table
     assert table["agreement"].idxmin() == table["stability"].idxmin() == "fcm"
-    first, second, third = (look_up(each.numbers, each.result.labels) for each in scene.overlays)
+    first, second, third = (look_up(each.numbers, each.output.labels) for each in scene.overlays)
     assert ((scene.disagreement > 0) == ((first != second) | (second != third))).all()
 
 
@@ -116,7 +113,7 @@ def test_cancel_keeps_the_finished_runs():
             raise cs.Cancelled
 
     with pytest.raises(cs.Cancelled):
-        comparison.run([Case("stripes", lambda: Subject({"image": IMAGE}, TRUTH))], progress)
+        comparison.run(cases_of(comparison.plan, IMAGE, truth=TRUTH), progress)
     assert comparison.table()["method"].tolist() == ["fcm"]
 
 
@@ -129,10 +126,10 @@ def test_shared_work_is_done_once(monkeypatch):
         return cached(key, lambda: (computed.append(key), compute())[1])
 
     monkeypatch.setattr(cache, "cached", counting)
-    cache.clear()
+    cs.compare(IMAGE, TRUTH, "c-kpcm-nls", sweep={"n_clusters": [2, 3, 4]})  # loads the kernels
+    computed.clear()
     cs.compare(IMAGE, TRUTH, "c-kpcm-nls", n_clusters=2)
     once = len(computed)
-    cache.clear()
     cs.compare(IMAGE, TRUTH, "c-kpcm-nls", sweep={"n_clusters": [2, 3, 4]})
     assert 0 < len(computed) - once < 3 * once
 
@@ -224,3 +221,42 @@ def test_presets_are_compared_under_their_names_and_with_their_steps():
     assert table["settings"].tolist() == ["n_clusters=3", "preset=paper, n_clusters=3"]
     for preset, steps in zip(table["preset"], table["steps"], strict=True):
         assert steps == ", ".join(cs.segment(IMAGE, n_clusters=3, preset=preset).report.steps)
+
+
+def test_noise_levels_run_from_the_weakest():
+    levels = [0.05, {"photons": 5}, 0, {"photons": 500}, 0.01]
+    assert cs.compare(CLEAN, TRUTH, "otsu", noise=levels)["noise"].tolist() == [
+        *("as given", "500 photons", "Gaussian 0.01", "Gaussian 0.05", "5 photons")
+    ]
+
+
+def test_the_confusion_covers_every_image(tmp_path):
+    for name, shift in (("a", 0), ("b", 6)):
+        PIL.Image.fromarray(np.roll(CLEAN, shift, 1)).save(tmp_path / f"{name}.png")
+        PIL.Image.fromarray(np.uint8(TRUTH)).save(tmp_path / f"{name}_mask.png")
+    (group,) = run_comparison(tmp_path, tmp_path, "fcm").groups()
+    assert group.confusion.total() == 2 * TRUTH.size
+    assert sum(n for (true, found), n in group.confusion.items() if true != found) == 3 * 6 * 48
+
+
+def test_seconds_leave_out_loading_but_not_shared_work(monkeypatch):
+    from napari_clusterseg.core import cache
+
+    clock, loaded = [0], []
+
+    def spend(seconds):
+        clock[0] += seconds
+
+    def shares(image):
+        cache.cached("outer", lambda: (spend(5), cache.cached("inner", lambda: spend(2))))
+        cache.cached("inner", lambda: spend(2))
+        return TRUTH
+
+    def loads(image):
+        spend(1 if loaded else 100)
+        loaded.append(True)
+        return TRUTH
+
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    table = cs.compare(IMAGE, TRUTH, {"loads": loads, "shares": shares}, noise=[0, 0.01, 0.02])
+    assert table["seconds"].tolist() == [1, 7] * 3

@@ -1,5 +1,8 @@
+import html
 import os
 import re
+import shlex
+import sys
 
 import numpy as np
 import pandas as pd
@@ -8,8 +11,9 @@ import pytest
 import tifffile
 
 import napari_clusterseg as cs
-from napari_clusterseg.workflows.compare import Case, Comparison, Plan
-from napari_clusterseg.workflows.compare.plan import Subject
+from napari_clusterseg.cli import main
+from napari_clusterseg.workflows.compare import Comparison, Plan, run_comparison
+from napari_clusterseg.workflows.compare.cases import Case, Subject
 from napari_clusterseg.workflows.compare.report import export_comparison
 
 TRUTH = np.kron([[1, 2], [2, 1]], np.ones((16, 20), np.uint8))
@@ -19,7 +23,7 @@ NAME = "=1+1 <script>alert(1)</script> $x_$ ../é"
 
 def compared(image, truth, methods, **options):
     comparison = Comparison(Plan.of(methods, **options))
-    comparison.run([Case(NAME, lambda: Subject({"image": image}, truth))])
+    comparison.run([Case(NAME, lambda: Subject({"data": image}, truth))])
     return comparison
 
 
@@ -44,6 +48,9 @@ def test_the_files_are_those_reported(exported):
         "results-2",
     } <= pictures.keys()
     assert all(picture.std() > 10 for picture in pictures.values())
+    assert "Gaussian variance (white is 1)</text>" in (folder / "by-noise.svg").read_text("utf-8")
+    for name in pictures:
+        assert b"/Type3" not in (folder / f"{name}.pdf").read_bytes()
 
 
 def test_each_row_names_the_labels_that_it_scores(exported):
@@ -76,6 +83,62 @@ def test_nothing_is_overwritten_unasked(exported, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["ranking.png"]
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing takes most of an export's time."""
+    monkeypatch.setattr("napari_clusterseg.workflows.compare.report._illustrations", lambda *_: {})
+
+
+def above_the_mean(image):
+    return image[-1] > image[-1].mean()
+
+
+def repeated(folder):
+    """The scores of a report, and those that its command gives."""
+    page = (folder / "report.html").read_text("utf-8")
+    command = html.unescape(re.search('"command">(.*)</pre>', page)[1])
+    assert main(shlex.split(command)[1:]) == 0
+    tables = (pd.read_csv(f"{folder}{end}/scores.csv") for end in ("", "-again"))
+    return [table.drop(columns=["seconds", "labels_file", "method"]) for table in tables]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="shlex reads POSIX commands")
+@pytest.mark.usefixtures("undrawn")
+@pytest.mark.parametrize("is_table", [False, True])
+def test_the_command_in_the_report_repeats_what_was_in_memory(tmp_path, is_table):
+    if is_table:
+        truth = np.repeat([1, 2, 3], 12)
+        views = [np.random.default_rng(seed).normal(truth[:, None], 1, (36, 2)) for seed in (0, 1)]
+        rows = ["lkhr", "spectral:n_neighbors=5"]
+        cs.compare(views, truth, rows, results={"other": truth % 2}, output=tmp_path / "out")
+    else:
+        rows = {
+            "-a=b: 'c'": cs.methods.FCM(fuzziness=1.5),
+            "two": "otsu:n_clusters=2",
+            "saved": cs.segment(np.stack([IMAGE] * 2), "fcm", axes="CYX").fitted_recipe,
+            "mine": above_the_mean,
+        }
+        cs.compare(
+            np.stack([IMAGE // 9, IMAGE]),
+            TRUTH * (np.arange(40) > 3) + (np.arange(40) > 30),
+            rows,
+            results={"theirs": TRUTH.T.reshape(TRUTH.shape)},
+            noise=[0, {"salt_pepper": 0.1}],
+            repeats=2,
+            sweep={"max_iter": [2, 50]},
+            ignore=0,
+            mask=np.tri(32, 40, 20, bool),
+            axes="CYX",
+            channel_names=["dim", "DAPI"],
+            channel="dapi",
+            seed=7,
+            output=tmp_path / "out",
+        )
+    first, again = repeated(tmp_path / "out")
+    assert first["error"].isna().all()
+    pd.testing.assert_frame_equal(first.drop(columns="settings"), again.drop(columns="settings"))
+
+
 def test_a_volume_with_gaps_and_no_truth_exports(tmp_path):
     volume = np.stack([IMAGE] * 5).astype(np.float32)
     volume[:, :3] = np.nan
@@ -94,13 +157,12 @@ def test_a_setting_with_dollars_is_no_formula(tmp_path):
 
 def test_a_perfect_psnr_is_reported_and_drawn(tmp_path):
     clean = np.uint8(TRUTH * 80)
-    comparison = Comparison(Plan.of(["fcm", "otsu"], noise=[0, 0.02], repeats=2))
-    comparison.run([Case("flat", lambda: Subject({"image": clean}, clean=clean))])
-    export_comparison(comparison, tmp_path)
+    run_comparison(clean, None, ["fcm", "otsu"], noise=[0, 0.02], clean=clean, output=tmp_path)
     assert pd.read_csv(tmp_path / "summary.csv")["psnr"][0] == np.inf
-    assert "<dt>otsu</dt><dd>Otsu" in (tmp_path / "report.html").read_text("utf-8")
+    assert "<dd>Steps: Otsu" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_exporting_again_spares_corrected_labels_and_gets_past_an_open_table(tmp_path, monkeypatch):
     def replace_unless_open(source, target, replace=os.replace):
         if str(target).endswith("scores.csv"):
@@ -109,7 +171,7 @@ def test_exporting_again_spares_corrected_labels_and_gets_past_an_open_table(tmp
 
     comparison = compared(IMAGE, TRUTH, ["fcm", "otsu"])
     corrected, other = [
-        path for path in export_comparison(comparison, tmp_path) if path.suffix == ".tif"
+        path for path in export_comparison(comparison, tmp_path) if ".labels" in path.name
     ]
     tifffile.imwrite(corrected, TRUTH + 1)
     monkeypatch.setattr(os, "replace", replace_unless_open)

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from napari_clusterseg.io.tables.delimited import read_delimited
 from napari_clusterseg.io.tables.matlab import read_matlab
-from napari_clusterseg.io.tables.roles import Roles, Tables
+from napari_clusterseg.io.tables.roles import ClusterRoles, Roles, Tables
 
 __all__ = ["Tables", "read_tables"]
 
-_SUFFIXES = (".mat", ".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".mat", ".csv", ".tsv", ".txt")
 
 
 def read_tables(
@@ -53,8 +54,16 @@ def read_tables(
     return merged
 
 
+def read_clusters(path: Path, like: Tables) -> Any:
+    """Another tool's cluster for each row of `like`, paired by ids if both have them."""
+    table = _read(path, roles := ClusterRoles())
+    if len(roles.candidates) != 1:
+        raise ValueError(f'{path} should have a column "cluster", or only one beside its ids.')
+    return _joined(replace(like, truth=None), table, f"{path} and the table").truth
+
+
 def _read(path: Path, roles: Roles) -> Tables:
-    if path.suffix.lower() not in _SUFFIXES:
+    if path.suffix.lower() not in TABLE_SUFFIXES:
         raise ValueError(f"{path} is not a table. Save it as .csv or .mat.")
     try:
         return (read_matlab if path.suffix.lower() == ".mat" else read_delimited)(path, roles)

@@ -89,6 +89,23 @@ class Roles:
         return "features"
 
 
+class ClusterRoles(Roles):
+    """For a result: its classes are the column "cluster", or else all that is not an id."""
+
+    def __init__(self) -> None:
+        super().__init__(None, ())
+        self.candidates: list[str] = []
+
+    def of(self, name: str, values: np.ndarray, others: Sequence[str] = ()) -> Role:
+        if _plain(name) != "cluster":
+            if super().of(name, values, others) == "id":
+                return "id"
+            if "cluster" in map(_plain, others):
+                return "ignored"
+        self.candidates.append(name)
+        return "truth"
+
+
 def is_usual_heading(name: str) -> bool:
     """Whether ids or true classes often have this name."""
     plain = _plain(name)

@@ -3,23 +3,23 @@
 import re
 from typing import Any, get_args
 
-from magicgui.widgets import SpinBox
+from magicgui.widgets import CheckBox, SpinBox
+from qtpy.QtWidgets import QFileDialog, QTextEdit
 
-from napari_clusterseg.core.noise import Noise
-from napari_clusterseg.methods import METHODS, OBJECT_FINDER
-from napari_clusterseg.methods.base import AimedMethod, Method, Preset
+from napari_clusterseg.core.noise import WORDING, Noise
+from napari_clusterseg.methods import OBJECT_FINDER
+from napari_clusterseg.methods.base import AimedMethod, Method, Preset, Task
 from napari_clusterseg.objects.network import KINDS
+from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.controls import Checklist, drop_down, offer, path_box, text_box
-from napari_clusterseg.workflows.compare import DEFAULT_METHODS, Plan
+from napari_clusterseg.widgets.parts.dock import Dock, button, column, row
+from napari_clusterseg.widgets.parts.pickers import LayerChecklist
+from napari_clusterseg.workflows.compare.plan import DEFAULT_METHODS, Plan
+from napari_clusterseg.workflows.compare.rows import OFFERED
 
-_ROWS = (*METHODS, OBJECT_FINDER)
-_KINDS = [
-    ("Gaussian (variance)", "gaussian_variance"),
-    ("salt and pepper (share)", "salt_pepper"),
-    ("speckle (variance)", "speckle_variance"),
-    ("Poisson (photons)", "photons"),
-]
+_KINDS = [(WORDING[name].axis, name) for name in WORDING if name != "gaussian_mean"]
 _NOT_SWEPT = {"name", "per_slice"}
+_EXAMPLES = "One a line, such as:\nfcm:fuzziness=3\nmine=script.py:segment"
 
 
 def typed_values(text: str) -> list[str]:
@@ -34,11 +34,25 @@ def typed_values(text: str) -> list[str]:
 
 
 class Choices:
-    def __init__(self) -> None:
-        ordered = sorted(_ROWS, key=lambda method: method.name not in DEFAULT_METHODS)
-        self.methods = Checklist(
-            [(method.title, method.name) for method in ordered], DEFAULT_METHODS, label="Methods"
+    def __init__(self, dock: Dock) -> None:
+        self.methods = Checklist(label="Methods")
+        self.all_presets = CheckBox(
+            text="Run all three presets",
+            tooltip="Each method with our steps, as its solver alone, and as printed in its paper.",
         )
+        self.rows = QTextEdit(placeholderText=_EXAMPLES, maximumHeight=70, acceptRichText=False)
+        self.rows.setToolTip(
+            "A method with its settings, a recipe's file, a Python function, or another tool's "
+            "labels. Each may start with NAME=."
+        )
+        adders = row(
+            button("Add recipe…", lambda: self._add(_ask_for_recipe(dock))),
+            button("Add results…", lambda: self._add(_ask_for_results(dock))),
+        )
+        self.layers = LayerChecklist(
+            dock, _is_a_result, label="Layers", tooltip="Labels to score as they are."
+        )
+        self.other_rows = column(self.rows, adders), self.layers
         self.n_clusters = text_box(
             "as in the truth, or each default",
             label="Clusters",
@@ -80,15 +94,32 @@ class Choices:
             "none", label="Clean", tooltip="The images without noise, named alike, for the PSNR."
         )
         self.variations = *noise, self.repeats, self.swept, self.swept_values
+        self.table = path_box(
+            "none", "r", label="File", tooltip="A .csv or .mat file, used in place of an image."
+        )
+        self.truth_column = text_box(
+            "found by its name", label="Truth", tooltip="The column that holds the true classes."
+        )
+        self._offered: Task | None = None
         self.methods.changed.connect(self.offer_settings)
+        self.table.changed.connect(self.offer_settings)
+        self.all_presets.changed.connect(lambda on: self.preset.native.setDisabled(on))
+
+    @property
+    def task(self) -> Task:
+        return "tables" if self.table.value else "segmenting an image"
 
     def offer_settings(self) -> None:
-        """List the ticked methods' settings for the sweep. Call it once they are in a dock."""
+        """List the methods, and the ticked ones' settings. Call it once they are in a dock."""
+        if (task := self.task) != self._offered:
+            self._offered, usual = task, DEFAULT_METHODS[task]
+            ordered = sorted(OFFERED[task], key=lambda method: method.name not in usual)
+            self.methods.offer([(method.title, method.name) for method in ordered], usual)
         names = dict.fromkeys(
             name
             for kind in self._ticked
             for name in kind.model_fields
-            if name not in _NOT_SWEPT | kind.idle_settings("segmenting an image")
+            if name not in _NOT_SWEPT | kind.idle_settings(task)
         )
         offer(self.swept, [("nothing", ""), *((name, name) for name in names)], self.swept.value)
 
@@ -96,22 +127,44 @@ class Choices:
         values = typed_values(self.swept_values.value)
         if values and not self.swept.value:
             raise ValueError("There are values to sweep, but no setting. Choose one under Sweep.")
-        if self.aim.value and any(issubclass(kind, AimedMethod) for kind in self._ticked):
+        is_aimed = any(issubclass(kind, AimedMethod) for kind in self._ticked)
+        if self.aim.value and is_aimed and self.task != "tables":
             options["aim"] = self.aim.value
         if OBJECT_FINDER.name in self.methods.value:
             options["kind"] = self.kind.value
-        levels = typed_values(self.noise_levels.value)
-        kind = self.noise_kind.value
+        preset = "all" if self.all_presets.value else self.preset.value
+        typed = (line.strip().strip('"') for line in self.rows.toPlainText().splitlines())
+        levels, kind = typed_values(self.noise_levels.value), self.noise_kind.value
         return Plan.of(
-            self.methods.value,
+            [*self.methods.value, *filter(None, typed)],
+            task=self.task,
             noise=[Noise() if level == "0" else {kind: level} for level in levels],
             repeats=self.repeats.value,
             sweep={self.swept.value: values} if self.swept.value else None,
             n_clusters=self.n_clusters.value.strip().lower() or None,
-            preset=self.preset.value,
+            preset=None if preset == "default" else preset,
             **options,
         )
 
+    def _add(self, path: str) -> None:
+        if path:
+            self.rows.setPlainText(f"{self.rows.toPlainText()}\n{path}".lstrip())
+
     @property
     def _ticked(self) -> list[Any]:
-        return [type(method) for method in _ROWS if method.name in self.methods.value]
+        return [type(m) for m in OFFERED[self.task] if m.name in self.methods.value]
+
+
+def _is_a_result(layer: Any) -> bool:
+    is_ours = layers.role_of(layer) not in ("", layers.RESULT)
+    return layers.is_labels(layer) and not (is_ours or layers.is_truth(layer))
+
+
+def _ask_for_recipe(dock: Dock) -> str:
+    return QFileDialog.getOpenFileName(dock, "Add a recipe", "", "Recipes (*.json)")[0]
+
+
+def _ask_for_results(dock: Dock) -> str:
+    return QFileDialog.getExistingDirectory(
+        dock, "Add another tool's labels, named like the images"
+    )

@@ -2,23 +2,34 @@
 
 import importlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from qtpy.QtWidgets import QFileDialog, QMessageBox
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QMainWindow, QMessageBox
 
 from napari_clusterseg.core.noise import Noise
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.widgets.compare.choices import Choices
+from napari_clusterseg.widgets.compare.ranking import show_ranking
 from napari_clusterseg.widgets.compare.stage import Stage
 from napari_clusterseg.widgets.method import open_method
-from napari_clusterseg.widgets.parts.controls import drop_down, offer
-from napari_clusterseg.widgets.parts.dock import Dock, button, column, row
+from napari_clusterseg.widgets.parts.controls import Checklist, drop_down, offer
+from napari_clusterseg.widgets.parts.dock import (
+    Dock,
+    Fold,
+    button,
+    column,
+    labelled_rows,
+    row,
+    text_label,
+)
 from napari_clusterseg.widgets.parts.inputs import Inputs
-from napari_clusterseg.widgets.parts.layers import is_input, is_labels
+from napari_clusterseg.widgets.parts.layers import is_input, is_labels, labels_of, result_of
 from napari_clusterseg.widgets.parts.origin import truth_of
 from napari_clusterseg.widgets.parts.pickers import LayerPicker
 from napari_clusterseg.widgets.parts.plot import Plot
@@ -26,13 +37,19 @@ from napari_clusterseg.widgets.parts.source import LayerInput
 from napari_clusterseg.widgets.parts.table import Table
 from napari_clusterseg.widgets.parts.worker import Runner
 from napari_clusterseg.widgets.scores import TruthPicker, cut_truth
-from napari_clusterseg.workflows.compare import Case, Comparison, Plan, figures, read_cases
-from napari_clusterseg.workflows.compare.plan import Subject
+from napari_clusterseg.workflows.compare import figures
+from napari_clusterseg.workflows.compare.cases import Case, Subject, cases_of
+from napari_clusterseg.workflows.compare.comparison import Comparison
+from napari_clusterseg.workflows.compare.plan import Plan
 from napari_clusterseg.workflows.compare.report import check_destination, export_comparison
-from napari_clusterseg.workflows.compare.runs import MEASURES, Group, Overlay, Showcase
+from napari_clusterseg.workflows.compare.runs import Group, Overlay, Showcase
+from napari_clusterseg.workflows.compare.statistics import MEASURES
+from napari_clusterseg.workflows.compare.typeset import chosen_scores
 from napari_clusterseg.workflows.plots import draw_convergence, draw_message, draw_view_weights
+from napari_clusterseg.workflows.recipe import Recipe
 
 _TICK = 60  # ms between steps of catching up with the worker
+_WIDTH = 500  # pixels; room for the leading scores, and on 1366x768 for the grid too
 _MOST_LAYERS = 12  # Further results get their layer when their row is selected.
 
 
@@ -47,10 +64,19 @@ class _Focus:
 
 
 def _confusion(figure: Any, at: _Focus) -> None:
-    if at.overlay.matching is None:
-        draw_message(figure, "A confusion matrix needs a truth.")
+    comparison, run = at.scores[0], at.overlay.run
+    group = next(group for group in comparison.groups() if run in group.runs)
+    if comparison.has_confusion:
+        figures.draw_confusion(_titled(figure, at), group, at.scene.truths[0].reading)
     else:
-        figures.draw_confusion(_titled(figure, at), at.overlay.matching)
+        draw_message(figure, "A confusion matrix needs a truth of a few classes.")
+
+
+def _histogram(figure: Any, at: _Focus) -> None:
+    if (result := at.overlay.output.result) is None:
+        draw_message(figure, "Only our methods on an image have cluster centres to show.")
+    else:
+        figures.draw_histogram(_titled(figure, at), result)
 
 
 def _titled(figure: Any, at: _Focus) -> Any:
@@ -62,7 +88,7 @@ _PLOTS: dict[str, Callable[[Any, _Focus], Any]] = {
     "by noise": lambda f, at: figures.draw_by_noise(f, *at.scores),
     "by method": lambda f, at: figures.draw_ranking(f, *at.scores, at.scene.noise),
     "confusion": _confusion,
-    "histogram": lambda f, at: figures.draw_histogram(_titled(f, at), at.overlay.result),
+    "histogram": _histogram,
     "convergence": lambda f, at: draw_convergence(f, at.scene.reports),
     "view weights": lambda f, at: draw_view_weights(f, at.scene.reports),
 }
@@ -78,7 +104,16 @@ def _subject(source: LayerInput, truth: Any) -> Subject:
     truth = None if truth is None else cut_truth(truth, source.part)
     arguments = source.arguments()
     (clean,) = arguments.pop("extra_views", [None])
+    arguments["data"] = arguments.pop("image")
     return Subject(arguments, truth, source.placement.calibration, clean)
+
+
+def _labels_within(layer: Any, source: LayerInput) -> Any:
+    """A copy, since the user may paint on. Labels that do not fit will cost only their row."""
+    labels = labels_of(layer) if result_of(layer) else truth_of(layer)
+    with suppress(ValueError):
+        labels = cut_truth(labels, source.part)
+    return labels.copy()
 
 
 def _work(comparison: Comparison, cases: Any, progress: Progress) -> None:
@@ -100,7 +135,7 @@ class CompareMethods(Dock):
         self._mosaics: dict[Showcase, figures.ResultGrid] = {}
         self._done: dict[str, Any] = {}
         """The state that each part of the display last showed."""
-        self.inputs, self.truth, self.choices = Inputs(self), TruthPicker(self), Choices()
+        self.inputs, self.truth, self.choices = Inputs(self), TruthPicker(self), Choices(self)
         self.clean = LayerPicker(
             self,
             optional=True,
@@ -108,14 +143,18 @@ class CompareMethods(Dock):
             tooltip="The image without noise, for the PSNR of one that is noisy already.",
         )
         self.runner = Runner(self, self.run)
-        self.stage, self.table, self.plot = Stage(self), Table(self.runner), Plot(self, 190)
+        self.stage, self.plot = Stage(self), Plot(self, 190)
+        self.table = Table(self.runner, "{:.3f}".format)
         self.level, self.plot_name, self.measure = drop_down(()), drop_down(()), drop_down(())
+        self.against = drop_down((), label="Test against", tooltip="The row for the paired tests.")
+        self.columns = Checklist(label="Columns")
         self._lay_out()
         guarded = self.runner.guarded
         self._timer = self.timer(guarded(self._catch_up))
         self._timer.setInterval(_TICK)
         self.table.selected.connect(guarded(self._select))
         self.level.changed.connect(guarded(lambda _: self.show_all()))
+        self.against.changed.connect(guarded(self._test_against))
         for control in (self.plot_name, self.measure):
             control.changed.connect(guarded(lambda _: self._draw()))
 
@@ -133,12 +172,19 @@ class CompareMethods(Dock):
         self.level.native.setMinimumContentsLength(4)
         show_all.setMaximumWidth(48)
         actions = row(show_all, self.level, self.use_button)
-        self._results = column(actions, self.table, row(self.plot_name, self.measure), self.plot)
+        self._note = text_label()
+        self._results = column(
+            *(actions, self.table, self._note, labelled_rows(self.against)),
+            *(row(self.plot_name, self.measure), self.plot),
+            Fold("Columns of the printed tables", self.columns.native),
+        )
         self._results.hide()
         self.pin(*self.inputs.main, self.truth.layer, choices.n_clusters, self.runner)
         self.add(self._results)
         self.fold("Noise, repeats and sweep", *choices.variations, self.clean)
+        self.fold("Your own rows: settings, recipes, results", *choices.other_rows)
         self.fold("A folder of images", choices.folder, choices.truth_folder, choices.clean_folder)
+        self.fold("A feature table", choices.table, choices.truth_column)
         self.fold(
             "More",
             self.truth.reading,
@@ -147,7 +193,9 @@ class CompareMethods(Dock):
             choices.kind,
             *self.inputs.more,
         )
-        self.fold("Methods", choices.preset, choices.methods.native, expanded=True)
+        self.fold(
+            "Methods", choices.preset, choices.all_presets, choices.methods.native, expanded=True
+        )
         self.inputs.follow_image()
         choices.offer_settings()
 
@@ -159,15 +207,16 @@ class CompareMethods(Dock):
     def run(self) -> None:
         choices, truth = self.choices, self.truth.layer.value
         options = {"ignore": self.truth.ignore.value, "reading": self.truth.reading.value}
-        if folder := choices.folder.value:
-            source, truth, plan = None, None, choices.plan(**options)
-            partners = {"truth": choices.truth_folder.value, "clean": choices.clean_folder.value}
-            cases: Any = partial(read_cases, plan, folder, **partners)
+        if choices.table.value or choices.folder.value:
+            source, truth = None, None
+            plan, cases = self._of_files(**options)
         else:
             source = self.inputs.source(
                 views=[] if self.clean.value is None else [self.clean.value]
             )
-            plan = choices.plan(**options, per_slice=self.inputs.per_slice)
+            results = {each.name: _labels_within(each, source) for each in choices.layers.value}
+            options |= {"per_slice": True} if self.inputs.per_slice else {}
+            plan = choices.plan(**options, results=results, channel=self.inputs.channel.value)
             read = partial(_subject, source, None if truth is None else truth_of(truth))
             cases = [Case(source.name, read)]
         comparison = Comparison(plan)
@@ -179,6 +228,19 @@ class CompareMethods(Dock):
         self.runner.start(partial(_work, comparison, cases), self._sum_up)
         self._timer.start()
 
+    def _of_files(self, **options: Any) -> tuple[Plan, Any]:
+        choices = self.choices
+        if choices.table.value and choices.folder.value:
+            raise ValueError("Both a folder of images and a table are chosen. Clear one of them.")
+        if choices.layers.value:
+            raise ValueError("A layer is the result on one image. Untick it, or clear the files.")
+        plan = choices.plan(**options)
+        if choices.table.value:
+            truth = choices.truth_column.value.strip() or None
+            return plan, partial(cases_of, plan, choices.table.value, truth=truth)
+        partners = {"truth": choices.truth_folder.value, "clean": choices.clean_folder.value}
+        return plan, partial(cases_of, plan, choices.folder.value, **partners)
+
     def show_all(self) -> None:
         """Show every result at the chosen noise level."""
         self._selected, self._chosen_noise = None, self.level.value
@@ -188,18 +250,21 @@ class CompareMethods(Dock):
         self._timer.start()
 
     def use_settings(self) -> None:
-        if self._selected is None:
+        if self._selected is None or (method := self._selected.runs[0].method) is None:
             return
+        source = self._selected.variant.row.source
         identity = self._source and self._source.part.layer
         layers = (each for each in self.viewer.layers if is_input(each))
         self.stage.leave()
         layer = next((each for each in layers if each.unique_id == identity), None)
-        open_method(self.viewer, self._selected.runs[0].method, layer)
+        open_method(self.viewer, source if isinstance(source, Recipe) else method, layer)
 
     def export(self, folder: str | Path, *, overwrite: bool = False) -> None:
         if self.comparison is None or self.runner.is_running:
             raise ValueError("Export once the comparison has finished or been cancelled.")
-        work = partial(export_comparison, self.comparison, folder, overwrite)
+        work = partial(
+            export_comparison, self.comparison, folder, overwrite, columns=self.columns.value
+        )
         self.runner.start(work, lambda _: self.runner.say(f"Saved in {folder}: see report.html."))
 
     def _ask_and_export(self) -> None:
@@ -217,7 +282,8 @@ class CompareMethods(Dock):
     def _sum_up(self, _: None) -> None:
         assert self.comparison is not None
         failures = (f"⚠ {failure}" for failure in self.comparison.failures)
-        self.runner.note(self.comparison.reading, *failures, *self.comparison.warnings)
+        told = *dict.fromkeys(self.comparison.notes), *self.comparison.warnings
+        self.runner.note(self.comparison.reading, *failures, *told)
 
     def _catch_up(self) -> None:
         """Do one short step towards showing all that has finished, so the viewer never stalls."""
@@ -242,6 +308,10 @@ class CompareMethods(Dock):
         yield "table", state, partial(self._fill_table, comparison)
         if scene is None:
             return
+        if not is_running:
+            yield "plot", scene, self._draw
+        if comparison.is_of_tables:
+            return
         first = next(each for each in comparison.scenes if each.overlays)
         yield "stage", True, partial(self._prepare_stage, comparison, first)
         if self._selected is None:
@@ -254,32 +324,30 @@ class CompareMethods(Dock):
                 yield f"layer {title}", overlay, partial(self.stage.add_result, scene, overlay)
         if not is_running:
             yield "others", scene, partial(self.stage.remove_all_but, scene)
-            yield "plot", scene, self._draw
 
     def _fill_table(self, comparison: Comparison) -> None:
         plan, main = comparison.plan, comparison.main_measure
         if self._results.isHidden():
             self._results.show()
+            if isinstance(window := self.window(), QMainWindow) and self.width() < _WIDTH:
+                window.resizeDocks([self.parent()], [_WIDTH], Qt.Orientation.Horizontal)
             self.use_button.setEnabled(False)
-            levels = [(f"noise {sum(each.amounts.values()):g}", each) for each in plan.noises]
+            levels = [(each.label, each) for each in plan.noises]
             offer(self.level, levels if len(levels) > 1 else [], plan.noises[0])
             offer(self.plot_name, [(name, name) for name in _plots_for(plan)], _plots_for(plan)[0])
-            offer(self.measure, [(MEASURES[n].heading, n) for n in comparison.measures], main)
+            measures = [(MEASURES[name].heading, name) for name in comparison.measures]
+            offer(self.measure, measures, main)
+            self.columns.offer(measures, [each.name for each in chosen_scores(comparison, None)])
+            offer(self.against, [], None)
+        if comparison.names[1:] and not self.against.choices:
+            offer(self.against, [(v.title, v.title) for v in plan.variants], comparison.against)
         self._groups = comparison.groups()
-        frame = comparison.summary(self._groups)
-        varies = {plan.swept: True, "noise": len(plan.noises) > 1, "error": frame["error"].any()}
-        first = ["method", *(name for name in varies if name and name != "error" and varies[name])]
-        first += [name for name in (main, f"{main}_sd", "seconds", "settings") if name in frame]
-        rest = [name for name in frame if name not in first and varies.get(name, True)]
-        headings = {name: name.removeprefix("n_").capitalize() for name in frame}
-        headings |= {f"{name}_sd": "±" for name in MEASURES}
-        self.table.set_frame(
-            frame[first + rest],
-            {name: measure.higher_is_better for name, measure in MEASURES.items()},
-            {name: measure.meaning for name, measure in MEASURES.items()},
-            headings
-            | {name: measure.heading.replace(" ", "\n") for name, measure in MEASURES.items()},
-        )
+        self._note.setText(show_ranking(self.table, comparison, self._groups))
+
+    def _test_against(self, title: str) -> None:
+        assert self.comparison is not None
+        self.comparison.against = title
+        self._fill_table(self.comparison)
 
     def _prepare_stage(self, comparison: Comparison, scene: Showcase) -> None:
         titles = [variant.title for variant in comparison.plan.variants]
@@ -295,10 +363,12 @@ class CompareMethods(Dock):
     def _select(self, position: int) -> None:
         assert self.comparison is not None
         self._selected = group = self._groups[position]
-        self.use_button.setEnabled(True)
+        self.use_button.setEnabled(bool(group.variant.method) and not self.comparison.is_of_tables)
         if group.error:
             self.runner.note(f"⚠ {group.error}")
-        if (found := self.comparison.overlay_of(group)) and "stage" in self._done:
+        if self.comparison.is_of_tables:
+            self._draw()
+        elif (found := self.comparison.overlay_of(group)) and "stage" in self._done:
             self._chosen_noise = group.noise
             self._name_level(found[0])
             self.stage.show_result(*found)

@@ -14,22 +14,25 @@ from napari.utils.colormaps import DirectLabelColormap
 
 from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.dock import Dock
-from napari_clusterseg.widgets.parts.placement import Placement
+from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.widgets.parts.source import LayerInput
 from napari_clusterseg.workflows.compare.figures import Palette
-from napari_clusterseg.workflows.compare.runs import Overlay, Showcase
+from napari_clusterseg.workflows.compare.runs import Overlay, RunOutput, Showcase
 
 _ROLE = "comparison"
 _RED = {"colors": [[1, 0, 0, 0], [1, 0, 0, 1]], "name": "clear to red"}
 _HELPERS = _GRID, _BACKDROP, _DOUBT = "the grid", "the backdrop", "the doubt"
 
 
-def _picture_of(scene: Showcase, overlay: Overlay) -> np.ndarray:
-    image = overlay.result.image
+def _picture_of(image: Any) -> np.ndarray:
     channels = image.to_user_axes(np.moveaxis(image.data, 1, 0))
-    if scene.rgb:  # A run takes grey that is stored as RGB for grey.
-        return np.moveaxis(channels if image.rgb else channels.repeat(3, 0), 0, -1)
+    if image.rgb:
+        return np.moveaxis(channels, 0, -1)
     return channels[0] if len(channels) == 1 else channels.mean(0, dtype=np.float32)
+
+
+def _is_rgb(scene: Showcase) -> bool:
+    return scene.image is not None and scene.image.rgb
 
 
 class Stage:
@@ -39,6 +42,7 @@ class Stage:
         self._viewer = dock.viewer
         self._layers: dict[Hashable, Any] = {}
         self._names: dict[Hashable, str] = {}
+        self._outputs: dict[Hashable, RunOutput] = {}
         self._hidden: list[Any] = []
         self._setting: Any = None
         self._is_arranging = False
@@ -50,10 +54,10 @@ class Stage:
         self, scene: Showcase, source: LayerInput | None, palette: Palette, titles: Collection[str]
     ) -> None:
         """Begin a comparison. The last one's layers are kept for it if the image is of a kind."""
-        shape = scene.overlays[0].result.labels.shape
+        shape = scene.overlays[0].output.labels.shape
         # The first image of a folder has no layer to lie on.
         placement = source.placement if source else Placement.of(Labels(np.zeros(shape, np.uint8)))
-        setting = shape, scene.rgb, placement.to_world.tolist(), placement.units, scene.name
+        setting = shape, _is_rgb(scene), placement.to_world.tolist(), placement.units, scene.name
         kept = {*titles, *_HELPERS} if setting == self._setting else set()
         self._remove(self._layers.keys() - kept)
         self._setting, self._placement, self._palette = setting, placement, palette
@@ -67,7 +71,7 @@ class Stage:
             layer.metadata.update(role=_ROLE, placement=Placement.of(layer))
         else:
             layer.data = picture
-        sides, size = np.array(scene.overlays[0].result.labels.shape[-2:]), picture.shape[:2]
+        sides, size = np.array(scene.overlays[0].output.labels.shape[-2:]), picture.shape[:2]
         step = np.abs(sides * placement.scale[-2:]).max() / max(size)
         middle = placement.to_world[-3:-1, -3:] @ [*(sides - 1) / 2, 1]
         layer.scale, layer.translate = (step, step), middle - step * np.subtract(size, 1) / 2
@@ -77,15 +81,22 @@ class Stage:
 
     def add_result(self, scene: Showcase, overlay: Overlay) -> Any:
         """Put a result into its variant's labels layer, in the colours of what it matches."""
-        title, result = overlay.run.variant.title, overlay.result
+        title, output = overlay.run.variant.title, overlay.output
         layer = self._layers.get(title)
-        if layer in self._viewer.layers and layers.result_of(layer) is result:
+        if layer in self._viewer.layers and self._outputs[title] is output:
             return layer
+        layer = self._reusable(title)
+        if layer is not None and not (output.result and layers.result_of(layer)):
+            with self._arranging():
+                self._viewer.layers.remove(layer)
+            layer = None
         options = {"opacity": 0.5, "visible": False}
-        layer = self._reusable(title) or layers.make_layer(
-            "labels", result.labels, "", self._placement, _ROLE, **options
+        layer = layer or layers.make_layer(
+            "labels", output.labels.copy(), "", self._placement, _ROLE, **options
         )
-        layers.set_result(layer, result)
+        if output.result is not None:
+            layers.set_result(layer, output.result)
+        self._outputs[title] = output
         layer.metadata["placement"] = self._placement
         colors = self._palette(np.array(list(overlay.numbers.values())))
         matched: dict[Any, Any] = dict(zip(overlay.numbers, colors, strict=True))
@@ -105,8 +116,8 @@ class Stage:
         """One result on its image, with where it is wrong, or where the methods disagree."""
         labels = self.add_result(scene, overlay)
         is_new_view = not getattr(self._layers.get(_BACKDROP), "visible", False)
-        picture, name = _picture_of(scene, overlay), f"{scene.name}: as compared"
-        shown = [self._image(_BACKDROP, picture, name, rgb=scene.rgb), labels]
+        picture, name = _picture_of(scene.image), f"{scene.name}: as compared"
+        shown = [self._image(_BACKDROP, picture, name, rgb=_is_rgb(scene)), labels]
         doubt: Any
         if overlay.matching is not None:
             doubt, name = overlay.matching.wrong, f"{overlay.run.variant.title} wrong"
@@ -142,7 +153,12 @@ class Stage:
         layer: Any = self._layers.get(key)
         if layer not in self._viewer.layers or layer.name != self._names[key]:
             return None
-        return layer if layers.result_of(layer) is None or layers.is_untouched(layer) else None
+        if key not in self._outputs:
+            return layer
+        if layers.result_of(layer) is not None:
+            return layer if layers.is_untouched(layer) else None
+        given = layer.metadata["placement"].fit(self._outputs[key].labels)
+        return layer if np.array_equal(given, finest(layer)) and layer.features.empty else None
 
     def _keep(self, key: Hashable, layer: Any, name: str) -> Any:
         layer.name, listed = name, self._viewer.layers

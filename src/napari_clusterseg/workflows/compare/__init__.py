@@ -1,4 +1,4 @@
-"""Run several methods on the same images and score them: one engine for every interface."""
+"""Run several methods on the same images or tables and score them, for every interface."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,90 +10,135 @@ from napari_clusterseg.core import notices
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.metrics import Reading
 from napari_clusterseg.metrics.truth import Ignored
+from napari_clusterseg.workflows.compare.cases import cases_of, task_of
 from napari_clusterseg.workflows.compare.comparison import Comparison
-from napari_clusterseg.workflows.compare.plan import (
-    DEFAULT_METHODS,
-    Case,
-    Plan,
-    Subject,
-    read_cases,
-)
+from napari_clusterseg.workflows.compare.plan import Plan
+from napari_clusterseg.workflows.compare.report import check_destination, export_comparison
+from napari_clusterseg.workflows.compare.typeset import checked_columns
+
+_OF_INPUTS = ("clean", "mask", "drop", "axes", "spacing", "rgb", "channel_names", "unit", "series")
 
 
 def compare(
     image: Any,
     truth: Any = None,
-    methods: Any = DEFAULT_METHODS,
+    methods: Any = None,
     *,
+    results: Any = None,
     noise: Any = (),
-    clean: Any = None,
     repeats: int = 1,
     sweep: Mapping[str, Sequence[Any]] | None = None,
     ignore: Ignored = None,
     reading: Reading = "auto",
-    axes: str | None = None,
-    spacing: Sequence[float] | None = None,
-    rgb: bool | None = None,
-    mask: Any = None,
+    boundaries: bool = True,
+    output: str | Path | None = None,
+    against: str | None = None,
+    columns: Sequence[str] | None = None,
+    overwrite: bool = False,
     progress: Progress | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Run several methods on an image or a folder, and score them.
+    """Run several methods on an image, a folder or a feature table, and score them.
 
     Parameters
     ----------
-    image : array or path
-        An array as for `segment`, an image file, or a folder of images.
-    truth : array, list of arrays or path, optional
-        As for `evaluate`; for files, a file or a folder of truths named like their images.
-        Without one, methods are scored on their agreement and their stability under noise.
-    methods : sequence of str or Method
-        Names from `METHODS`, or instances with their own settings.
+    image : array, path, list of paths, or table
+        An image as for `segment`, or files or a folder of images. A table is as for `cluster`, or
+        in a .csv or .mat file. A plain array counts as a table if its truth is a column.
+    truth : array, list of arrays, path or str, optional
+        As for `evaluate`; for files, a file or a folder of truths named like their images; for a
+        table, also the name of a column. Without one, methods are set against each other.
+    methods : list, or dict from names, optional
+        The rows. Each is a method's name, such as ``"fcm"``, ``"c-kpcm-nls:paper"`` or
+        ``"fcm:fuzziness=3"``; a `Method`; a `Recipe` or its file; or a function from the image to
+        labels. A dict's keys fill the ``method`` column. Left out, a handful with a baseline.
+    results : dict, optional
+        By name, labels that were made elsewhere: an array, a file, or a folder of files named like
+        the images.
     noise : sequence, optional
         Levels of added noise: each a Gaussian variance, or a dict of `add_noise`'s amounts.
         Every run then gets a `psnr`, against the image as it was given.
-    clean : array or path, optional
-        The image without noise, for the `psnr` of one that is noisy already.
     repeats : int
         Each repeat adds one to the seeds of the noise and of the methods.
     sweep : dict, optional
         One setting and its values, such as ``{"n_clusters": [2, 3, 4]}``.
-    ignore, reading
+    ignore, reading, boundaries
         As for `evaluate`. All the truths of a folder are read in one way.
-    axes, spacing, rgb, mask, progress
+    output : path, optional
+        A folder for the report, with its figures, tables and labels.
+    against : str, optional
+        The row that the report tests the others against. Left out, the first.
+    columns : sequence of str, optional
+        The scores in the report's first table, and in its LaTeX and Markdown.
+    overwrite : bool
+        Replace an earlier report in that folder.
+    progress : callable, optional
         As for `segment`.
     **settings
-        Given to each method that has them, as `preset` is. Unless set here, `n_clusters` and `aim`
-        follow a truth of up to 12 classes. `seed` seeds the noise too.
+        `axes`, `spacing`, `rgb`, `channel_names` and `mask` are as for `segment`. `clean` is the
+        image without noise, for the `psnr` of one that is noisy already. `drop` lists columns of a
+        table to leave out. Any other is given to each method that has it, as `channel` is.
+        ``preset="all"`` runs each in every preset. Unless set, `n_clusters` and `aim` follow a
+        truth of classes. `seed` seeds the noise too.
 
     Returns
     -------
     DataFrame
-        One row for each run. One that failed has its reason in ``error``, and raises a warning.
+        A line for each run, which `summarize` turns into means and tests. A run that failed has
+        its reason in ``error``, and raises a warning.
 
     Examples
     --------
     >>> import numpy as np
     >>> truth = np.repeat([[0, 1]] * 16, 8, axis=1)
-    >>> table = compare(truth * 200, truth, ["fcm", "otsu"])
+    >>> table = compare(truth * 200, truth, {"ours": "fcm", "mine": lambda image: image > 100})
     >>> table["method"].tolist(), table["accuracy"].tolist()
-    (['fcm', 'otsu'], [1.0, 1.0])
+    (['ours', 'mine'], [1.0, 1.0])
     """
-    varied: dict[str, Any] = {"noise": noise, "repeats": repeats, "sweep": sweep}
-    plan = Plan.of(methods, ignore=ignore, reading=reading, **varied, **settings)
-    options: dict[str, Any] = {"axes": axes, "spacing": spacing, "rgb": rgb, "mask": mask}
-    is_file = isinstance(image, str | Path)
-    for name, partner in (("truth", truth), ("clean image", clean)):
-        if partner is not None and is_file != isinstance(partner, str | Path):
-            raise TypeError(f"Give the image and its {name} both as arrays, or both as paths.")
-    if is_file:
-        cases = read_cases(plan, image, progress or silent, truth=truth, clean=clean, **options)
-    else:
-        cases = [Case("image", lambda: Subject({"image": image, **options}, truth, clean=clean))]
-    comparison = Comparison(plan)
-    comparison.run(cases, progress or silent)
+    comparison = run_comparison(
+        image,
+        truth,
+        methods,
+        results=results,
+        noise=noise,
+        repeats=repeats,
+        sweep=sweep,
+        ignore=ignore,
+        reading=reading,
+        boundaries=boundaries,
+        output=output,
+        against=against,
+        columns=columns,
+        overwrite=overwrite,
+        progress=progress or silent,
+        **settings,
+    )
     for failure in comparison.failures:
         notices.warn(failure)
     table = comparison.table()
     table.attrs["reading"] = comparison.reading
     return table
+
+
+def run_comparison(
+    given: Any,
+    truth: Any = None,
+    methods: Any = None,
+    *,
+    output: str | Path | None = None,
+    against: str | None = None,
+    columns: Sequence[str] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    **options: Any,
+) -> Comparison:
+    """`compare`, which documents the arguments, but with all that it keeps of the runs."""
+    of_inputs = {name: options.pop(name) for name in _OF_INPUTS if name in options}
+    plan = Plan.of(methods, task=task_of(given, truth), **options)
+    comparison, columns = Comparison(plan, against), checked_columns(columns)
+    if output is not None:
+        check_destination(output, overwrite)
+    comparison.run(cases_of(plan, given, progress, truth=truth, **of_inputs), progress)
+    if output is not None:
+        export_comparison(comparison, output, overwrite, progress, columns)
+    return comparison

@@ -2,7 +2,8 @@
 
 import colorsys
 import math
-from collections.abc import Callable, Hashable, Sequence
+import textwrap
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -12,16 +13,12 @@ from PIL import Image as Pillow
 from PIL import ImageDraw, ImageFont
 
 from napari_clusterseg.core.arrays import Floats, Integers
-from napari_clusterseg.core.noise import Noise
+from napari_clusterseg.core.noise import WORDING, Noise
+from napari_clusterseg.metrics import Reading
+from napari_clusterseg.metrics.scores import boundary_of
 from napari_clusterseg.workflows.compare.comparison import Comparison
-from napari_clusterseg.workflows.compare.runs import (
-    MEASURES,
-    Group,
-    Matching,
-    Overlay,
-    Showcase,
-    look_up,
-)
+from napari_clusterseg.workflows.compare.runs import Group, Overlay, Showcase, look_up
+from napari_clusterseg.workflows.compare.statistics import MEASURES
 from napari_clusterseg.workflows.plots import draw_message
 from napari_clusterseg.workflows.result import Result
 
@@ -34,11 +31,12 @@ _SIDE, _TITLE, _GAP = 448, 46, 10  # pixels
 _FONT_SIZES = (32, 26, 21, 16)
 _TINT = 0.6
 _MOST_RESULTS = 34  # in the grid
-_MOST_CELLS = 10  # along each side of a confusion table
+_MOST_NUMBERED = 12  # classes in a confusion matrix that has room for figures
 _MOST_SAMPLES = 2**18
 _CHANNEL_COLORS = ("tab:red", "tab:green", "tab:blue")
 _MARKERS = "osD^v<>"
 _LONGEST_LEGEND = 14
+_LINE = 28  # letters of a title
 
 Palette = Callable[[Integers], Floats]
 """From label values to (n, 4) colours."""
@@ -76,12 +74,13 @@ class ResultGrid:
         self, scene: Showcase, measure: str, n_results: int, palette: Palette = plain_palette
     ) -> None:
         self._scene, self._measure, self._palette = scene, measure, palette
-        self._image = scene.overlays[0].result.image
+        assert scene.image is not None
+        self._image = scene.image
         self._n_cells = 2 + min(n_results, _MOST_RESULTS)
         self._tiles: dict[Hashable, Pillow.Image] = {}
 
-    def picture(self, aspect: float) -> Pillow.Image:
-        """All that the scene holds by now, in about this ratio of width to height."""
+    def cells(self) -> list[tuple[str, Pillow.Image]]:
+        """A title and a picture for all that the scene holds by now."""
         scene = self._scene
         cells = [(scene.noise.label, self._tile("image", lambda: self._backdrop))]
         if scene.truths:
@@ -93,7 +92,21 @@ class ResultGrid:
             score = overlay.run.measures.get(self._measure, math.nan)
             title = overlay.run.variant.title + ("" if math.isnan(score) else f"   {score:.3f}")
             cells.append((title, self._tile(overlay, lambda each=overlay: self._result(each))))
+        return cells
 
+    def draw(self, figure: "Figure") -> None:
+        """For print, with titles that stay text."""
+        cells, (height, width) = self.cells(), self._backdrop.shape[:2]
+        n_rows, inches = math.ceil(len(cells) / 4), figure.get_figwidth() / 4
+        figure.set_figheight(n_rows * (inches * min(height / width, 1.5) + 0.35))
+        for place, (title, tile) in enumerate(cells, 1):
+            axes = figure.add_subplot(n_rows, 4, place)
+            axes.imshow(tile, interpolation="none")
+            axes.set_title(_wrapped(title), fontsize=8)
+            axes.set_axis_off()
+
+    def picture(self, aspect: float) -> Pillow.Image:
+        """For the viewer, in about this ratio of width to height."""
         height, width = self._backdrop.shape[:2]
         height, width = height + _TITLE + _GAP, max(width, _SIDE // 2) + _GAP
         # Of the layouts that show the cells largest, the one with the fewest columns.
@@ -101,7 +114,7 @@ class ResultGrid:
         n_columns, n_rows = min(shapes, key=lambda at: max(at[0] * width / aspect, at[1] * height))
         sheet = Pillow.new("RGB", (n_columns * width, n_rows * height))
         pen = ImageDraw.Draw(sheet)
-        for index, (title, tile) in enumerate(cells):
+        for index, (title, tile) in enumerate(self.cells()):
             row, column = divmod(index, n_columns)
             left, top = column * width + _GAP // 2, row * height + _TITLE
             sheet.paste(tile, (left, top))
@@ -127,7 +140,15 @@ class ResultGrid:
         return _plane(self._image.from_user_axes(array))
 
     def _truth(self) -> Floats:
-        return tinted(self._backdrop, self._flat(self._scene.truths[0].classes), self._palette)
+        truth = self._scene.truths[0]
+        return self._colored(self._flat(truth.classes), self._flat(truth.values))
+
+    def _colored(self, numbers: Integers, labels: Integers) -> Floats:
+        """Objects share the colour of the foreground, so outlines must tell them apart."""
+        picture = tinted(self._backdrop, numbers, self._palette)
+        if self._scene.truths and self._scene.truths[0].reading == "objects":
+            picture[boundary_of(labels)] = 1
+        return picture
 
     def _disagreement(self) -> Floats:
         if self._scene.disagreement is None:
@@ -136,35 +157,49 @@ class ResultGrid:
         return _blended(self._backdrop, np.array([1.0, 0, 0]), opacity)
 
     def _result(self, overlay: Overlay) -> Floats:
-        numbers = look_up(overlay.numbers, self._flat(overlay.result.labels))
-        return tinted(self._backdrop, numbers, self._palette)
+        labels = self._flat(overlay.output.labels)
+        return self._colored(look_up(overlay.numbers, labels), labels)
 
 
-def draw_each(
-    figure: "Figure", overlays: Sequence[Overlay], draw: Callable[["Axes", Overlay], Any]
-) -> None:
-    """A titled panel for each result, three to a row."""
-    n_rows = math.ceil(len(overlays) / 3)
-    figure.set_figheight(2.6 * n_rows)
-    for place, overlay in enumerate(overlays, 1):
-        draw(figure.add_subplot(n_rows, 3, place, title=overlay.run.variant.title), overlay)
+def _wrapped(title: str) -> str:
+    return textwrap.fill(title, _LINE, max_lines=3)
 
 
-def draw_confusion(axes: "Axes", matching: Matching) -> None:
-    """What share of each true class went to each label."""
-    shares, true_values, labels = matching.confusion(_MOST_CELLS)
+def draw_each(figure: "Figure", panels: Mapping[str, Callable[["Axes"], Any]]) -> None:
+    """Panels by their titles, three to a row."""
+    n_rows = math.ceil(len(panels) / 3)
+    figure.set_figheight(2.1 * n_rows)
+    for place, (title, draw) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(n_rows, 3, place)
+        axes.set_title(_wrapped(title), fontsize="medium")
+        draw(axes)
+
+
+def draw_confusion(axes: "Axes", group: Group, reading: Reading) -> None:
+    """What share of each true class was found as each class, over all images and repeats."""
+    counted = group.confusion
+    classes = sorted({each for pair in counted for each in pair if each is not None})
+    found = [*classes, *[None] * any(partner is None for _, partner in counted)]
+    counts = np.array([[counted[true, partner] for partner in found] for true in classes], float)
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    axes.set(xlabel="Found as", ylabel="Truth", xticks=[], yticks=[])
+    if len(classes) > _MOST_NUMBERED:
+        return
     for (row, column), share in np.ndenumerate(shares):
         if share >= 0.005:
             ink = "white" if share > 0.55 else "black"
             axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=ink, size=7)
-    axes.set(xticks=range(len(labels)), xticklabels=labels, xlabel="Label")
-    axes.set(yticks=range(len(true_values)), yticklabels=true_values, ylabel="Truth")
+    words: dict[Any, str] = {None: "other"}
+    words |= {} if reading == "classes" else {0: "back", 1: "fore"}
+    names = [words.get(each, str(each)) for each in found]
+    axes.set_xticks(range(len(found)), names)
+    axes.set_yticks(range(len(classes)), names[: len(classes)])
 
 
 def draw_histogram(axes: "Axes", result: Result) -> None:
     """The first three channels' values, with a dashed line at each cluster's centre."""
-    image = result.image
+    image = result.seen
     scored = image.from_user_axes(result.scored)
     step = math.ceil(image.n_pixels / _MOST_SAMPLES)
     for channel in range(min(image.n_channels, len(_CHANNEL_COLORS))):
@@ -191,15 +226,16 @@ def draw_ranking(figure: "Figure", comparison: Comparison, measure: str, noise: 
         return
     axes, means = figure.subplots(), [group.mean(measure) for group in groups]
     bars = axes.barh(
-        [group.variant.title for group in groups],
+        range(len(groups)),
         np.nan_to_num(means, posinf=0),  # A perfect PSNR has no length to draw.
-        xerr=[group.spread(measure) for group in groups],
+        xerr=[group.margin(measure) for group in groups],
         color=[f"C{comparison.plan.variants.index(group.variant)}" for group in groups],
         ecolor=axes.xaxis.label.get_color(),
     )
     axes.bar_label(bars, [f"{mean:.3f}" for mean in means], padding=3)
-    axes.set(xlabel=f"{MEASURES[measure].title} ({noise.label})")
-    axes.margins(x=0.2)
+    axes.set_yticks(range(len(groups)), [_wrapped(_named(each, measure)) for each in groups])
+    axes.set(xlabel=MEASURES[measure].title + _under(comparison, noise))
+    axes.margins(x=0.3)
     axes.invert_yaxis()
 
 
@@ -207,27 +243,37 @@ def draw_by_noise(figure: "Figure", comparison: Comparison, measure: str) -> Non
     """A line for each variant across the noise levels."""
     noises = comparison.plan.noises
     varied = {a for one in noises for a in one.amounts if len({getattr(n, a) for n in noises}) > 1}
-    name = varied.pop() if len(varied) == 1 and varied != {"photons"} else None
+    name = varied.pop() if len(varied) == 1 else None
+    is_numeric = name and all(getattr(noise, name) is not None for noise in noises)
     lines: dict[str, list[tuple[Any, Group]]] = {}
     for group in comparison.groups():
-        level = getattr(group.noise, name) if name else group.noise.label.replace(" + ", "\n")
-        lines.setdefault(group.variant.title, []).append((level, group))
-    _draw_lines(figure, lines, measure, (name or "noise").replace("_", " ").capitalize())
+        level = textwrap.fill(group.noise.description, 14)
+        place = getattr(group.noise, name) if name and is_numeric else level
+        lines.setdefault(group.variant.title, []).append((place, group))
+    _draw_lines(figure, lines, measure, WORDING[name].axis if name and is_numeric else "Noise")
 
 
 def draw_by_setting(figure: "Figure", comparison: Comparison, measure: str, noise: Noise) -> None:
     """A line for each method across the swept values, at one noise level."""
     groups = [group for group in comparison.groups() if group.noise == noise]
-    swept = [g for g in groups if comparison.plan.swept in type(g.variant.method).model_fields]
-    values = list(dict.fromkeys(group.variant.swept_value for group in swept))
+    values = list(dict.fromkeys(g.variant.swept[1] for g in groups if g.variant.swept))
     is_numeric = all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
     lines: dict[str, list[tuple[Any, Group]]] = {}
     for group in groups:
         # A method without the setting is drawn level, as a baseline.
-        for value in [group.variant.swept_value] if group in swept else values:
+        for value in [group.variant.swept[1]] if group.variant.swept else values:
             point = value if is_numeric else str(value), group
             lines.setdefault(group.variant.family, []).append(point)
-    _draw_lines(figure, lines, measure, f"{comparison.plan.swept} ({noise.label})")
+    _draw_lines(figure, lines, measure, f"{comparison.plan.swept}{_under(comparison, noise)}")
+
+
+def _under(comparison: Comparison, noise: Noise) -> str:
+    return f"\nwith {noise.description}" * (comparison.plan.noises != (Noise(),))
+
+
+def _named(group: Group, measure: str) -> str:
+    score = group.scores[measure]
+    return group.variant.title + f" (n = {score.n_images})" * bool(score.n_missing)
 
 
 def _has(group: Group, measure: str) -> bool:
@@ -242,17 +288,33 @@ def _draw_lines(
         return
     axes = figure.subplots()
     for index, (name, points) in enumerate(lines.items()):
+        if not any(_has(group, measure) for _, group in points):
+            continue
         if not isinstance(points[0][0], str):
             points = sorted(points, key=lambda point: point[0])
         places, groups = zip(*points, strict=True)
-        means, spreads = [g.mean(measure) for g in groups], [g.spread(measure) for g in groups]
+        means, spreads = [g.mean(measure) for g in groups], [g.margin(measure) for g in groups]
         marker = _MARKERS[index % len(_MARKERS)]
         drawn = np.where(np.isfinite(means), means, np.nan)
-        axes.errorbar(places, drawn, spreads, label=name, marker=marker, markersize=4, capsize=2)
+        is_short = any(g.scores[measure].n_missing and _has(g, measure) for g in groups)
+        name += " (with gaps)" * is_short
+        axes.errorbar(
+            places,
+            drawn,
+            spreads,
+            label=name,
+            color=f"C{index}",
+            marker=marker,
+            markersize=4,
+            capsize=2,
+        )
     axes.set(xlabel=xlabel, ylabel=MEASURES[measure].title)
     if not isinstance(places[0], str):
         axes.locator_params(axis="x", nbins=5, integer=isinstance(places[0], int))
     if len(lines) <= _LONGEST_LEGEND:
-        n_columns = max(1, int(figure.get_figwidth() * 14 / (4 + max(map(len, lines)))))
         style = {"frameon": False, "columnspacing": 0.8, "handlelength": 1.2, "labelspacing": 0.2}
-        figure.legend(loc="outside upper center", ncols=n_columns, **style)
+        # Left to itself, matplotlib leaves out a name that starts with an underscore.
+        handles: Any = axes.containers
+        names = [str(each.get_label()) for each in handles]
+        n_columns = max(1, int(figure.get_figwidth() * 14 / (4 + max(map(len, names)))))
+        figure.legend(handles, names, loc="outside upper center", ncols=n_columns, **style)

@@ -1,124 +1,132 @@
-"""What to compare: images, methods, a swept setting, noise and repeats. Checked before any work."""
+"""What to run on each input: rows, a swept setting, noise and repeats. Checked before any work."""
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from napari_clusterseg.core.noise import Noise
-from napari_clusterseg.core.progress import Progress, silent
-from napari_clusterseg.io.calibration import Calibration
-from napari_clusterseg.io.images import choose_entries, list_entries, only_entry
-from napari_clusterseg.methods import DEFAULT_METHOD, resolve
-from napari_clusterseg.methods.base import Method
-from napari_clusterseg.metrics import Reading, Truth
+from napari_clusterseg.methods import DEFAULT_METHOD
+from napari_clusterseg.methods.base import Method, Preset, Task
+from napari_clusterseg.metrics import Reading
 from napari_clusterseg.metrics.truth import Ignored
-from napari_clusterseg.workflows.folders.inputs import (
-    InputFile,
-    find_inputs,
-    judge_reading,
-    read_partner,
+from napari_clusterseg.workflows.compare.rows import (
+    OFFERED,
+    OutsideResult,
+    Row,
+    as_rows,
+    as_words,
+    listed,
+    settings_of,
+    typed_value,
 )
-from napari_clusterseg.workflows.folders.options import FolderOptions
+from napari_clusterseg.workflows.recipe import Recipe
 
-DEFAULT_METHODS = (DEFAULT_METHOD, "flicm", "fcm", "otsu", "nystrom", "nomf-mvc")
+DEFAULT_METHODS: dict[Task, tuple[str, ...]] = {
+    "segmenting an image": (DEFAULT_METHOD, "flicm", "fcm", "otsu", "nystrom", "nomf-mvc"),
+    "tables": tuple(method.name for method in OFFERED["tables"]),
+}
 MAX_VARIANTS = 200
 MAX_RUNS = 5000
 """For each image."""
-_MOST_CLASSES = 12
-
-
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """An image with what belongs to it."""
-
-    arguments: dict[str, Any]
-    """For `segment`: "image", and perhaps "axes", "spacing", "rgb" and "mask"."""
-    truth: Any = None
-    calibration: Calibration = field(default_factory=Calibration)
-    clean: Any = None
-    """The image without noise, if that is another than the one given."""
-    reading: Reading = "auto"
-    """That of all its folder's truths. The plan's own comes first."""
-
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    """An image that is read only when its turn comes."""
-
-    name: str
-    read: Callable[[], Subject]
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """One method with one choice of settings."""
+    """A row with one choice of settings."""
 
-    title: str
+    row: Row
+    name: str
+    """What the `method` column says."""
     family: str
-    """The title without the swept setting."""
-    method: Method
-    swept_value: Any
-    open_settings: frozenset[str]
+    """Tells it from other rows."""
+    method: Method | None = None
+    """None for a function or an outside result."""
+    open_settings: frozenset[str] = frozenset()
     """Those that nobody chose, and that the truth may fill in."""
+    swept: tuple[str, Any] | None = None
+    """The swept setting and its value, if the row has that setting."""
 
-    def for_truths(self, truths: Sequence[Truth]) -> Method:
-        """A truth of a few classes says to look for classes, and for how many."""
-        if not names_classes(truths):
-            return self.method
-        implied = {"n_clusters": max(2, truths[0].n_classes), "aim": "classes"}
-        return self.method.changed(**{k: v for k, v in implied.items() if k in self.open_settings})
+    @property
+    def title(self) -> str:
+        """Tells it from all other variants."""
+        return self.family + (" {}={}".format(*self.swept) if self.swept else "")
+
+    def as_run(self, n_classes: int | None, repeat: int) -> Method | None:
+        """A truth of classes says to look for classes, and for how many."""
+        if self.method is None:
+            return None
+        implied = {"n_clusters": max(2, n_classes), "aim": "classes"} if n_classes else {}
+        settings = {name: value for name, value in implied.items() if name in self.open_settings}
+        if "seed" not in self.method.unused_settings():
+            settings["seed"] = later_seed(self.method.seed, repeat)
+        return self.method.changed(**settings)
+
+    def runs_under(self, noise: Noise) -> bool:
+        return not (noise.amounts and isinstance(self.row.source, OutsideResult))
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    task: Task
     variants: tuple[Variant, ...]
     noises: tuple[Noise, ...]
+    """From the weakest."""
     repeats: int
     swept: str | None
     ignore: Ignored
     reading: Reading
+    boundaries: bool
 
     @classmethod
     def of(
         cls,
-        methods: Any = DEFAULT_METHODS,
+        methods: Any = None,
         *,
+        results: Any = None,
+        task: Task = "segmenting an image",
         noise: Any = (),
         repeats: int = 1,
         sweep: Mapping[str, Any] | None = None,
         ignore: Ignored = None,
         reading: Reading = "auto",
+        boundaries: bool = True,
         **settings: Any,
     ) -> Self:
         """Check the arguments of `compare`, which documents them."""
-        chosen = [resolve(method) for method in _listed(methods)]
-        if not chosen:
-            raise ValueError("No method is chosen. Choose one or more to compare.")
+        rows = as_rows(DEFAULT_METHODS[task] if methods is None else methods, results, task)
         if not isinstance(repeats, Integral) or repeats < 1:
             raise ValueError(f"repeats={repeats!r} should be a whole number, 1 or more.")
         if sweep and (not isinstance(sweep, Mapping) or len(sweep) > 1):
             raise ValueError(f"sweep={sweep!r} should name one setting: {{'fuzziness': [2, 3]}}.")
         swept = next(iter(sweep or ()), None)
-        values = _listed(sweep[swept]) if sweep and swept else []
+        values = listed(sweep[swept]) if sweep and swept else []
         if swept and not values:
             raise ValueError(f"The sweep of {swept} has no values.")
-        for name in ("n_clusters", "preset"):
+        for name in ("n_clusters", "preset", "channel", "seed"):
             if settings.get(name) is None:
                 settings.pop(name, None)
-        known = {name for method in chosen for name in _settable(method)}
-        for name in {*settings, *(sweep or ())} - known:
+        known = {name for row in rows for name in _settable(row, task)}
+        for name in {*settings, *(sweep or ())} - known - {"seed"}:
             raise ValueError(
                 f"None of these methods has a setting {name!r}. "
-                f"They have {', '.join(sorted(known))}."
+                f"They have {', '.join(sorted(known)) or 'none'}."
             )
-        variants = _variants(chosen, settings, swept, values)
-        levels = (_as_noise(level, settings.get("seed", 0)) for level in _listed(noise))
-        noises = tuple(dict.fromkeys(levels)) or (Noise(),)
-        plan = cls(variants, noises, int(repeats), swept, ignore, reading)
+        if settings.get("preset") == "all":
+            del settings["preset"]
+            rows = [each for row in rows for each in _in_each_preset(row, task)]
+        variants = _variants(rows, task, settings, swept, values)
+        noises = _noise_levels(noise, settings.get("seed", 0))
+        if task == "tables" and noises != (Noise(),):
+            raise ValueError("Noise can be added only to images. Leave it out for tables.")
+        for variant in variants:
+            if not variant.runs_under(noises[0]):
+                raise ValueError(
+                    f"{variant.title} was made from the images as given. Add the noise level 0."
+                )
+        plan = cls(task, variants, noises, int(repeats), swept, ignore, reading, boundaries)
         if len(variants) > MAX_VARIANTS or plan.n_runs > MAX_RUNS:
             raise ValueError(
                 f"That is {len(variants):,} variants and {plan.n_runs:,} runs for each image; the "
@@ -129,88 +137,93 @@ class Plan:
     @property
     def n_runs(self) -> int:
         """For each image."""
-        return len(self.variants) * len(self.noises) * self.repeats
+        pairs = itertools.product(self.variants, self.noises)
+        return self.repeats * sum(variant.runs_under(noise) for variant, noise in pairs)
+
+    @property
+    def outside_results(self) -> list[OutsideResult]:
+        sources = (variant.row.source for variant in self.variants)
+        return [source for source in sources if isinstance(source, OutsideResult)]
 
 
-def read_cases(
-    plan: Plan, images: str | Path, progress: Progress = silent, mask: Any = None, **given: Any
-) -> list[Case]:
-    """An image file or a folder. `given` are `truth`, `clean` and the `ImageOptions`."""
-    options = FolderOptions.of(given)
-    files = find_inputs([Path(images)], options)
-    if plan.reading == "auto":
-        truths = {file.path: file.truth for file in files}
-        reading = judge_reading(truths, options.truth, plan.ignore, options.series, progress)
-        options = replace(options, truth_as=reading)
-    return [Case(file.stem, partial(_read, file, options, mask)) for file in files]
+def later_seed(seed: int, repeat: int) -> int:
+    return (seed + repeat) % 2**31
 
 
-def _read(file: InputFile, options: FolderOptions, mask: Any) -> Subject:
-    if options.truth and file.truth is None:
-        raise ValueError("No truth has its name.")
-    if options.clean and file.clean is None:
-        raise ValueError("No clean image has its name.")
-    entry = only_entry(choose_entries(list_entries(file.path, axes=options.axes), options.series))
-    stored = entry.read(**options.overrides)
-    arguments = {name: getattr(stored, name) for name in ("axes", "spacing", "rgb")}
-    arguments |= {"image": stored.data, "mask": mask}
-    truth = file.read_truth(entry, options.series, stored) or None
-    clean = file.clean and read_partner(file.clean, options.series, stored, options.axes)
-    return Subject(arguments, truth, stored.calibration, clean, options.truth_as)
+def _settable(row: Row, task: Task) -> set[str]:
+    """A recipe runs as it was saved."""
+    if not isinstance(method := row.source, Method):
+        return set()
+    return set(type(method).model_fields) - {"name", *method.idle_settings(task)}
 
 
-def names_classes(truths: Sequence[Truth]) -> bool:
-    """Many labels, or several people's, are taken to outline regions instead."""
-    return len(truths) == 1 and truths[0].n_classes <= _MOST_CLASSES
+def _in_each_preset(row: Row, task: Task) -> Iterator[Row]:
+    """Without the presets that change nothing."""
+    if not isinstance(method := row.source, Method) or "preset" in row.typed:
+        yield row
+        return
+    seen = []
+    for preset in get_args(Preset):
+        changed = method.changed(preset=preset)
+        settings = changed.model_dump(include=_settable(row, task) - {"preset"})
+        if settings not in seen:
+            seen.append(settings)
+            mark = "" if preset == "default" else f":{preset}"
+            yield Row(row.name and row.name + mark, changed, row.default_name + mark, row.typed)
 
 
-def settings_of(method: Method) -> dict[str, str]:
-    """The preset, unless it is the default, and the settings that differ from it, as text."""
-    preset = {} if method.preset == "default" else {"preset": method.preset}
-    return preset | {
-        name: "+".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        for name, value in method.changed_settings.items()
-    }
-
-
-def as_words(settings: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items())
-
-
-def _settable(method: Method) -> set[str]:
-    return set(type(method).model_fields) - {"name", *method.idle_settings("segmenting an image")}
-
-
-def _listed(given: Any) -> list[Any]:
-    is_one = isinstance(given, str | Mapping | Method | Noise) or not isinstance(given, Iterable)
-    return [] if given is None else [given] if is_one else list(given)
-
-
-def _as_noise(level: Any, seed: int) -> Noise:
-    if isinstance(level, Noise):
-        return level
-    amounts = level if isinstance(level, Mapping) else {"gaussian_variance": level or 0}
-    return Noise.checked({"seed": seed, **amounts})
+def _noise_levels(given: Any, seed: int) -> tuple[Noise, ...]:
+    levels = {}
+    for level in listed(given):
+        if not isinstance(level, Noise):
+            amounts = level if isinstance(level, Mapping) else {"gaussian_variance": level or 0}
+            level = Noise.checked({"seed": seed, **amounts})
+        levels[level.label] = level if level.amounts else Noise()
+    return tuple(sorted(levels.values(), key=lambda level: level.strength)) or (Noise(),)
 
 
 def _variants(
-    chosen: Sequence[Method], settings: Mapping[str, Any], swept: str | None, values: Sequence[Any]
+    rows: Sequence[Row],
+    task: Task,
+    settings: Mapping[str, Any],
+    swept: str | None,
+    values: Sequence[Any],
 ) -> tuple[Variant, ...]:
-    variants: dict[Method, Variant] = {}
-    namesakes = Counter(method.name for method in set(chosen))
-    for given in chosen:
-        fields, own = _settable(given), settings_of(given)
+    variants: dict[str, Variant] = {}
+    for row, family in _families(rows).items():
+        source = row.source
+        if not isinstance(source, Method):
+            method = source.method if isinstance(source, Recipe) else None
+            variants[family] = Variant(row, family, family, method)
+            continue
+        source.refuse_idle_settings(task)
+        fields = _settable(row, task) - row.typed
         shared = {name: value for name, value in settings.items() if name in fields}
-        family = given.name + (f" ({as_words(own)})" if own and namesakes[given.name] > 1 else "")
-        still_open = frozenset(fields) - {*own, *shared, swept}
+        still_open = frozenset(fields) - {*settings_of(source), *shared, swept}
+        name = row.name or row.default_name
+        variant = Variant(row, name, family, source.changed(**shared), still_open)
         if swept is None or swept not in fields:
-            method = given.changed(**shared)
-            variants[method] = Variant(family, family, method, None, still_open)
+            variants[family] = variant
             continue
         for value in values:
-            typed_none = isinstance(value, str) and value.lower() == "none"
-            method = given.changed(**shared | {swept: None if typed_none else value})
-            value = getattr(method, swept)
-            title = f"{family} {swept}={value}"
-            variants[method] = Variant(title, family, method, value, still_open)
+            method = source.changed(**shared | {swept: typed_value(source, swept, value)})
+            varied = replace(variant, method=method, swept=(swept, getattr(method, swept)))
+            variants[varied.title] = varied
     return tuple(variants.values())
+
+
+def _families(rows: Sequence[Row]) -> dict[Row, str]:
+    """A name of its own for each row. A method that is merely repeated counts once."""
+    distinct = {
+        (row.name, row.default_name, row.source) if isinstance(row.source, Method) else row: row
+        for row in rows
+    }.values()
+    namesakes = Counter(row.name or row.default_name for row in distinct)
+    families = {row: row.name for row in distinct if row.name is not None}
+    for row in (row for row in distinct if row.name is None):
+        name = row.default_name
+        own = settings_of(row.source) if isinstance(row.source, Method) else {}
+        name += f" ({as_words(own)})" if own and namesakes[name] > 1 else ""
+        numbered = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
+        families[row] = next(each for each in numbered if each not in families.values())
+    return {row: families[row] for row in distinct}

@@ -1,34 +1,59 @@
-"""Save a comparison: tables, labels, pictures, and one HTML page that holds them."""
+"""Save a comparison: tables, labels, figures, and one HTML page that holds them."""
 
 import base64
 import io
-import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from napari_clusterseg.core import version
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.io.folders import LABELS_MARK
 from napari_clusterseg.io.labels import write_labels
 from napari_clusterseg.io.writing import write_csv, writing
 from napari_clusterseg.metrics import Score
-from napari_clusterseg.workflows.compare import figures
+from napari_clusterseg.workflows.compare import figures, repetition, typeset
 from napari_clusterseg.workflows.compare.comparison import Comparison
-from napari_clusterseg.workflows.compare.runs import MEASURES, Group
+from napari_clusterseg.workflows.compare.runs import Run, Showcase
+from napari_clusterseg.workflows.compare.statistics import MEASURES
+from napari_clusterseg.workflows.compare.typeset import ScoreTable
 from napari_clusterseg.workflows.folders.outputs import holds_users_work, save_even_if_open
-from napari_clusterseg.workflows.plots import draw_convergence, draw_view_weights, show_as_typed
+from napari_clusterseg.workflows.plots import (
+    draw_affinity,
+    draw_convergence,
+    draw_view_weights,
+    show_as_typed,
+)
 
-_DPI = 100
-_HALF, _FULL = 5.6, 11.6  # inches
+_DPI = 200
+_COLUMN, _PAGE = 3.5, 7.1  # inches: a journal's column, and the width of A4 within its margins
+_FORMATS = ("png", "svg", "pdf")
+_FOR_PRINT = {"font.size": 8, "svg.fonttype": "none", "pdf.fonttype": 42}
+"""Text stays text, in the kind of font that journals accept."""
 _MOST_PANELS = 12
 _MOST_SCENES = 10
-_SCORES, _SUMMARY, _REPORT = "scores.csv", "summary.csv", "report.html"
+_SCORES_ACROSS = 5  # in a table that fits the page
+_SCORES, _SUMMARY, _STATISTICS = "scores.csv", "summary.csv", "statistics.csv"
+_REPORT = "report.html"
 _LONGEST_PART = 40  # characters of a file's name, each up to four bytes
+
+
+@contextmanager
+def _for_print() -> Iterator[None]:
+    """`rc_context` would put back all settings, also those that the viewer's thread had changed."""
+    import matplotlib
+
+    settings: Any = matplotlib.rcParams
+    before = {name: settings[name] for name in _FOR_PRINT}
+    settings.update(_FOR_PRINT)
+    try:
+        yield
+    finally:
+        settings.update(before)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,137 +61,139 @@ class _Illustration:
     name: str
     caption: str
     draw: Callable[[Any], Any]
-    inches: float = _HALF
-
-    @property
-    def width(self) -> int:
-        return round(self.inches * _DPI)
+    inches: float = _COLUMN
 
     @cached_property
-    def png(self) -> bytes:
+    def files(self) -> dict[str, bytes]:
+        """By name, in each format."""
         from matplotlib.figure import Figure
 
-        figure = Figure((self.inches, 3.8), _DPI, layout="constrained")
-        self.draw(figure)
-        show_as_typed(figure)
-        content = io.BytesIO()
-        figure.savefig(content, format="png", dpi=_DPI)
-        return content.getvalue()
+        files = {}
+        with _for_print():
+            figure = Figure((self.inches, 2.8), _DPI, layout="constrained")
+            self.draw(figure)
+            show_as_typed(figure)
+            for suffix in _FORMATS:
+                figure.savefig(content := io.BytesIO(), format=suffix, dpi=_DPI)
+                figure.set_layout_engine("none")  # The first layout serves for all.
+                files[f"{self.name}.{suffix}"] = content.getvalue()
+        return files
 
     @property
     def source(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+        return "data:image/png;base64," + base64.b64encode(self.files[f"{self.name}.png"]).decode()
 
 
-def _draw_grid(figure: Any, grid: figures.ResultGrid) -> None:
-    picture = grid.picture(aspect=2)
-    figure.set_figheight(figure.get_figwidth() * picture.height / picture.width)
-    axes = figure.add_subplot()
-    axes.imshow(picture)
-    axes.set_axis_off()
-
-
-def _pictures_of(comparison: Comparison) -> dict[str, list[_Illustration]]:
-    """By section. Each is drawn when its content is first asked for."""
-    plan, measure = comparison.plan, comparison.main_measure
-    scenes = [scene for scene in comparison.scenes if scene.overlays][:_MOST_SCENES]
-    if not scenes:
-        return {}
-    first, heading = scenes[0], MEASURES[measure].heading
-    arguments: dict[str, Any] = {"comparison": comparison, "measure": measure}
-    ranking = partial(figures.draw_ranking, **arguments, noise=first.noise)
-    plots = [_Illustration("ranking", f"{heading} of each method.", ranking)]
-    if len(plan.noises) > 1:
-        by_noise = partial(figures.draw_by_noise, **arguments)
-        plots.append(_Illustration("by-noise", f"{heading} against the noise level.", by_noise))
-        if measure != "psnr":
-            fidelity = partial(figures.draw_by_noise, comparison=comparison, measure="psnr")
-            plots.append(_Illustration("psnr-by-noise", "PSNR against the noise level.", fidelity))
+def _score_plots(comparison: Comparison, measure: str) -> Iterator[_Illustration]:
+    plan, heading = comparison.plan, MEASURES[measure].heading
+    bars = comparison.spread and f" Error bars: {comparison.spread}."
+    of_all: dict[str, Any] = {"comparison": comparison, "measure": measure}
+    of_first: dict[str, Any] = of_all | {"noise": plan.noises[0]}
+    ranking = partial(figures.draw_ranking, **of_first)
+    yield _Illustration("ranking", f"{heading} of each method.{bars}", ranking)
+    if plan.noises[1:]:
+        by_noise = partial(figures.draw_by_noise, **of_all)
+        yield _Illustration("by-noise", f"{heading} against the noise level.{bars}", by_noise)
+    if plan.noises[1:] and measure != "psnr":
+        fidelity = partial(figures.draw_by_noise, comparison=comparison, measure="psnr")
+        yield _Illustration("psnr-by-noise", f"PSNR against the noise level.{bars}", fidelity)
     if plan.swept:
-        by_setting = partial(figures.draw_by_setting, **arguments, noise=first.noise)
-        plots.append(_Illustration("by-setting", f"{heading} against {plan.swept}.", by_setting))
-    is_stack = first.overlays[0].result.labels.ndim > 2
-    grids = [
-        _Illustration(
-            f"results-{number}",
-            f"{scene.name}, {scene.noise.label}." + " Its middle plane is shown." * is_stack,
-            partial(_draw_grid, grid=figures.ResultGrid(scene, measure, len(scene.overlays))),
-            _FULL,
+        by_setting = partial(figures.draw_by_setting, **of_first)
+        yield _Illustration("by-setting", f"{heading} against {plan.swept}.{bars}", by_setting)
+    groups = [g for g in comparison.groups() if g.noise == plan.noises[0] and g.confusion]
+    if comparison.has_confusion and groups:
+        draw = partial(figures.draw_confusion, reading=comparison.scenes[0].truths[0].reading)
+        yield _panels(
+            "confusion",
+            "The share of each true class that was found as each class, over all runs with "
+            f"{plan.noises[0].description}. Labels are paired with classes in each run.",
+            {group.variant.title: partial(draw, group=group) for group in groups},
         )
-        for number, scene in enumerate(scenes, 1)
-    ]
 
-    def panels(name: str, caption: str, draw: Callable[..., Any]) -> _Illustration:
-        each = partial(figures.draw_each, overlays=first.overlays[:_MOST_PANELS], draw=draw)
-        return _Illustration(name, caption, each, _FULL)
 
-    details = [
-        panels(
-            "histograms",
-            "The image's values, and each method's cluster centres.",
-            lambda axes, overlay: figures.draw_histogram(axes, overlay.result),
-        )
-    ]
-    if first.truths:
-        details.append(
-            panels(
-                "confusion",
-                "The share of each true class that went to each label.",
-                lambda axes, overlay: figures.draw_confusion(axes, overlay.matching),
-            )
-        )
-    reports = first.reports
+def _panels(name: str, caption: str, panels: Mapping[str, Callable[..., Any]]) -> _Illustration:
+    caption += f" The first {_MOST_PANELS} rows are shown." * (len(panels) > _MOST_PANELS)
+    shown = dict(list(panels.items())[:_MOST_PANELS])
+    return _Illustration(name, caption, partial(figures.draw_each, panels=shown), _PAGE)
+
+
+def _grids(scenes: Sequence[Showcase], measure: str) -> Iterator[_Illustration]:
+    for number, scene in enumerate(scenes[:_MOST_SCENES], 1):
+        if scene.image is not None:
+            caption = f"{scene.name}, with {scene.noise.description}."
+            caption += " Its middle plane is shown." * (len(scene.image.label_shape) > 2)
+            caption += f" The figures are its {MEASURES[measure].heading}."
+            grid = figures.ResultGrid(scene, measure, len(scene.overlays))
+            yield _Illustration(f"results-{number}", caption, grid.draw, _PAGE)
+
+
+def _details(scene: Showcase) -> Iterator[_Illustration]:
+    outputs = {each.run.variant.title: each.output for each in scene.overlays}
+    histograms = {
+        title: partial(figures.draw_histogram, result=output.result)
+        for title, output in outputs.items()
+        if output.result
+    }
+    if histograms:
+        yield _panels("histograms", "The image's values, and the cluster centres.", histograms)
+    affinities = {
+        title: partial(draw_affinity, affinity=output.report.affinity, labels=output.labels)
+        for title, output in outputs.items()
+        if scene.image is None and output.report.affinity is not None
+    }
+    if affinities:
+        yield _panels("affinities", "The fused graphs, sorted by the clusters found.", affinities)
+    reports = scene.reports
     if any(len(report.objective) > 1 for report in reports.values()):
-        convergence = partial(draw_convergence, reports=reports)
-        details.append(_Illustration("convergence", "Convergence.", convergence))
+        yield _Illustration(
+            "convergence", "Convergence.", partial(draw_convergence, reports=reports)
+        )
     if any(report.view_weights for report in reports.values()):
         weights = partial(draw_view_weights, reports=reports)
-        details.append(_Illustration("view-weights", "The weight of each view.", weights))
-    return {
-        "Scores": plots,
-        "Results": grids,
-        f"In detail: {first.name}, {first.noise.label}": details,
-    }
+        yield _Illustration("view-weights", "The weight of each view.", weights)
 
 
-def _cell(group: Group, rivals: Sequence[Group], measure: Score) -> tuple[str, bool]:
-    """The text, and whether it is the best among the rivals."""
-    mean, spread = group.mean(measure.name), group.spread(measure.name)
-    if math.isnan(mean):
-        return "", False
-    if measure.higher_is_better is None:
-        return f"{mean:,.10g}" if mean.is_integer() else f"{mean:,.1f}", False
-    means = [each for rival in rivals if not math.isnan(each := rival.mean(measure.name))]
-    is_best = len(means) > 1 and mean == (max if measure.higher_is_better else min)(means)
-    return f"{mean:.3f}" + ("" if math.isnan(spread) else f" ± {spread:.3f}"), is_best
+def _illustrations(comparison: Comparison, measure: str) -> dict[str, list[_Illustration]]:
+    """By section. Each is drawn when its content is first asked for."""
+    scenes = [scene for scene in comparison.scenes if scene.overlays]
+    sections = {"Figures": list(_score_plots(comparison, measure))}
+    if scenes:
+        sections[f"In detail: {scenes[0].name}"] = [*_grids(scenes, measure), *_details(scenes[0])]
+    return sections
 
 
-def _report_html(comparison: Comparison, sections: Mapping[str, Sequence[_Illustration]]) -> str:
+def _report_html(comparison: Comparison, scores: Sequence[Score], **parts: Any) -> str:
     """A page that needs no other file."""
     from jinja2 import Environment, StrictUndefined
 
-    groups = comparison.groups()
-    names = dict.fromkeys([*comparison.measures[:4], "seconds", *comparison.measures])
-    measures = [MEASURES[n] for n in names if not all(math.isnan(g.mean(n)) for g in groups)]
-    levels = [[g for g in groups if g.noise == noise] for noise in comparison.plan.noises]
-    images = list(dict.fromkeys(run.image for run in comparison.runs))
+    def tables(some: Sequence[Score]) -> list[ScoreTable]:
+        across = (some[at : at + _SCORES_ACROSS] for at in range(0, len(some), _SCORES_ACROSS))
+        return [table for each in across for table in ScoreTable.each_level(comparison, each)]
+
+    groups, names = comparison.groups(), comparison.names
+    known = [n for n in comparison.measures if any(g.scores[n].n_images for g in groups)]
+    others = [MEASURES[name] for name in known if MEASURES[name] not in scores]
+    runs: dict[str, list[Run]] = {}
+    for run in comparison.runs:
+        runs.setdefault(run.variant.title, []).append(run)
+    steps = {group.variant.title: group.steps for group in reversed(groups)}
     template = resources.files(__package__).joinpath("report.html.j2").read_text("utf-8")
     environment = Environment(autoescape=True, trim_blocks=True, undefined=StrictUndefined)
+    environment.filters.update(number=typeset.number, p_value=typeset.p_value)
     return environment.from_string(template).render(
-        subject=images[0] if len(images) == 1 else f"{len(images)} images",
-        reading=comparison.reading,
-        n_runs=len(comparison.runs),
-        n_planned=comparison.n_planned,
-        has_spread=any(len(group.runs) > 1 for group in groups),
-        measures=measures,
-        tables=[
-            [(group, [_cell(group, level, measure) for measure in measures]) for group in level]
-            for level in levels
+        comparison=comparison,
+        subject=names[0] if len(names) == 1 else f"{len(names)} {comparison.unit}s",
+        main_tables=tables(scores),
+        tested=scores[0],
+        tests=[g for g in groups if g.scores[scores[0].name].n_pairs > 1],
+        other_tables=tables(others),
+        explained=[*scores, *others],
+        rows=[
+            (title, repetition.every_setting(some, comparison.plan.task), steps[title])
+            for title, some in runs.items()
         ],
-        failures=comparison.failures,
-        warnings=comparison.warnings,
-        sections=sections,
-        version=version(),
+        versions=repetition.versions(),
+        **parts,
     )
 
 
@@ -177,7 +204,7 @@ def check_destination(
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. A comparison is saved in a folder.")
-    for name in () if overwrite else (_SCORES, _SUMMARY, _REPORT, *more):
+    for name in () if overwrite else (_SCORES, _SUMMARY, _STATISTICS, _REPORT, *more):
         if (folder / name).exists():
             raise FileExistsError(
                 f"{folder / name} already exists. Choose another folder, or ask to overwrite."
@@ -185,53 +212,85 @@ def check_destination(
 
 
 def _label_files(comparison: Comparison, folder: Path) -> list[str]:
-    """A path for each run's labels, or "" if it failed. The row number keeps them apart."""
-    digits = len(str(len(comparison.runs)))
-    names = []
-    for row, run in enumerate(comparison.runs, 1):
-        image = re.sub(r"[^\w.-]+", "_", run.image)[:_LONGEST_PART]
-        name = f"labels/{row:0{digits}}_{image}_{run.method.name}{LABELS_MARK}.tif"
-        while holds_users_work(folder / name):
-            name = name.replace(f"{LABELS_MARK}.tif", f"-new{LABELS_MARK}.tif")
+    """A path for each run's labels, or "" if it has none. The line's number keeps them apart."""
+    digits, suffix = len(str(len(comparison.runs))), "csv" if comparison.is_of_tables else "tif"
+    names, ending = [], f"{LABELS_MARK}.{suffix}"
+    for line, run in enumerate(comparison.runs, 1):
+        parts = (re.sub(r"[^\w.-]+", "_", p)[:_LONGEST_PART] for p in (run.image, run.variant.name))
+        name = f"labels/{line:0{digits}}_{'_'.join(parts)}{ending}"
+        while suffix == "tif" and holds_users_work(folder / name):
+            name = name.removesuffix(ending) + f"-new{ending}"
         names.append(name if run.labels else "")
     return names
 
 
+def _save_labels(run: Run, path: Path, overwrite: bool) -> None:
+    packed = run.labels
+    assert packed is not None
+    if not packed.axes:
+        write_csv(path, {"cluster": packed.unpacked().tolist()}, overwrite=overwrite)
+        return
+    write_labels(
+        path,
+        packed.unpacked(),
+        packed.axes,
+        calibration=packed.calibration,
+        recipe_json=packed.recipe_json,
+        steps=run.steps,
+        sealed=True,
+        overwrite=overwrite,
+    )
+
+
 def export_comparison(
-    comparison: Comparison, folder: str | Path, overwrite: bool = False, progress: Progress = silent
+    comparison: Comparison,
+    folder: str | Path,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    columns: Sequence[str] | None = None,
 ) -> list[Path]:
-    """Write every file whole or not at all, the report last. Returns their paths."""
+    """Write every file whole or not at all, the report last. Returns their paths.
+
+    `columns` are the scores of the printed tables. The first is also that of the figures.
+    """
     if not comparison.runs:
         raise ValueError("There is nothing to export: no run has finished.")
-    folder, sections = Path(folder), _pictures_of(comparison)
-    pictures = {f"{each.name}.png": each for section in sections.values() for each in section}
+    folder, scores = Path(folder), typeset.chosen_scores(comparison, columns)
+    sections = _illustrations(comparison, scores[0].name)
+    pictures = [each for section in sections.values() for each in section]
+    again = repetition.Repetition(comparison, folder, [s.name for s in scores] if columns else [])
     label_files = _label_files(comparison, folder)
-    others = [*filter(None, label_files), *pictures]
+    tables = ScoreTable.each_level(comparison, scores)
+    texts = {
+        "table.tex": "\n".join(table.latex() for table in tables),
+        "table.md": "\n".join(table.markdown() for table in tables),
+    }
+    others = [*filter(None, label_files), *again.files, *texts]
+    others += (f"{each.name}.{suffix}" for each in pictures for suffix in _FORMATS)
     check_destination(folder, overwrite, others)
-    contents = {}
-    for done, (name, picture) in enumerate(pictures.items()):
+    contents: dict[str, bytes] = {}
+    for done, picture in enumerate(pictures):
         progress("Drawing", done, len(pictures))
-        contents[name] = picture.png
+        contents |= picture.files
     for done, (run, name) in enumerate(zip(comparison.runs, label_files, strict=True)):
         progress("Saving labels", done, len(label_files))
-        if packed := run.labels:
-            write_labels(
-                folder / name,
-                packed.unpacked(),
-                packed.axes,
-                calibration=packed.calibration,
-                recipe_json=packed.recipe_json,
-                steps=run.steps,
-                sealed=True,
-                overwrite=overwrite,
-            )
-    table = comparison.table().assign(labels_file=label_files)
-    tables = [
-        save_even_if_open(folder / name, partial(write_csv, table=each, overwrite=overwrite))
-        for name, each in ((_SCORES, table), (_SUMMARY, comparison.summary()))
+        if name:
+            _save_labels(run, folder / name, overwrite)
+    frames = {
+        _SCORES: comparison.table().assign(labels_file=label_files),
+        _SUMMARY: comparison.summary(),
+        _STATISTICS: comparison.statistics(),
+    }
+    saved = [
+        save_even_if_open(folder / name, partial(write_csv, table=frame, overwrite=overwrite))
+        for name, frame in frames.items()
     ]
-    contents[_REPORT] = _report_html(comparison, sections).encode(errors="replace")
+    for name, write in again.files.items():
+        with writing(folder / name, overwrite=overwrite) as draft:
+            write(draft)
+    texts[_REPORT] = _report_html(comparison, scores, sections=sections, command=again.command)
+    contents |= {name: text.encode(errors="replace") for name, text in texts.items()}
     for name, content in contents.items():
         with writing(folder / name, overwrite=overwrite) as draft:
             draft.write_bytes(content)
-    return [*tables, *(folder / name for name in (_REPORT, *others))]
+    return [*saved, *(folder / name for name in (_REPORT, *others))]

@@ -3,29 +3,41 @@
 import math
 import statistics
 import zlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from napari_clusterseg.core.arrays import Booleans, Floats, Integers
+from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.noise import Noise
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.methods.base import Method, Report
-from napari_clusterseg.metrics import SCORES, Truth
+from napari_clusterseg.metrics import Truth
 from napari_clusterseg.metrics.overlap import Overlap
-from napari_clusterseg.metrics.scores import by_name
 from napari_clusterseg.metrics.truth import both
-from napari_clusterseg.workflows.compare.plan import Variant, as_words, settings_of
+from napari_clusterseg.workflows.compare.plan import Variant
+from napari_clusterseg.workflows.compare.rows import as_words, settings_of
 from napari_clusterseg.workflows.result import Result
 
-MEASURES = SCORES | by_name(
-    ("agreement", "Agreement", True, "Mean adjusted Rand index with the other methods' labels."),
-    ("stability", "Stability", True, "Adjusted Rand index of its labels with and without noise."),
-    ("n_labels", "Labels", None, "How many labels the run gave."),
-    ("seconds", "Seconds", False, "Run time, less any work that an earlier run had done."),
-)
+Confusion: TypeAlias = Counter[tuple[int, int | None]]
+"""Pixels by their true class, and by the class that their label was paired with, if any."""
+
+
+@dataclass(frozen=True, eq=False)
+class RunOutput:
+    """What a row gave on one input."""
+
+    labels: Integers
+    seconds: float = math.nan
+    report: Report = field(default_factory=Report)
+    warnings: tuple[str, ...] = ()
+    scored: Booleans | None = None
+    result: Result | None = None
+    """Where one of our methods segmented an image."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +49,14 @@ class PackedLabels:
     dtype: np.dtype
     axes: str
     calibration: Calibration
-    recipe_json: str
+    recipe_json: str | None
 
     @classmethod
-    def of(cls, result: Result, calibration: Calibration) -> Self:
-        labels, axes = result.labels, result.image.label_axes
+    def of(cls, output: RunOutput, axes: str, calibration: Calibration) -> Self:
+        labels, result = output.labels, output.result
+        recipe = result.recipe.to_json() if result else None
         content = zlib.compress(labels.tobytes(), 1)
-        return cls(content, labels.shape, labels.dtype, axes, calibration, result.recipe.to_json())
+        return cls(content, labels.shape, labels.dtype, axes, calibration, recipe)
 
     def unpacked(self) -> Integers:
         return np.frombuffer(zlib.decompress(self.content), self.dtype).reshape(self.shape)
@@ -55,20 +68,21 @@ class Run:
 
     image: str
     variant: Variant
-    method: Method
+    method: Method | None
     """As it ran."""
     noise: Noise
     repeat: int
     measures: dict[str, float] = field(default_factory=dict)
     """Replaced and never changed in place, since another thread may be reading it."""
     labels: PackedLabels | None = None
+    confusion: Confusion = field(default_factory=Counter)
     steps: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     error: str = ""
 
-    @property
-    def settings(self) -> str:
-        return as_words(settings_of(self.method))
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        return settings_of(self.method)
 
 
 def look_up(table: Mapping[int, int], labels: Integers) -> Integers:
@@ -88,44 +102,44 @@ class Matching:
     overlap: Overlap
 
     @classmethod
-    def of(cls, result: Result, truth: Truth) -> Self:
-        """Pair a result's labels with the truth's classes, as the scores do."""
-        scored = both(result.scored, truth.known)
-        overlap = Overlap.count(result.labels, truth.classes, scored)
-        return cls(result.labels, truth, scored, overlap)
+    def of(cls, output: RunOutput, truth: Truth) -> Self:
+        """Pair labels with the truth's classes, as the scores do."""
+        scored = both(output.scored, truth.known)
+        overlap = Overlap.count(output.labels, truth.classes, scored)
+        return cls(output.labels, truth, scored, overlap)
 
-    @property
-    def numbers(self) -> dict[int, int]:
-        """Each label's true value. One with no partner gets a value that the truth lacks."""
+    @cached_property
+    def _partners(self) -> dict[int, int]:
         overlap = self.overlap
         if self.truth.reading == "objects":
             return {int(own): int(own != overlap.background) for own in overlap.label_values}
         own = overlap.label_values[overlap.rows[overlap.matched]].tolist()
         true = overlap.truth_values[overlap.columns[overlap.matched]].tolist()
-        spare = np.setdiff1d(np.arange(1, int(self.labels.max()) + 1), own).tolist()
-        fresh = range(max(0, int(overlap.truth_values[-1])) + 1, 2**63)
-        return dict(zip(own, true, strict=True)) | dict(zip(spare, fresh, strict=False))
+        return dict(zip(own, true, strict=True))
+
+    @property
+    def numbers(self) -> dict[int, int]:
+        """Each label's true value. One with no partner gets a value that the truth lacks."""
+        spare = [own for own in self.overlap.label_values.tolist() if own not in self._partners]
+        fresh = range(max(0, int(self.overlap.truth_values[-1])) + 1, 2**63)
+        return self._partners | dict(zip(spare, fresh, strict=False))
 
     @property
     def wrong(self) -> Booleans:
         """The pixels that count against accuracy."""
-        return (look_up(self.numbers, self.labels) != self.truth.classes) & self.scored
+        wrong = look_up(self.numbers, self.labels) != self.truth.classes
+        return wrong if self.scored is None else wrong & self.scored
 
-    def confusion(self, most: int) -> tuple[Floats, list[int], list[int]]:
-        """Shares of the largest true values (rows) by label (columns), with partners aligned."""
-        overlap = self.overlap
-        true = np.sort(np.argsort(-overlap.truth_sizes, kind="stable")[:most])
-        own = np.argsort(-overlap.label_sizes, kind="stable")[:most]
-        numbers = self.numbers
-        own = own[np.argsort([numbers[each] for each in overlap.label_values[own].tolist()])]
-        counts = np.zeros((len(true), len(own)))
-        for row, true_place in enumerate(true):
-            entries = overlap.columns == true_place
-            by_label = np.zeros(len(overlap.label_values))
-            by_label[overlap.rows[entries]] = overlap.counts[entries]
-            counts[row] = by_label[own]
-        shares = counts / overlap.truth_sizes[true, None]
-        return shares, overlap.truth_values[true].tolist(), overlap.label_values[own].tolist()
+    @property
+    def confusion(self) -> Confusion:
+        overlap, counted = self.overlap, Confusion()
+        # The foreground of one mask may be 1, and that of the next 255.
+        named = int if self.truth.reading == "classes" else lambda value: int(value != 0)
+        pairs = overlap.truth_values[overlap.columns], overlap.label_values[overlap.rows]
+        for true, own, count in zip(*pairs, overlap.counts, strict=True):
+            partner = self._partners.get(own)
+            counted[named(true), None if partner is None else named(partner)] += int(count)
+        return counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +147,7 @@ class Overlay:
     """A run that is kept whole, to be looked at."""
 
     run: Run
-    result: Result
+    output: RunOutput
     numbers: dict[int, int]
     """For each label, the number whose colour it takes: the truth's, or the first run's."""
     matching: Matching | None
@@ -142,12 +156,12 @@ class Overlay:
 
 @dataclass(eq=False)
 class Showcase:
-    """The first image at one noise level, and the results on it."""
+    """The first input at one noise level, and the results on it."""
 
     name: str
     noise: Noise
-    arguments: dict[str, Any]
-    rgb: bool
+    image: Image | None
+    """None for a table."""
     truths: Sequence[Truth]
     overlays: list[Overlay] = field(default_factory=list)
     disagreement: Floats | None = None
@@ -155,7 +169,7 @@ class Showcase:
 
     @property
     def reports(self) -> dict[str, Report]:
-        return {each.run.variant.title: each.result.report for each in self.overlays.copy()}
+        return {each.run.variant.title: each.output.report for each in self.overlays.copy()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,11 +179,13 @@ class Group:
     variant: Variant
     noise: Noise
     runs: list[Run]
+    scores: Mapping[str, Any]
+    """By name, the lines of `summarize`."""
 
     @property
     def settings(self) -> str:
         """Those that all its runs share."""
-        first, *others = map(settings_of, {run.method for run in self.runs})
+        first, *others = (run.settings for run in self.runs)
         return as_words({k: v for k, v in first.items() if all(o.get(k) == v for o in others)})
 
     @property
@@ -182,17 +198,39 @@ class Group:
         errors = [run.error for run in self.runs if run.error]
         if len(errors) in (0, len(self.runs)):
             return "".join(errors[:1])
-        return f"{len(errors)} of {len(self.runs)} runs failed and are left out: {errors[0]}"
+        return f"{len(errors)} of {len(self.runs)} runs failed: {errors[0]}"
+
+    @property
+    def gaps(self) -> str:
+        """Says which means cover only some of the images."""
+        names: dict[str, list[str]] = {}
+        for name, score in self.scores.items():
+            if score.n_images and score.n_missing:
+                share = f"{score.n_images} of the {score.n_images + score.n_missing} inputs"
+                names.setdefault(share, []).append(name)
+        return " ".join(
+            f"Only {share} have {', '.join(some) if len(some) < 4 else 'its scores'}."
+            for share, some in names.items()
+        )
+
+    @property
+    def confusion(self) -> Confusion:
+        return sum((run.confusion for run in self.runs), Confusion())
 
     def mean(self, name: str) -> float:
-        return statistics.fmean(values) if (values := self._values(name)) else math.nan
+        return self.scores[name].mean
 
-    def spread(self, name: str) -> float:
-        """The sample standard deviation."""
-        values = self._values(name)
-        is_defined = len(values) > 1 and math.inf not in values  # A perfect PSNR is infinite.
-        return float(np.std(values, ddof=1)) if is_defined else math.nan
+    def sd(self, name: str) -> float:
+        """Over the images. Where there is only one, over its repeats."""
+        if not self._has_one_image(name):
+            return self.scores[name].sd
+        values = [run.measures.get(name, math.nan) for run in self.runs]
+        return statistics.stdev(values) if values[1:] and np.isfinite(values).all() else math.nan
 
-    def _values(self, name: str) -> list[float]:
-        values = (run.measures.get(name, math.nan) for run in self.runs)
-        return [value for value in values if not math.isnan(value)]
+    def margin(self, name: str) -> float:
+        """Half the confidence interval. One image has none, and gives its `sd`."""
+        score = self.scores[name]
+        return self.sd(name) if self._has_one_image(name) else score.high - score.mean
+
+    def _has_one_image(self, name: str) -> bool:
+        return self.scores[name].n_images + self.scores[name].n_missing == 1
