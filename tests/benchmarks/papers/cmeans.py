@@ -5,13 +5,14 @@ import PIL.Image
 import skimage.data
 
 import napari_clusterseg as cs
+from napari_clusterseg.core.noise import Noise
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.metrics import fidelity_psnr
 from tests.benchmarks import datasets
 from tests.benchmarks.accuracy_pixel import median_first
 from tests.benchmarks.harness import markdown
 from tests.benchmarks.papers import page
-from tests.benchmarks.papers.measuring import forms
+from tests.benchmarks.papers.measuring import compared, forms, means
 
 BASELINES = (
     *("fcm", "pcm", "pfcm", "kpcm", "c-pcm", "c-kpcm", "flicm"),
@@ -42,17 +43,17 @@ def contenders():
     return {**ours, **{resolve(name).title: resolve(name) for name in BASELINES}}
 
 
-def measure(clean, truth, levels, n_draws, prepare=np.asarray):
-    """For each contender, (n_levels, 2): accuracy in percent and PSNR, as means over the draws."""
-    found = {name: np.zeros((len(levels), 2)) for name in contenders()}
-    for place, (impulses, variance) in enumerate(levels):
-        for seed in range(n_draws):
-            noisy = cs.add_noise(clean, salt_pepper=impulses, gaussian_variance=variance, seed=seed)
-            for name, method in contenders().items():
-                labels = cs.segment(prepare(noisy), method).labels
-                accuracy = cs.evaluate(labels, truth, boundaries=False)["accuracy"]
-                found[name][place] += 100 * accuracy, fidelity_psnr(clean, labels)
-    return {name: sums / n_draws for name, sums in found.items()}
+def after_a_median(name):
+    return lambda image: cs.segment(median_first(image), name).labels
+
+
+def measure(clean, truth, levels, n_draws, rows=None):
+    """For each row, (n_levels, 2): accuracy in percent and PSNR, as means over the draws."""
+    rows = rows or contenders()
+    noises = [Noise(salt_pepper=impulses, gaussian_variance=var) for impulses, var in levels]
+    comparison = compared(clean, truth, rows, noise=noises, repeats=n_draws)
+    found = means(comparison, ["accuracy", "psnr"], by=["row", "noise"]) * [100, 1]
+    return {name: found.loc[name].loc[[n.label for n in noises]].to_numpy() for name in rows}
 
 
 def leads_everywhere(ours, theirs):
@@ -98,7 +99,8 @@ def section(bench):
     def best_baseline(found):
         return np.max([values for name, values in found.items() if name not in ours], axis=0)
 
-    filtered = best_baseline(measure(image, truth, PHANTOM_LEVELS, n_draws, median_first))[:, 0]
+    helped = {name: after_a_median(name) for name in BASELINES}
+    filtered = best_baseline(measure(image, truth, PHANTOM_LEVELS, n_draws, helped))[:, 0]
     rows.append(["The best baseline after a 3 x 3 median", *page.cells(filtered)])
     claims = [
         (

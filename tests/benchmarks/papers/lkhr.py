@@ -2,19 +2,15 @@
 
 import warnings
 
-import numpy as np
-from sklearn.cluster import KMeans, SpectralClustering
+from sklearn.cluster import SpectralClustering
 
-import napari_clusterseg as cs
 from napari_clusterseg.methods.lkhr import LKHR
 from napari_clusterseg.methods.lkhr.solver import classic_kernels
-from napari_clusterseg.methods.multiview.views import ViewScale
 from tests.benchmarks.accuracy_tables import shuffled
 from tests.benchmarks.harness import markdown
 from tests.benchmarks.papers import page
 from tests.benchmarks.papers.measuring import forms, percent
 
-SCORES = "accuracy", "nmi"
 REGULARIZERS = {"s": "sparse", "r": "low-rank"}
 SOURCE = {
     "k-means": (65, 76),
@@ -32,33 +28,31 @@ NO_HYPERGRAPH = 1e-6
 MARGIN = 1
 
 
-def baselines(points, truth):
-    count = len(np.unique(truth))
-
-    def scores(estimator, data):
+def on_kernel(kernel, count):
+    def cut(_):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Graph is not fully connected")
-            return percent(estimator.fit_predict(data), truth, SCORES)
+            spectral = SpectralClustering(count, affinity="precomputed", random_state=0)
+            return spectral.fit_predict(kernel)
 
-    spectral = SpectralClustering(count, affinity="precomputed", random_state=0)
-    cuts = [
-        scores(
-            SpectralClustering(count, affinity="nearest_neighbors", n_neighbors=n, random_state=0),
-            table,
-        )
-        for n in (LKHR().n_neighbors + 1, 10)  # scikit-learn counts the sample itself.
-        for table in (points, ViewScale.measure(points, "auto").apply(points))
-    ]
-    kernels = classic_kernels(points).astype(float)
+    return cut
+
+
+def baselines(views, truth):
+    count = len(set(truth))
+    kernels = classic_kernels(views[0]).astype(float)
     kernels = (kernels + kernels.transpose(0, 2, 1)) / 2  # Rounding upsets their symmetry.
-    singles = np.array([scores(spectral, kernel) for kernel in kernels])
+    singles = percent(views, truth, [on_kernel(kernel, count) for kernel in kernels])
+    graphs = [f"spectral:n_neighbors={n}" for n in (LKHR().n_neighbors, 9)]
+    cuts = percent(views, truth, graphs, sweep={"scaling": ["none", "auto"]})
+    others = percent(views, truth, ["kmeans:scaling=none", on_kernel(kernels.mean(axis=0), count)])
     return {
-        "k-means": scores(KMeans(count, n_init=10, random_state=0), points),
-        "normalised cut": max(cuts),
-        "single kernels, mean": singles.mean(axis=0),
-        "single kernels, best": singles[singles[:, 0].argmax()],
-        "single kernels, worst": singles[singles[:, 0].argmin()],
-        "the kernels' plain average": scores(spectral, kernels.mean(axis=0)),
+        "k-means": others.iloc[0],
+        "normalised cut": cuts.loc[cuts["accuracy"].idxmax()],
+        "single kernels, mean": singles.mean(),
+        "single kernels, best": singles.loc[singles["accuracy"].idxmax()],
+        "single kernels, worst": singles.loc[singles["accuracy"].idxmin()],
+        "the kernels' plain average": others.iloc[1],
     }
 
 
@@ -66,13 +60,15 @@ def section(bench):
     views, truth = shuffled(bench.data, "COIL20")
     if bench.quick:
         views, truth = [view[:300] for view in views], truth[:300]
-    peers = baselines(views[0], truth)
+    peers = {name: scores.tolist() for name, scores in baselines(views, truth).items()}
     found = {}
-    for form, method in forms("lkhr", n_clusters=len(np.unique(truth))).items():
-        for letter, regularizer in REGULARIZERS.items():
-            for suffix, changes in (("", {}), (", no hypergraph", {"smoothness": NO_HYPERGRAPH})):
-                labels = cs.cluster(views, method, regularizer=regularizer, **changes).labels
-                found[form, f"LKHR{letter}{suffix}"] = percent(labels, truth, SCORES)
+    for form, method in forms("lkhr").items():
+        rows = {
+            f"LKHR{letter}{suffix}": method.changed(regularizer=regularizer, **changes)
+            for letter, regularizer in REGULARIZERS.items()
+            for suffix, changes in (("", {}), (", no hypergraph", {"smoothness": NO_HYPERGRAPH}))
+        }
+        found |= {(form, n): each.tolist() for n, each in percent(views, truth, rows).iterrows()}
 
     def pair(values):
         return " / ".join(page.cells(values, 1))
@@ -112,7 +108,6 @@ def section(bench):
             )
             for name in ("LKHRs", "LKHRr")
         ),
-        page.not_comparable("Its results on JAFFE", "we have neither the data nor its figures"),
     ]
     return page.Section(
         "LKHR (patent)",

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-import napari_clusterseg as cs
 from napari_clusterseg.workflows.plots import draw_affinity
 from tests.benchmarks.accuracy_tables import shuffled
 from tests.benchmarks.harness import markdown
 from tests.benchmarks.papers import page
-from tests.benchmarks.papers.measuring import forms, percent
+from tests.benchmarks.papers.measuring import compared, forms, means, percent
 
 # The file; the paper's weights and the scaling that it leaves unsaid; its figures; the best figure
 # of its baselines for each score.
@@ -47,8 +46,8 @@ SETTLED = 1e-3
 N_ROUNDS = 10
 
 
-def methods_for(name, truth):
-    printed, default = forms("k-lrmc", n_clusters=len(np.unique(truth))).values()
+def methods_for(name):
+    printed, default = forms("k-lrmc").values()
     return dict(zip(page.FORMS, (printed.changed(**SETS[name][1]), default), strict=True))
 
 
@@ -56,12 +55,11 @@ def draw_sweep(bench, views, truth):
     weights = WEIGHTS[::6] if bench.quick else WEIGHTS
     ranges = []
     with bench.figure("lrmc-sweep", 9, 3.8) as figure:
-        methods = methods_for("MSRC-v1", truth)
+        methods = methods_for("MSRC-v1")
         for (form, method), axes in zip(methods.items(), figure.subplots(1, 2), strict=True):
-            grid = np.zeros((len(weights), len(weights)))
+            rows = {weight: method.changed(fusion=weight) for weight in weights}
+            grid = accuracies(views, truth, rows, diversity=weights)
             for row, column in np.ndindex(grid.shape):
-                pair = {"fusion": weights[row], "diversity": weights[column]}
-                grid[row, column] = accuracy(views, truth, method, **pair)
                 axes.text(column, row, f"{grid[row, column]:.0f}", ha="center", va="center")
             axes.imshow(grid, cmap="YlGn", vmin=10, vmax=120, origin="lower", aspect="auto")
             ticks = range(len(weights))
@@ -71,15 +69,14 @@ def draw_sweep(bench, views, truth):
     return " and ".join(ranges)
 
 
-def accuracy(views, truth, method, **changes):
-    return percent(cs.cluster(views, method, **changes).labels, truth, ["accuracy"])[0]
+def accuracies(views, truth, rows, **sweep):
+    """(n_rows, n_values)."""
+    return percent(views, truth, rows, ["accuracy"], sweep=sweep).to_numpy().reshape(len(rows), -1)
 
 
 def evenness_table(views, truth):
-    rows = [
-        [form, *page.cells([accuracy(views, truth, method, evenness=w) for w in WEIGHTS], 1)]
-        for form, method in methods_for("MSRC-v1", truth).items()
-    ]
+    found = accuracies(views, truth, methods_for("MSRC-v1"), evenness=WEIGHTS)
+    rows = [[form, *page.cells(each, 1)] for form, each in zip(page.FORMS, found, strict=True)]
     return markdown(["λ3", *WEIGHTS], rows)
 
 
@@ -87,12 +84,8 @@ def rounds_table(bench):
     """Each form's ACC without its rounds of learning, and with them."""
     found = {}
     for name in SMALL_SETS[: 1 if bench.quick else None]:
-        views, truth = shuffled(bench.data, name)
-        found[name] = [
-            accuracy(views, truth, method, **changes)
-            for method in forms("k-lrmc", n_clusters=len(np.unique(truth))).values()
-            for changes in ({"max_iter": 0}, {})
-        ]
+        rows = [each for m in forms("k-lrmc").values() for each in (m.changed(max_iter=0), m)]
+        found[name] = accuracies(*shuffled(bench.data, name), rows).ravel()
     found["**Mean**"] = np.mean(list(found.values()), axis=0)
     header = [f"{form.capitalize()}{part}" for form in page.FORMS for part in (", no rounds", "")]
     return markdown(["Set", *header], [[name, *page.cells(row, 1)] for name, row in found.items()])
@@ -102,9 +95,9 @@ def draw_convergence(bench, tables):
     """Returns a verdict for each form."""
     curves = {form: {} for form in page.FORMS}
     for name in ("MSRC-v1", "prokaryotic"):
-        views, truth = tables[name]
-        for form, method in methods_for(name, truth).items():
-            curves[form][name] = cs.cluster(views, method, max_iter=N_ROUNDS).report.objective
+        (scene,) = compared(*tables[name], methods_for(name), max_iter=N_ROUNDS).scenes
+        for form, report in scene.reports.items():
+            curves[form][name] = report.objective
     with bench.figure("lrmc-convergence", 8, 2.8) as figure:
         for form, axes in zip(page.FORMS, figure.subplots(1, 2), strict=True):
             for name, curve in curves[form].items():
@@ -127,11 +120,12 @@ def section(bench):
         for (name, (views, truth)), column in zip(tables.items(), columns, strict=True):
             rows.append(page.quoted(f"{name}, paper", page.cells(SETS[name][2])))
             rows.append(page.quoted(f"{name}, its best baseline", page.cells(SETS[name][3])))
-            for (form, method), axes in zip(methods_for(name, truth).items(), column, strict=True):
-                clustering = cs.cluster(views, method)
-                found[form].append(percent(clustering.labels, truth, SCORES))
+            comparison = compared(views, truth, methods_for(name))
+            scores, reports = 100 * means(comparison, SCORES), comparison.scenes[0].reports
+            for form, axes in zip(page.FORMS, column, strict=True):
+                found[form].append(scores.loc[form].tolist())
                 rows.append([f"{name}, {form}", *page.cells(found[form][-1])])
-                draw_affinity(axes, clustering.affinity, truth)
+                draw_affinity(axes, reports[form].affinity, truth)
                 axes.set_title(f"{name}, {form}")
     paper, rivals = (np.array([SETS[name][place] for name in names]) for place in (2, 3))
     ours = [np.array(found[form]) for form in page.FORMS]
@@ -152,8 +146,6 @@ def section(bench):
             f"It settles in {N_ROUNDS} rounds (a change under {SETTLED:.1%})",
             *draw_convergence(bench, tables),
         ),
-        page.not_comparable("Its results on NUS-WIDE", "we lack the data"),
-        page.not_comparable("Its rivals, such as LMSC, ECMSC and SMSC, run again", "we lack them"),
     ]
     return page.Section(
         "k-LRMC (Ma et al., 2023)",

@@ -1,17 +1,13 @@
-"""Steps that several papers' experiments share."""
+"""Steps that several papers' experiments share. Every score comes from a comparison."""
 
-import itertools
-
-import numpy as np
 from skimage.color import gray2rgb
 
-from napari_clusterseg import evaluate
 from napari_clusterseg.methods import resolve
+from napari_clusterseg.workflows.compare import run_comparison
 from napari_clusterseg.workflows.compare.figures import tinted
-from tests.benchmarks import datasets
 from tests.benchmarks.papers.page import FORMS
 
-REGION_COLUMNS = "PRI", "VoI", "Covering"
+REGION_SCORES = {"pri": "PRI", "voi": "VoI", "covering": "Covering"}
 
 
 def forms(name, **settings):
@@ -20,25 +16,25 @@ def forms(name, **settings):
     return {form: resolve(name, preset=preset, **settings) for form, preset in presets}
 
 
-def validation_images(bench):
-    return list(itertools.islice(datasets.bsds(bench.data, "val"), 4 if bench.quick else None))
+def compared(given, truth, rows, **options):
+    comparison = run_comparison(given, truth, rows, boundaries=False, **options)
+    assert not comparison.failures, comparison.failures
+    return comparison
 
 
-def region_scores(labels, truths):
-    scores = evaluate(labels, truths, boundaries=False)
-    return scores["pri"], scores["voi"], scores["covering"]
+def on_photographs(bench, rows, most=None, **options):
+    """On BSDS500 val, or on its first images."""
+    images = sorted((bench.data / "bsds/images/val").glob("*.jpg"))[: 3 if bench.quick else most]
+    return compared(images, bench.data / "bsds/truth/val", rows, reading="classes", **options)
 
 
-def bsds_means(rows, examples):
-    """Of rows that start with `region_scores`. Covering is pooled over truths, as BSDS500 does."""
-    means = np.nanmean(rows, axis=0)
-    means[2] = np.average(rows[:, 2], weights=[len(truths) for _, _, truths in examples])
-    return means
+def means(comparison, scores, by="row"):
+    return comparison.table().groupby(by, sort=False)[list(scores)].mean()
 
 
-def percent(labels, truth, names):
-    scores = evaluate(labels, truth)
-    return [100 * scores[name] for name in names]
+def percent(given, truth, rows, scores=("accuracy", "nmi"), **options):
+    """A table's scores, by row."""
+    return 100 * means(compared(given, truth, rows, **options), scores)
 
 
 def draw_regions(axes, image, labels, title):

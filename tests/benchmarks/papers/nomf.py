@@ -1,12 +1,9 @@
 """NOMF-MVC: its table, BSDS500 val, noise, ablations on images and tables, and its pictures."""
 
-from functools import partial
-
 import numpy as np
 import skimage.data
 
 import napari_clusterseg as cs
-from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.io.truths import read_truth
 from napari_clusterseg.methods.nomf_mvc import NOMFMVC
 from napari_clusterseg.metrics import stability_psnr
@@ -18,13 +15,13 @@ from tests.benchmarks.accuracy_tables import shuffled
 from tests.benchmarks.harness import markdown
 from tests.benchmarks.papers import page
 from tests.benchmarks.papers.measuring import (
-    REGION_COLUMNS,
-    bsds_means,
+    REGION_SCORES,
+    compared,
     draw_regions,
     forms,
+    means,
+    on_photographs,
     percent,
-    region_scores,
-    validation_images,
 )
 
 COLUMNS = "BR", "F1", "SA", "Boundary IoU", "BDE"
@@ -49,35 +46,37 @@ CLAIMS = {
 }
 
 
-def papers_scores(labels, truths):
+def papers_scores(run, truth_folder):
     """The definitions that best fit the sizes of the paper's figures."""
+    truths = read_truth(truth_folder / f"{run.image}.mat")
     anyones = np.any([boundary_of(truth) for truth in truths], axis=0)
-    edges = boundary_scores([(boundary_of(labels), anyones)], tolerance=1, steps=(1, 1))
-    majority = cs.evaluate(labels, truths, boundaries=False)["majority_accuracy"]
+    found = boundary_of(run.labels.unpacked())
+    edges = boundary_scores([(found, anyones)], tolerance=1, steps=(1, 1))
     names = "boundary_recall", "boundary_f1", "boundary_iou", "bde"
     recall, f1, iou, bde = (edges[name] for name in names)
-    return recall, f1, majority, iou, bde
+    return recall, f1, run.measures["majority_accuracy"], iou, bde
 
 
 def three_images(bench):
     rows, folder = [], bench.data / "bsds"
-    for (stem, image_path, truth_folder), figures in PAPER.items():
-        image = datasets.read(folder / image_path)
-        truths = read_truth(folder / truth_folder / f"{stem}.mat")
+    for (stem, image, truths), figures in PAPER.items():
         rows.append(page.quoted(f"{stem}, paper", figures))
-        for form, method in forms("nomf-mvc").items():
-            scores = papers_scores(cs.segment(image, method).labels, truths)
-            rows.append([f"{stem}, {form}", *page.cells(scores[:4], 3), *page.cells(scores[4:])])
+        for run in compared(
+            folder / image, folder / truths / f"{stem}.mat", forms("nomf-mvc")
+        ).runs:
+            scores = papers_scores(run, folder / truths)
+            cells = *page.cells(scores[:4], 3), *page.cells(scores[4:])
+            rows.append([f"{stem}, {run.variant.title}", *cells])
     return markdown(["Image", *COLUMNS], rows)
 
 
 def variants():
-    yield ("default", "whole"), NOMFMVC()
+    yield "default, whole", NOMFMVC()
     for form, preset in ABLATED.items():
         for name, changes in ABLATIONS.items():
-            yield (form, name), NOMFMVC(preset=preset, **changes)
+            yield f"{form}, {name}", NOMFMVC(preset=preset, **changes)
         for view in NOMFMVC().views:
-            yield (form, f"{view} alone"), NOMFMVC(preset=preset, views=(view,))
+            yield f"{form}, {view} alone", NOMFMVC(preset=preset, views=(view,))
 
 
 def table_sets(bench):
@@ -94,44 +93,30 @@ def table_ablations(bench):
     """ACC and NMI by set and form, and then by variant."""
     found = {}
     for name, views, truth, settings in table_sets(bench):
-        for form, method in forms("nomf-mvc", n_clusters=int(truth.max()), **settings).items():
-            runs = [cs.cluster(views, method, **changes) for changes in ABLATIONS.values()]
-            runs += [cs.cluster(view, method) for view in views]
-            scores = [percent(run.labels, truth, ["accuracy", "nmi"]) for run in runs]
-            found[name, form] = dict(zip(ABLATIONS, scores, strict=False))
-            found[name, form]["best single view"] = max(scores[len(ABLATIONS) :])
+        for form, method in forms("nomf-mvc", **settings).items():
+            rows = {title: method.changed(**changes) for title, changes in ABLATIONS.items()}
+            found[name, form] = percent(views, truth, rows).T.to_dict("list")
+            singles = (percent({"one": view}, truth, method).iloc[0].tolist() for view in views)
+            found[name, form]["best single view"] = max(singles)
     return found
 
 
-def on_one_image(methods, example):
-    """For each variant PRI, VoI and covering; for the whole methods, the paper's scores too."""
-    _, image, truths = example
-    found = {}
-    for (form, name), method in methods.items():
-        labels = cs.segment(image, method).labels
-        found[form, name] = region_scores(labels, truths)
-        if name == "whole":
-            found[form, name] += papers_scores(labels, truths)
-    return found
-
-
-def under_noise(method, example):
+def under_noise(bench, method):
     """(n_means, 3): the paper's PSNR, the PSNR of the labels alone, and covering."""
-    _, image, truths = example
-    clean, rows = cs.segment(image, method), []
-    for mean in NOISE_MEANS:
-        noisy_image = cs.add_noise(image, gaussian_variance=0.01, gaussian_mean=mean)
-        noisy = cs.segment(noisy_image, method)
-        psnrs = (stability_psnr(image, clean, each, noisy) for each in (noisy_image, image))
-        rows.append([*psnrs, region_scores(noisy.labels, truths)[2]])
-    return rows
+    levels = [0, *({"gaussian_variance": 0.01, "gaussian_mean": mean} for mean in NOISE_MEANS)]
+    runs, found = on_photographs(bench, method, N_NOISY_IMAGES, noise=levels).runs, []
+    for clean, *others in (runs[at : at + len(levels)] for at in range(0, len(runs), len(levels))):
+        image = datasets.read(bench.data / f"bsds/images/val/{clean.image}.jpg")
+        for run in others:
+            before, after = clean.labels.unpacked(), run.labels.unpacked()
+            paints = run.noise.apply(image), image
+            psnrs = (stability_psnr(image, before, each, after) for each in paints)
+            found.append([*psnrs, run.measures["covering"]])
+    return np.reshape(found, (-1, len(NOISE_MEANS), 3)).mean(axis=0)
 
 
-def draw_noise(bench, examples):
-    curves = {
-        form: np.mean(map_threads(partial(under_noise, method), examples), axis=0)
-        for form, method in forms("nomf-mvc").items()
-    }
+def draw_noise(bench):
+    curves = {form: under_noise(bench, method) for form, method in forms("nomf-mvc").items()}
     titles = "PSNR as in the paper (dB)", "PSNR of the labels alone (dB)", "Covering"
     with bench.figure("nomf-noise", 10, 2.8) as figure:
         for column, axes in enumerate(figure.subplots(1, 3)):
@@ -155,27 +140,31 @@ def draw_similarity(bench):
             draw_affinity(row[1], affinity, labels)
             draw_map(row[2], embedding(affinity), labels)
             row[1].set_title("fused similarity")
-            row[2].set_title("t-SNE")
+            row[2].set_title("t-SNE of that graph")
 
 
 def section(bench):
-    examples = validation_images(bench)
-    methods = dict(variants())
-    by_image = map_threads(partial(on_one_image, methods), examples)
-    found = {key: np.array([each[key] for each in by_image]) for key in methods}
-    means = {key: bsds_means(values, examples) for key, values in found.items()}
-    noisy_examples = examples[: 2 if bench.quick else N_NOISY_IMAGES]
-    draw_noise(bench, noisy_examples)
+    comparison = on_photographs(bench, dict(variants()))
+    table, found = comparison.table(), means(comparison, REGION_SCORES)
+    draw_noise(bench)
     draw_similarity(bench)
 
     tables = table_ablations(bench)
 
     def whole_beats(form, name):
         if name == "best single view":
-            alone = [name for own, name in methods if own == form and name.endswith("alone")]
-            name = max(alone, key=lambda name: means[form, name][2])
-        verdict = page.beats(found[form, "whole"][:, 2], found[form, name][:, 2])
+            rival = found["covering"].filter(regex=f"^{form}, .* alone$").idxmax()
+        else:
+            rival = f"{form}, {name}"
+        verdict = page.beats(table, f"{form}, whole", rival, "covering")
         return f"{ALONE}: {verdict}" if form == ALONE else verdict
+
+    def whole_row(form):
+        runs = (run for run in comparison.runs if run.variant.title == f"{form}, whole")
+        own = np.nanmean(
+            [papers_scores(run, bench.data / "bsds/truth/val") for run in runs], axis=0
+        )
+        return [form, *page.cells([*found.loc[f"{form}, whole"], *own], 3)]
 
     def on_tables(form, name):
         return "; ".join(
@@ -186,7 +175,6 @@ def section(bench):
 
     claims = [
         page.not_comparable("The scores of its table", "it does not define them"),
-        page.not_comparable("It beats its seven rivals", "none of them is run here"),
         *(
             (f"{claim} (covering)", *(whole_beats(form, name) for form in ABLATED))
             for claim, name in CLAIMS.items()
@@ -196,9 +184,8 @@ def section(bench):
             for claim, name in CLAIMS.items()
         ),
         page.not_comparable("Its curve of PSNR under noise", "we have no figures from it"),
-        page.not_comparable("Its results on COCO", "we lack the images"),
     ]
-    names = dict.fromkeys(name for _, name in methods)
+    names = dict.fromkeys(title.partition(", ")[2] for title in found.index)
     return page.Section(
         "NOMF-MVC (Zhang et al., 2023)",
         claims,
@@ -211,10 +198,13 @@ def section(bench):
                 Lower is better for BDE alone. The default was tuned on the training images, which
                 include 23025."""),
             three_images(bench),
-            f"### Means over {len(examples)} BSDS500 val images",
+            f"### Means over {len(comparison.names)} BSDS500 val images",
+            page.prose("""
+                Each image counts once. [Accuracy](accuracy.md#photographs) pools covering over the
+                people's truths instead, as BSDS500's own benchmark does."""),
             markdown(
-                ["Form", *REGION_COLUMNS, *COLUMNS],
-                [[form, *page.cells(means[form, "whole"], 3)] for form in (*ABLATED, "default")],
+                ["Form", *REGION_SCORES.values(), *COLUMNS],
+                [whole_row(form) for form in (*ABLATED, "default")],
             ),
             "### Ablations",
             page.prose("""
@@ -225,7 +215,7 @@ def section(bench):
             markdown(
                 ["Variant", *map(str.capitalize, ABLATED)],
                 [
-                    [name, *(" / ".join(page.cells(means[f, name][:3], 3)) for f in ABLATED)]
+                    [name, *(" / ".join(page.cells(found.loc[f"{f}, {name}"], 3)) for f in ABLATED)]
                     for name in names
                 ],
             ),
@@ -243,13 +233,15 @@ def section(bench):
             ),
             "### Noise",
             page.prose(f"""
-                Gaussian noise of variance 0.01 on the first {len(noisy_examples)} val images. The
+                Gaussian noise of variance 0.01 on the first {N_NOISY_IMAGES} val images. The
                 paper's PSNR paints the noisy result with the noisy image's colours, so it mostly
                 measures the shift in brightness. Painting both results from the clean image shows
                 the change in the labels."""),
             page.picture("nomf-noise", "Stability and covering against the mean of the noise"),
             "### Similarity matrix and t-SNE",
-            page.prose("Each row or dot is a superpixel, sorted or coloured by its final region."),
+            page.prose("""
+                Each row or dot is a superpixel, sorted or coloured by its final region. The map
+                shows the solver's graph, and is no evidence of clusters."""),
             page.picture("nomf-similarity", "Regions, fused similarity and t-SNE map"),
         ],
     )

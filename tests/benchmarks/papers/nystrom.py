@@ -2,35 +2,20 @@
 
 import itertools
 
-import numpy as np
+import pandas as pd
 import skimage.data
 
 import napari_clusterseg as cs
-from napari_clusterseg.core.threads import map_threads
 from tests.benchmarks.harness import markdown
 from tests.benchmarks.papers import page
-from tests.benchmarks.papers.measuring import (
-    REGION_COLUMNS,
-    bsds_means,
-    draw_regions,
-    forms,
-    region_scores,
-    validation_images,
-)
+from tests.benchmarks.papers.measuring import REGION_SCORES, draw_regions, forms, on_photographs
 
-DRAWS = {"minimum-error": (0,), "random": (0, 1, 2)}
+DRAWS = {"minimum-error": 1, "random": 3}
 
 
-def on_one_image(example):
-    """PRI, VoI, covering and kernel error, as means over the draws of landmarks."""
-    _, image, truths = example
-    found = {}
-    for sampling, seeds in DRAWS.items():
-        for form, method in forms("nystrom", sampling=sampling).items():
-            results = [cs.segment(image, method, seed=seed) for seed in seeds]
-            rows = [(*region_scores(r.labels, truths), r.report.kernel_error) for r in results]
-            found[form, sampling] = np.mean(rows, axis=0)
-    return found
+def measure(bench, sampling):
+    rows = {f"{form}, {sampling}": m for form, m in forms("nystrom", sampling=sampling).items()}
+    return on_photographs(bench, rows, repeats=DRAWS[sampling]).table()
 
 
 def draw(bench):
@@ -47,34 +32,32 @@ def draw(bench):
 
 
 def section(bench):
-    examples = validation_images(bench)
-    by_image = map_threads(on_one_image, examples)
-    found = {key: np.array([each[key] for each in by_image]) for key in sorted(by_image[0])}
+    table = pd.concat([measure(bench, sampling) for sampling in DRAWS])
+    n_images = table["image"].nunique()
     draw(bench)
-    pairs = [[found[form, sampling] for sampling in DRAWS] for form in page.FORMS]
+
+    def beats_random(score):
+        pairs = ([f"{form}, {sampling}" for sampling in DRAWS] for form in page.FORMS)
+        return [page.beats(table, *pair, score) for pair in pairs]
+
     claims = [
-        (
-            "Its landmarks give a lower kernel error than random ones",
-            *(page.beats(random[:, 3], placed[:, 3]) for placed, random in pairs),
-        ),
-        (
-            "They give better segmentations (covering)",
-            *(page.beats(placed[:, 2], random[:, 2]) for placed, random in pairs),
-        ),
+        ("Its landmarks give a lower kernel error than random ones", *beats_random("kernel_error")),
+        ("They give better segmentations (covering)", *beats_random("covering")),
     ]
-    rows = [[*key, *page.cells(bsds_means(each, examples), 3)] for key, each in found.items()]
+    found = table.groupby("row")[[*REGION_SCORES, "kernel_error"]].mean()
+    rows = [[*name.split(", "), *page.cells(values, 3)] for name, values in found.iterrows()]
     return page.Section(
         "Minimum-error Nyström (Liu et al., 2017)",
         claims,
         [
             page.prose(f"""
                 The paper gives no figures, only pictures against random sampling. These are means
-                over {len(examples)} BSDS500 val images, and over {len(DRAWS["random"])} draws for
+                over {n_images} BSDS500 val images, and over {DRAWS["random"]} draws for
                 random landmarks. The kernel error is the relative Frobenius error of the
                 approximation, on a sample of the pixels. The two forms have different kernels, so
                 compare errors within a form. As printed, clusters are not split into connected
                 pieces."""),
-            markdown(["Form", "Landmarks", *REGION_COLUMNS, "Kernel error"], rows),
+            markdown(["Form", "Landmarks", *REGION_SCORES.values(), "Kernel error"], rows),
             page.picture("nystrom", "Regions and landmarks under both kinds of sampling"),
         ],
     )

@@ -9,6 +9,8 @@ import numpy as np
 import PIL.Image
 from matplotlib.figure import Figure
 
+import napari_clusterseg as cs
+from napari_clusterseg.workflows.compare.statistics import LEVEL, MEASURES
 from tests.benchmarks.harness import markdown
 
 HOLDS, FAILS, UNCLEAR, NO_DATA = "holds", "**does not hold**", "not shown", "cannot be compared"
@@ -19,16 +21,29 @@ INTRODUCTION = """
 
 `python -m tests.benchmarks.papers` measures everything on this page and writes it, verdicts
 included; `--only lkhr` renews one section. It needs the public data described in
-[accuracy](accuracy.md).
+[accuracy](accuracy.md). Its runs and scores are those of [Compare](compare.md).
 
 Each method appears in two forms. **As printed** is `preset="paper"`. The method's page says how the
 source's gaps are filled, and where it cannot be followed. **Default** is what Run gives. Figures in
 *italics* are the source's own.
 
 A figure is reached if ours is no more than the stated margin below it. A claim that one thing
-beats another **holds** if the mean difference over images or noise levels is above twice its
-standard error, **does not hold** if it is as far below zero, and is **not shown** otherwise. A
-comparison on one data set has no standard error, and must differ by a point of accuracy.
+beats another **holds** if a paired t-test over the images shows it (p < 0.05), **does not hold** if
+the test shows the opposite, and is **not shown** otherwise. The difference is given with its 95%
+confidence interval. A comparison on one data set has no test, and must differ by a point of
+accuracy.
+
+## What is not repeated
+
+| Paper | Experiments for which we lack the data | Rivals that we do not run |
+| --- | --- | --- |
+| C-KPCM-NLS | Its own synthetic image, truths and cameraman. Like ones stand in. | None. |
+| NOMF-MVC | COCO, and its views of ORL and COIL20. | All seven. |
+| Nyström | Its three pictures. | None. |
+| k-LRMC | NUS-WIDE. | All, such as LMSC, ECMSC and SMSC. Its figures for the best are quoted. |
+| LKHR | JAFFE. | SSC, LSR and LRR. Its figures for them are quoted. |
+
+To set one of them beside ours, give its code or its labels as [a row](compare.md#rows).
 """
 
 
@@ -89,12 +104,13 @@ def reaches(ours, theirs, margin):
     return f"{FAILS} ({n_reached} of {shortfalls.size} reached; up to {shortfalls.max():.2f} below)"
 
 
-def beats(ours, theirs, digits=3):
-    """A paired comparison, in which higher is better."""
-    differences = np.subtract(ours, theirs)
-    mean, error = differences.mean(), differences.std(ddof=1) / np.sqrt(differences.size)
-    verdict = HOLDS if mean > 2 * error else FAILS if mean < -2 * error else UNCLEAR
-    return f"{verdict} ({mean:+.{digits}f} ± {error:.{digits}f})"
+def beats(table, ours, theirs, score):
+    """A paired test of two rows of a comparison's table."""
+    lines = cs.summarize(table[table["row"].isin([ours, theirs])], against=theirs)
+    line = lines.set_index(["row", "score"]).loc[ours, score]
+    is_better = (line.difference > 0) == MEASURES[score].higher_is_better
+    verdict = (HOLDS if is_better else FAILS) if line.p < LEVEL else UNCLEAR
+    return f"{verdict} ({line.difference:+.3f} ± {line.difference_high - line.difference:.3f})"
 
 
 def beats_once(ours, theirs):
@@ -111,6 +127,7 @@ def not_comparable(claim, reason):
 def page(sections, earlier):
     """The earlier page, with these sections in place of those of the same titles."""
     texts = {text.partition("\n")[0]: text.strip() for text in earlier.split("\n## ")[1:]}
+    texts = {title: text for title, text in texts.items() if f"## {title}\n" not in INTRODUCTION}
     for section in sections:
         claims = markdown(["Claim", *map(str.capitalize, FORMS)], section.claims)
         texts[section.title] = "\n\n".join([section.title, claims, *section.parts])

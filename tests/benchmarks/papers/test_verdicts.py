@@ -1,3 +1,5 @@
+import pandas as pd
+
 from tests.benchmarks.papers.page import (
     FAILS,
     HOLDS,
@@ -15,10 +17,15 @@ def test_every_figure_must_be_reached():
     assert reaches([90, 77], [85, 80], margin=1) == f"{FAILS} (1 of 2 reached; up to 3.00 below)"
 
 
+def verdict(ours, theirs, score="covering"):
+    table = pd.DataFrame({"image": [*"abc"] * 2, "row": [*"xxxyyy"], score: ours + theirs})
+    return beats(table.assign(noise=""), "x", "y", score).split(" (")[0]
+
+
 def test_a_lead_must_stand_out_from_the_scatter():
-    assert beats([2, 3, 2.5], [1, 2, 1]).startswith(HOLDS)
-    assert beats([1, 2, 1], [2, 3, 2.5]).startswith(FAILS)
-    assert beats([9, 1, 2], [1, 6, 2]).startswith(UNCLEAR)
+    assert verdict([2, 3, 2.5], [1, 2, 1]) == verdict([1, 2, 1], [2, 3, 2.5], "voi") == HOLDS
+    assert verdict([1, 2, 1], [2, 3, 2.5]) == FAILS
+    assert verdict([9, 1, 2], [1, 6, 2]) == UNCLEAR
     assert [beats_once(x, 80).split(" (")[0] for x in (82, 80.5, 78)] == [HOLDS, UNCLEAR, FAILS]
 
 
