@@ -216,7 +216,7 @@ class CompareMethods(Dock):
             )
             results = {each.name: _labels_within(each, source) for each in choices.layers.value}
             options |= {"per_slice": True} if self.inputs.per_slice else {}
-            plan = choices.plan(**options, results=results, channel=self.inputs.channel.value)
+            plan = choices.plan(**options, results=results, channel=self.inputs.chosen_channel)
             read = partial(_subject, source, None if truth is None else truth_of(truth))
             cases = [Case(source.name, read)]
         comparison = Comparison(plan)
