@@ -14,6 +14,7 @@ SEGMENT, MEASURE = "napari/layers/segment", "napari/layers/measure"
 # The menu name, the class within `widgets`, and the menu under Layers. They are in the order of
 # the jobs: objects and labelling, then the methods, then the tools.
 WIDGETS = [
+    ("Label a folder", "labelling.dock:LabelFolder", "napari/layers/annotate"),
     *((menu_name(methods[0]), f"method:{key}", SEGMENT) for key, methods in METHOD_WIDGETS.items()),
     ("Open with calibration", "files:OpenCalibrated", "napari/file/io_utilities"),
     ("Process a folder", "folder:ProcessFolder", SEGMENT),

@@ -7,6 +7,9 @@ categories:
 - Annotation
 contributions:
   commands:
+  - id: napari-clusterseg.LabelFolder
+    title: Label a folder
+    python_name: napari_clusterseg.widgets.labelling.dock:LabelFolder
   - id: napari-clusterseg.c_kpcm_nls
     title: Classes in a noisy image (C-KPCM-NLS)
     python_name: napari_clusterseg.widgets.method:c_kpcm_nls
@@ -83,6 +86,10 @@ contributions:
     title: Save labels
     python_name: napari_clusterseg.widgets.files:write_labels
   widgets:
+  - command: napari-clusterseg.LabelFolder
+    display_name: Label a folder
+    default_dock_area: right
+    tabify: true
   - command: napari-clusterseg.c_kpcm_nls
     display_name: Classes in a noisy image (C-KPCM-NLS)
     default_dock_area: right
@@ -136,6 +143,8 @@ contributions:
     default_dock_area: right
     tabify: true
   menus:
+    napari/layers/annotate:
+    - command: napari-clusterseg.LabelFolder
     napari/layers/segment:
     - command: napari-clusterseg.c_kpcm_nls
     - command: napari-clusterseg.nystrom

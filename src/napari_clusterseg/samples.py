@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,56 @@ def _nuclei(name: str, shape: Sequence[int], spacing: tuple[float, ...], count: 
     clean = gaussian_filter(brightness[ids], np.divide(1, spacing)).astype(np.uint8)
     image = add_noise(clean, photons=40, gaussian_variance=0.006, salt_pepper=0.02)
     return SampleImage(name, image, ids, spacing=spacing)
+
+
+LANDSCAPE_CLASSES = ("sky", "grass", "road", "tree", "house")
+_LANDSCAPE_COLOURS = (150, 190, 235), (120, 160, 70), (115, 112, 112), (45, 95, 50), (185, 95, 70)
+_LANDSCAPE_GRAIN = (12, 30), (9, 0.6), (4, 0.5), (16, 1.6), (7, 1)  # strength and size
+
+
+def landscape(seed: int) -> SampleImage:
+    """A drawn picture in a light of its own. Its truth numbers the `LANDSCAPE_CLASSES` from 1."""
+    from scipy.ndimage import gaussian_filter
+
+    between = np.random.default_rng(seed).uniform
+    y, x = np.mgrid[:360, :480]
+
+    def grain(size: float) -> np.ndarray:
+        field = gaussian_filter(between(-1, 1, y.shape), size)
+        return (field - field.mean()) / field.std()
+
+    depth = y - between(130, 190) - 14 * np.sin(x / between(60, 140) + between(0, 6))
+    truth = np.where(depth < 0, 1, 2).astype(np.uint8)
+    middle = between(170, 310) + between(-0.5, 0.5) * depth + 18 * np.sin(depth / 45)
+    truth[(depth >= 0) & (abs(x - middle) < 6 + 0.45 * depth)] = 3
+    house, *trees = np.random.default_rng(seed).permutation([45, 120, 365, 435])
+    foot, half = between(205, 240), between(30, 45)
+    truth[(abs(x - house) < half) & (y < foot) & (y > foot - 2 * half + 0.7 * abs(x - house))] = 5
+    ragged = 4 * grain(3)
+    for column in trees[: 1 + seed % 3]:
+        foot, radius = between(215, 260), between(30, 48)
+        truth[np.hypot(x - column, 0.75 * (y - foot + 2 * radius)) + ragged < radius] = 4
+        truth[(abs(x - column) < 5) & (y < foot) & (y > foot - radius)] = 4
+    picture = np.zeros((*y.shape, 3))
+    for label, (colour, (strength, size)) in enumerate(
+        zip(_LANDSCAPE_COLOURS, _LANDSCAPE_GRAIN, strict=True), 1
+    ):
+        picture[truth == label] = (colour + strength * grain(size)[..., None])[truth == label]
+    light = between(0.7, 1.1) * between(0.9, 1.1, 3)
+    picture = gaussian_filter(picture * light, (0.6, 0.6, 0)).clip(0, 255).astype(np.uint8)
+    return SampleImage(f"landscape {seed}", picture, truth, len(LANDSCAPE_CLASSES))
+
+
+def write_landscapes(folder: Path) -> None:
+    """A folder to try labelling on. Files that it has already are left as they are."""
+    import PIL.Image
+
+    from napari_clusterseg.io.writing import writing
+
+    for number in range(1, 13):
+        if not (path := folder / f"landscape{number}.png").exists():
+            with writing(path, overwrite=False) as draft:
+                PIL.Image.fromarray(landscape(number).image).save(draft, compress_level=1)
 
 
 def _bundled(function: str, name: str, n_clusters: int) -> SampleImage:

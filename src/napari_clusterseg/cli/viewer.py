@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 import napari_clusterseg as cs
 from napari_clusterseg.cli import terminal
-from napari_clusterseg.cli.terminal import Flags
+from napari_clusterseg.cli.terminal import Flags, Switch
 from napari_clusterseg.methods import DEFAULT_METHOD, resolve
 from napari_clusterseg.workflows.folders.options import ImageOptions
 
@@ -51,7 +51,9 @@ def view(
     napari.run()
 
 
-def demo(*, output: Annotated[Path | None, Parameter(alias="-o")] = None) -> None:
+def demo(
+    *, output: Annotated[Path | None, Parameter(alias="-o")] = None, labelling: Switch = False
+) -> None:
     """Segment a bundled picture and a noisy phantom, and open them in napari.
 
     With no display, it writes the labels and a picture, and prints the scores.
@@ -60,9 +62,14 @@ def demo(*, output: Annotated[Path | None, Parameter(alias="-o")] = None) -> Non
     ----------
     output
         Write to this folder, and open no window. With no display, it is ./clusterseg-demo.
+    labelling
+        Instead, open "Label a folder" on twelve drawn landscapes, kept in the output folder.
     """
     from napari_clusterseg.samples import SAMPLES
 
+    if labelling:
+        _show_labelling(output or _FOLDER)
+        return
     samples = [SAMPLES[key]() for key in _SAMPLES]
     if output is None:
         if not (obstacle := _why_no_window()):
@@ -151,6 +158,17 @@ def _show_demo(samples: Sequence["SampleImage"]) -> None:
 
     widget.runner.finished.connect(run_next)
     run_next()
+    napari.run()
+
+
+def _show_labelling(folder: Path) -> None:
+    if obstacle := _why_no_window():
+        raise ValueError(obstacle)
+    import napari
+
+    viewer = _open_window([])
+    _, dock = viewer.window.add_plugin_dock_widget(_PLUGIN, "Label a folder")
+    dock.try_sample(folder.resolve())
     napari.run()
 
 

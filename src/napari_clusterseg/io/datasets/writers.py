@@ -65,8 +65,8 @@ class AnnotatedImage:
             if is_upright and is_plain:
                 shutil.copyfile(self.path, target)
                 return
-        picture = PIL.Image.fromarray(self.read())
-        picture.save(target, quality=_JPEG_QUALITY, subsampling=0, compress_level=1)
+        upright = PIL.Image.fromarray(self.read())
+        upright.save(target, quality=_JPEG_QUALITY, subsampling=0, compress_level=1)
 
 
 def unique_stems(names: Iterable[str], separator: str) -> dict[str, str]:

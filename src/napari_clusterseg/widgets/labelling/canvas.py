@@ -1,0 +1,248 @@
+"""The four layers that show a project's image, with the keys, clicks and strokes made on them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+from napari.utils.colormaps import DirectLabelColormap
+from qtpy.QtCore import QObject, Qt, Signal
+from qtpy.QtWidgets import QApplication
+
+from napari_clusterseg.widgets.labelling.sight import Sight
+from napari_clusterseg.widgets.parts.dock import Dock
+from napari_clusterseg.widgets.parts.pickers import PaintWatcher
+from napari_clusterseg.widgets.parts.placement import Placement, finest
+from napari_clusterseg.workflows.projects import LabelClass
+
+_COARSEST_SIDE = 1024  # pixels
+_TINT = 0.35
+_BRUSHES_ACROSS = 40  # the image's longer side
+_CLICK_SLIP = 4  # screen pixels; a longer drag pans
+_HELP = "Hold H to see the bare picture."
+_POINTED_AT = 255, 255, 255, 110
+_PAINTING = ("paint", "erase", "fill", "polygon")
+
+
+def _pyramid(array: np.ndarray) -> list[np.ndarray]:
+    levels = [array, array[::2, ::2]]  # napari takes no pyramid of one level.
+    while max(levels[-1].shape[:2]) > _COARSEST_SIDE:
+        levels.append(levels[-1][::2, ::2])
+    return levels
+
+
+def _is_dragging() -> bool:
+    return QApplication.mouseButtons() != Qt.MouseButton.NoButton
+
+
+class ProjectLayers(QObject):
+    """The same layers show every image. One that the user removes comes back when needed.
+
+    The brush has a layer of its own, since napari ignores paint on pixels that already have its
+    label: on the predicted classes, a stroke could not confirm one.
+    """
+
+    clicked = Signal(tuple, object)
+    """The (row, column), and napari's mouse event."""
+    painted = Signal(str, object, object, tuple)
+    """The image's name; of a crop, the new corrections and where they changed; its origin."""
+    took_brush = Signal()
+
+    def __init__(self, dock: Dock) -> None:
+        super().__init__(dock)
+        self._viewer = dock.viewer
+        self.name, self.is_sharp = "", False
+        self._saved = np.zeros((2, 2), np.uint8)
+        """The corrections, as far as the project knows them or has been told."""
+        self._classes: Sequence[LabelClass] = ()
+        self._sight: Sight | None = None
+        self._pointed_at: int | None = None
+        self._help = _HELP
+        colour, blank = np.zeros((2, 2, 4), np.uint8), self._saved
+        self.image = Image(_pyramid(colour[..., :3]), name="image", rgb=True, multiscale=True)
+        # A pyramid shows quickly, and cannot be painted by mistake.
+        self.classes = Labels(_pyramid(blank), name="classes", opacity=_TINT, multiscale=True)
+        self.corrections = Labels(blank.copy(), name="corrections", opacity=_TINT)
+        self.outlines = Image(colour, name="outlines", rgb=True)
+        self.outlines.metadata.update(role="outlines", placement=Placement.of(self.outlines))
+        self._all = self.image, self.classes, self.corrections, self.outlines
+        self._opacities = {layer: layer.opacity for layer in self._all}
+        for layer in self._all:
+            layer.mouse_drag_callbacks.append(self._follow_click)
+            layer.mouse_move_callbacks.append(self._follow_pointer)
+            layer.bind_key("H", self._hide_while_held)
+        dock.listen(self._viewer.events.help, self._show_help)
+        dock.listen(self.corrections.events.mode, self._follow_mode)
+        # napari announces a stroke of a script before it paints it.
+        timer = dock.timer(lambda: None if _is_dragging() else self.announce_strokes())
+        self._watcher = PaintWatcher(dock, lambda _: timer.start(0))
+        self._watcher.watch([self.corrections])
+
+    def bind(self, keys: Mapping[str, Callable[[], Any]]) -> None:
+        """The keys belong to these layers, so they act only while one of them is selected."""
+
+        def press(action: Callable[[], Any]) -> Callable[[Any], Iterator[None]]:
+            def once(_: Any) -> Iterator[None]:  # napari does not repeat a generator's held key.
+                if not _is_dragging():
+                    action()
+                yield
+
+            return once
+
+        for key, action in keys.items():
+            for layer in self._all:
+                layer.bind_key(key, press(action), overwrite=True)
+
+    def colour(self, classes: Sequence[LabelClass]) -> None:
+        if classes != self._classes:
+            self._classes, colours = classes, {each.id: each.colour for each in classes}
+            clear: dict[Any, str] = dict.fromkeys([None, 0], "transparent")
+            for layer in (self.classes, self.corrections):
+                layer.colormap = DirectLabelColormap(color_dict=clear | colours)
+
+    def show(self, sight: Sight, *, is_editable: bool) -> None:
+        """The image's preview. If it is showing at full size, that stays until `sharpen`."""
+        is_new, shape = sight.name != self.name, sight.corrections.shape
+        if is_new:
+            self.announce_strokes()
+            self.name, self.is_sharp = sight.name, False
+        if shape != self._saved.shape:
+            self.corrections.brush_size = max(max(shape) // _BRUSHES_ACROSS, 1)
+        self._correct(sight.corrections)
+        self.corrections.editable = is_editable
+        if is_new:
+            self._fill(self.image, sight.preview)
+        if sight.question or not self.is_sharp:
+            self._fill(self.classes, sight.labels)
+        self._fill(self.outlines, sight.outlines)
+        self._sight, self._pointed_at = sight, None
+        self.restore(self.image, *[self.outlines] * bool(sight.question))
+        if is_new:
+            self._viewer.fit_to_view(layers=[self.corrections])
+
+    def sharpen(self, picture: np.ndarray | None, labels: np.ndarray) -> None:
+        """Show the full size. The picture is needed only once."""
+        if picture is not None:
+            colours = np.broadcast_to(np.atleast_3d(picture), (*picture.shape[:2], 3))
+            self._fill(self.image, colours)
+        self._fill(self.classes, labels)
+        self.is_sharp = True
+
+    def restore(self, *needed: Any) -> bool:
+        """Put the layers in sight and in hand. True if the `needed` ones were in sight already."""
+        layers, dims = self._viewer.layers, self._viewer.dims
+        solid = [e for e in layers if e in self._all or (e.visible and type(e) in (Image, Labels))]
+        is_on_top = tuple(solid[-len(self._all) :]) == self._all
+        was_in_sight = is_on_top and dims.ndisplay == 2
+        for layer in self._all:
+            was_in_sight &= self._place(layer)
+            if layer not in layers:
+                layers.append(layer)
+            elif not is_on_top:
+                layers.move(layers.index(layer), len(layers))
+            if layer in needed and not (layer.visible and layer.opacity):
+                was_in_sight = False
+                layer.visible, layer.opacity = True, layer.opacity or self._opacities[layer]
+        if not was_in_sight:
+            dims.ndisplay = 2
+        if layers.selection.active not in self._all or not is_on_top:
+            layers.selection.active = self.corrections
+        return was_in_sight
+
+    def hold_brush(self, is_held: bool) -> None:
+        if is_held:
+            self.restore(self.corrections)
+            self._viewer.layers.selection.active = self.corrections
+        if is_held != (self.corrections.mode in _PAINTING):
+            self.corrections.mode = "paint" if is_held else "pan_zoom"
+
+    def announce_strokes(self) -> None:
+        """Emit `painted`, if the corrections differ from what was last shown or announced."""
+        shown = self.corrections.data
+        if not self.name or shown.shape != self._saved.shape:
+            return
+        changed = shown != self._saved
+        rows, columns = (np.flatnonzero(changed.any(axis)).tolist() for axis in (1, 0))
+        if rows:
+            crop = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+            self._saved[crop] = shown[crop]
+            self.corrections._reset_history()  # The project's undo takes the place of napari's.
+            origin = rows[0], columns[0]
+            self.painted.emit(self.name, np.array(shown[crop]), changed[crop].copy(), origin)
+
+    def clear(self) -> None:
+        self.announce_strokes()
+        self.name, self._sight = "", None
+        for layer in self._all:
+            if layer in self._viewer.layers:
+                self._viewer.layers.remove(layer)
+
+    def _correct(self, corrections: np.ndarray) -> None:
+        """Show these, with any stroke that is under way."""
+        shown, before, self._saved = self.corrections.data, self._saved, corrections.copy()
+        if not shown.shape == before.shape == corrections.shape:
+            self.corrections.data = corrections.copy()
+        elif not np.array_equal(before, corrections):
+            np.copyto(shown, corrections, where=shown == before)
+            self.corrections.refresh()
+
+    def _fill(self, layer: Any, array: np.ndarray) -> None:
+        layer.data = _pyramid(array) if layer.multiscale else array
+        self._place(layer)
+
+    def _place(self, layer: Any) -> bool:
+        """Lay a layer of any size on the image's pixels. True if it lay there already."""
+        scale = np.divide(self._saved.shape, finest(layer).shape[:2])
+        wanted = {"scale": scale, "translate": (scale - 1) / 2, "rotate": np.eye(2), "shear": [0]}
+        wrong = [name for name in wanted if not np.allclose(getattr(layer, name), wanted[name])]
+        if not np.allclose(layer.affine.affine_matrix, np.eye(3)):
+            wrong.append("affine")
+        for name in wrong:
+            setattr(layer, name, wanted.get(name, np.eye(3)))
+        return not wrong
+
+    def _follow_click(self, layer: Any, event: Any) -> Iterator[None]:
+        if layer.mode != "pan_zoom":
+            return
+        start, point = np.array(event.pos), np.rint(self.corrections.world_to_data(event.position))
+        report = partial(self.clicked.emit, tuple(point.astype(int).tolist()))
+        yield
+        while event.type == "mouse_move":
+            if np.abs(event.pos - start).max() > _CLICK_SLIP:
+                return
+            yield
+        if ((point >= 0) & (point < self._saved.shape)).all():
+            report(event)
+
+    def _follow_pointer(self, _: Any, event: Any) -> None:
+        """Name the class under the pointer, and light up the region that a click would take."""
+        if (sight := self._sight) is None:
+            return
+        point = np.rint(self.outlines.world_to_data(event.position)).astype(int)
+        at = tuple(point) if ((point >= 0) & (point < sight.labels.shape)).all() else None
+        names = [each.name for each in self._classes if at and each.id == sight.labels[at]]
+        self._help = f"This is {names[0]}.  {_HELP}" if names else _HELP
+        self._show_help()
+        region = sight.regions[at] if at and sight.regions is not None else None
+        if region != self._pointed_at:
+            self._pointed_at, lit = region, sight.outlines.copy()
+            lit[sight.regions == region] = _POINTED_AT
+            self.outlines.data = lit
+
+    def _show_help(self) -> None:
+        """In place of napari's, which tells of number keys that name classes here."""
+        if self._viewer.layers.selection.active in self._all:
+            self._viewer.help = self._help
+
+    def _hide_while_held(self, _: Any) -> Iterator[None]:
+        tints = self.classes, self.corrections
+        for layer in tints:
+            self._opacities[layer], layer.opacity = layer.opacity or self._opacities[layer], 0
+        yield
+        for layer in tints:
+            layer.opacity = self._opacities[layer]
+
+    def _follow_mode(self) -> None:
+        if self.corrections.mode in _PAINTING:
+            self.took_brush.emit()
