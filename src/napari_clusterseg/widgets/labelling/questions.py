@@ -11,6 +11,7 @@ from napari_clusterseg.widgets.labelling.sight import THUMBNAIL, Sight
 from napari_clusterseg.widgets.parts.dock import column, text_label
 
 _ROWS, _COLUMNS = 3, 2
+_ASKING = "What is in the yellow outline? Press its number. When most colours fit, go to Review."
 
 
 class QuestionPage(QWidget):
@@ -39,7 +40,7 @@ class QuestionPage(QWidget):
     def prompt(self) -> str:
         sight = self._session.sight
         if sight is not None and sight.question is not None:
-            return "What is in the yellow outline? Press its number. After some 30 answers, review."
+            return _ASKING
         if sight is None or self._session.is_behind:
             return "Finding a region to ask about…"
         return "No question is left. Go on to Review."
