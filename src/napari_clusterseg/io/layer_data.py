@@ -125,7 +125,7 @@ def image_layer(stored: StoredImage) -> LayerData:
     is_rgb = "C" in stored.axes and stored.to_image().rgb
     axes = "".join(a for a in ("TZYXC" if is_rgb else "CTZYX") if a in stored.axes)
     levels = _levels(stored, axes)
-    options = _placed(stored, axes.removesuffix("C")) | {"rgb": is_rgb}
+    options: dict[str, Any] = _placed(stored, axes.removesuffix("C")) | {"rgb": is_rgb}
     options["metadata"]["channels"] = stored.channels
     if is_rgb and (dtype := type_without_gaps(levels[-1])) != stored.data.dtype:
         levels = [_with_alpha(level, dtype) for level in levels]

@@ -28,7 +28,7 @@ class _Kin(NamedTuple):
     order: int = 0
     name: str | None = None
     """The file's, which may be empty. Where this is known, `order` is the index in the file."""
-    count: int | None = None
+    n_channels: int | None = None
     """How many channels the file has."""
 
 
@@ -99,7 +99,7 @@ def _shared_stem(layers: Sequence[Any]) -> str | None:
 def is_incomplete(layers: Sequence[Any]) -> bool:
     """Whether their file has channels whose layers were deleted."""
     kin = _kin_of(layers[0])
-    return kin is not None and len(layers) < (kin.count or 0)
+    return kin is not None and len(layers) < (kin.n_channels or 0)
 
 
 def channel_names(layers: Sequence[Any], axes: str) -> tuple[str, ...]:
