@@ -18,6 +18,7 @@ from .workflows.collections import cluster_objects as cluster_objects
 from .workflows.compare import compare as compare
 from .workflows.compare.statistics import summarize as summarize
 from .workflows.find_objects import find_objects as find_objects
+from .workflows.folders.measure import measure_files as measure_files
 from .workflows.folders.run import segment_files as segment_files
 from .workflows.measure import grow_objects as grow_objects
 from .workflows.measure import measure_objects as measure_objects

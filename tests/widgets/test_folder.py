@@ -45,7 +45,7 @@ def test_a_folder_is_run_tabled_and_shown(viewer, dock, run, wait, tmp_path):
 def test_a_recipe_takes_the_place_of_the_settings(dock, run, tmp_path):
     cs.segment(two_levels(levels=(170, 245))[0], "fcm").fitted_recipe.save(tmp_path / "r.json")
     dock.images.value, dock.recipe.value = tmp_path / "in", tmp_path / "r.json"
-    assert not dock.settings.choice.enabled
+    assert dock.settings.choice.native.isHidden()
     run(dock)
     assert dock.table.frame["n_labels"].tolist() == [1, 1, 1]
 
@@ -66,3 +66,15 @@ def test_the_object_finder_runs_whatever_count_and_preset_were_left(dock, run, t
     assert not dock.settings.n_clusters.enabled
     run(dock)
     assert dock.table.frame["n_labels"].tolist() == [24]
+    assert len(read_rows(tmp_path / "plate/labels/objects.csv")) == 24
+
+
+def test_a_recipe_from_another_dock_runs_until_it_is_put_aside(dock, run, tmp_path):
+    dock.images.value = tmp_path / "in"
+    dock.set_recipe(cs.Recipe(cs.methods.resolve("otsu"), edits=(cs.edits.SplitObjects(),)))
+    run(dock)
+    assert dock.summary.plate.count == sum(dock.table.frame["n_labels"]) > 0
+    dock.set_recipe(None)
+    dock.output.value = tmp_path / "classes"
+    run(dock)
+    assert dock.summary.plate is None

@@ -20,6 +20,7 @@ _COMMANDS = {
     "view": ("viewer:view", "Open images in napari, with the docks showing."),
     "segment": ("methods:segment_app", "Segment images or folders with a method."),
     "objects": ("methods:objects_command", "Find nuclei, cells, rods, spots or lines."),
+    "measure": ("methods:measure", "Measure the objects of any labels in their images."),
     "run": ("methods:run", "Segment images or folders with a saved recipe."),
     "evaluate": ("scoring:evaluate", "Score labels against a truth."),
     "compare": ("scoring:compare", "Compare methods on an image or a folder."),

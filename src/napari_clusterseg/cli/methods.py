@@ -1,10 +1,9 @@
-"""The commands that run a method, `segment`, `run` and `cluster`, with its fields as flags."""
+"""The commands that run a method, with its fields as flags, and `measure`, which reports alike."""
 
 import inspect
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_type_hints
@@ -18,7 +17,7 @@ from napari_clusterseg.core.parameters import description_of
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.methods import METHODS, MULTIVIEW_METHODS, OBJECT_FINDER
 from napari_clusterseg.methods.base import Method, Report, Task
-from napari_clusterseg.workflows.folders.options import FolderOptions
+from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
 
 if TYPE_CHECKING:
     from napari_clusterseg.workflows.folders.run import Summary
@@ -86,10 +85,34 @@ def run(
         protect([recipe], [output])
     if options and options.save_recipe:
         protect([recipe], [options.save_recipe])
-    loaded = load_recipe(recipe)
-    if channel:
-        loaded = replace(loaded, method=loaded.method.changed(channel=channel))
-    return _process(loaded, inputs, output, options, scheduler)
+    settings = {"channel": channel} if channel else {}
+    return _process(load_recipe(recipe), inputs, output, options, scheduler, **settings)
+
+
+def measure(
+    labels: Path,
+    /,
+    *images: Annotated[Path, Parameter(name="IMAGE", required=True)],
+    output: Annotated[Path, Parameter(alias="-o", group="Files")],
+    options: Flags[MeasureOptions] | None = None,
+) -> int:
+    """Measure the objects of any labels in their images.
+
+    Parameters
+    ----------
+    labels
+        A labels file from any program, or a folder of them that are named like the images.
+    images
+        Image files, or folders of them.
+    output
+        The CSV file to write. Counts, overlays and a contact sheet go into a folder beside it.
+    """
+    given = vars(options) if options else {}
+    with terminal.progress_bar() as progress:
+        summary = cs.measure_files(
+            labels, terminal.expanded(images), output, progress=progress, **given
+        )
+    return _report(summary)
 
 
 def _process(
@@ -98,14 +121,14 @@ def _process(
     output: Path,
     options: FolderOptions | None,
     scheduler: str | None,
+    **settings: Any,
 ) -> int:
-    given = vars(options) if options else {}
+    given = (vars(options) if options else {}) | settings
     with _connected(scheduler), terminal.progress_bar() as progress:
         summary = cs.segment_files(
             terminal.expanded(inputs), output, method, progress=progress, **given
         )
-    _report(summary)
-    return terminal.FAILED if summary.failures else terminal.DONE
+    return _report(summary)
 
 
 @contextmanager
@@ -123,23 +146,26 @@ def _connected(address: str | None) -> Iterator[None]:
         yield
 
 
-def _report(summary: "Summary") -> None:
+def _report(summary: "Summary") -> int:
     for outcome in summary.outcomes:
         name = f"{outcome.name} {outcome.series}".strip()
         for message in outcome.warnings:
             terminal.complain(f"{name}: {message}", "Warning")
         if outcome.error:
             terminal.complain(f"{name}: {outcome.error}")
+        if outcome.flag:
+            terminal.complain(f"{name}: {outcome.flag}", "Flagged")
     if summary.table_path is not None:
         print(f"{summary} The table is {terminal.one_line(summary.table_path)}")
         terminal.say(*summary.notes)
-        return
+        return terminal.FAILED if summary.failures else terminal.DONE
     (outcome,) = summary.outcomes
     n_labels = len({label for _, label in outcome.counts} - {0})
     print(f"Wrote {n_labels:,} label{'s' * (n_labels != 1)} to {terminal.one_line(outcome.path)}")
     terminal.say(*summary.notes)
     if outcome.scores:
         terminal.print_scores(outcome.scores)
+    return terminal.DONE
 
 
 def cluster(
@@ -284,6 +310,8 @@ def _with_settings(
 objects_command = _with_settings(
     segment, OBJECT_FINDER, {"seed", *OBJECT_FINDER.idle_settings("segmenting an image")}
 )
-objects_command.__doc__ = "Find and number the objects of a named kind, in images or folders."
+objects_command.__doc__ = """Find, number and measure the objects of a named kind.
+
+A folder gets objects.csv, the counts in results.csv, overlays and a contact sheet."""
 segment_app = _method_app(segment, METHODS, "segmenting an image", "OUT")
 cluster_app = _method_app(cluster, MULTIVIEW_METHODS, "objects or whole images", "OUT.csv")

@@ -6,16 +6,20 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.io.formats import UNREAD_SUFFIXES, is_zarr, stem_of, suffix_of
+from napari_clusterseg.io.formats.picture import is_drawn
 from napari_clusterseg.io.images import list_entries
 from napari_clusterseg.io.stored import Note, UnreadableError
 
 LABELS_MARK = ".labels"
+FIRST_SERIES = f".series-1{LABELS_MARK}"
 NOISE_MARK = ".noise"
+OVERLAY_MARK = ".overlay"
+SHEET_STEM = "contact-sheet"
 EXPORT_RECORD = ".clusterseg-export.json"
 """In the folder of a project's export, the list of its files."""
 _TRUTH_WORDS = r"((cp_)?masks?|labels?|gt|truth|ground[-_ ]?truth|seg|segmentation|annotations?)"
@@ -60,8 +64,14 @@ def note_of(path: Path) -> Note | None:
 
 
 def is_output(path: Path) -> bool:
-    """Whether it is labels or a noise map that this package wrote, and is named so."""
-    return (is_marked(path) or is_marked(path, NOISE_MARK)) and note_of(path) is not None
+    """Whether it is labels, a noise map or a picture that this package wrote, and is named so."""
+    return (is_marked(path) and note_of(path) is not None) or _is_by_product(path)
+
+
+def _is_by_product(path: Path) -> bool:
+    if is_marked(path, NOISE_MARK):
+        return note_of(path) is not None
+    return (is_marked(path, OVERLAY_MARK) or path.name.startswith(SHEET_STEM)) and is_drawn(path)
 
 
 def is_folder(path: Path) -> bool:
@@ -74,17 +84,13 @@ def unused(path: Path) -> Path:
     return next(each for each in itertools.chain([path], numbered) if not os.path.exists(each))
 
 
-def _in_order(paths: Iterable[Path]) -> list[Path]:
-    """As a person sorts them: 2 before 10."""
-
-    def key(path: Path) -> tuple[str, str]:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path).casefold()), str(path)
-
-    return sorted(paths, key=key)
+def natural_order(name: object) -> tuple[str, str]:
+    """A key that sorts as a person does: 2 before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name).casefold()), str(name)
 
 
 def visible(folder: Path) -> list[Path]:
-    return _in_order(path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=natural_order)
 
 
 def pass_over(paths: Sequence[Path], why: str) -> None:
@@ -138,7 +144,7 @@ def _key(stem: str) -> str:
 def list_labels(folder: Path) -> list[Path]:
     """The files of a folder that may hold labels or a truth."""
     files = [path for path in visible(folder) if is_image(path) or path.suffix.lower() == ".mat"]
-    return [path for path in files if not (is_marked(path, NOISE_MARK) and note_of(path))]
+    return [path for path in files if not _is_by_product(path)]
 
 
 def pair_truths(images: Sequence[Path], truth: str | Path) -> dict[Path, Path]:
@@ -165,6 +171,7 @@ def pair_truths(images: Sequence[Path], truth: str | Path) -> dict[Path, Path]:
         stem = _key(stem_of(image)[: -len(LABELS_MARK) if is_marked(image) else None])
         bare = _IMAGE_AFFIX.sub("", stem, 1)
         choices = [exact[stem], loose[stem], loose[bare], exact[bare], exact[stem + LABELS_MARK]]
+        choices.append(exact[f"{stem}{FIRST_SERIES}"])
         if is_marked(image):  # Beside "a_mask", "a" is the image that these labels came from.
             choices.insert(0, loose[stem] or loose[bare])
         for paths in choices:

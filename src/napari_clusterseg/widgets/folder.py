@@ -3,15 +3,18 @@
 from functools import partial
 from typing import Any, get_args
 
+import numpy as np
 from magicgui.widgets import CheckBox
 from pandas import DataFrame
+from qtpy.QtCore import QUrl
+from qtpy.QtGui import QDesktopServices
 
 from napari_clusterseg.io import layer_data
 from napari_clusterseg.methods import METHODS, OBJECT_FINDER
 from napari_clusterseg.metrics import SCORES, Reading
 from napari_clusterseg.widgets.files import add_layers, axes_box
 from napari_clusterseg.widgets.parts.controls import drop_down, path_box, text_box
-from napari_clusterseg.widgets.parts.dock import Dock, button
+from napari_clusterseg.widgets.parts.dock import Dock, button, column, text_label
 from napari_clusterseg.widgets.parts.form import MethodSettings
 from napari_clusterseg.widgets.parts.table import Table
 from napari_clusterseg.widgets.parts.worker import Runner
@@ -21,7 +24,7 @@ from napari_clusterseg.workflows.folders.run import Summary, load_recipe, segmen
 from napari_clusterseg.workflows.recipe import Recipe
 
 _DEFAULT_OUTPUT = "labels"
-_MOST_LISTED = 3  # failures in the message; the table has them all
+_MOST_LISTED = 3  # failures, and flags, in the message; the table has them all
 
 
 class ProcessFolder(Dock):
@@ -35,7 +38,7 @@ class ProcessFolder(Dock):
         self.output = path_box(
             f'its "{_DEFAULT_OUTPUT}" folder',
             label="Save in",
-            tooltip="The folder for the labels and results.csv.",
+            tooltip="The folder for the labels and the tables.",
         )
         self.recipe = path_box(
             "none",
@@ -48,6 +51,17 @@ class ProcessFolder(Dock):
         self.channel = text_box(
             "all", label="Channel", tooltip="The channel to segment: a name, or an index from 0."
         )
+        self.cells_from = text_box(
+            "none",
+            label="Cells from",
+            tooltip="A channel in which to grow a cell around each object.",
+        )
+        self._given: Recipe | None = None
+        self._given_steps = text_label()
+        self._given_note = column(
+            self._given_steps, button("Use other settings", partial(self.set_recipe, None))
+        )
+        self._given_note.hide()
         self.per_slice = CheckBox(
             text="Slice by slice", tooltip="Treat each slice of a stack as a picture of its own."
         )
@@ -80,36 +94,69 @@ class ProcessFolder(Dock):
         self.show_button = button(
             "Show", self.runner.guarded(self.show_selected), "Open the selected image and labels."
         )
-        self.table.footer.layout().insertWidget(0, self.show_button)
+        self.sheet_button = button(
+            "Overview",
+            self.runner.guarded(self.show_sheet),
+            "Open the contact sheet of all images.",
+        )
+        for place, each in enumerate((self.show_button, self.sheet_button)):
+            self.table.footer.layout().insertWidget(place, each)
         self.table.hide()
         self.pin(
-            self.images, self.output, self.recipe, *self.settings.main, self.channel, self.runner
+            self.images,
+            self.output,
+            self.recipe,
+            *self.settings.main,
+            self.channel,
+            self.cells_from,
         )
+        self.pin(self._given_note, self.runner)
         self.add(self.table)
-        self.fold("Settings", self.per_slice, self.settings)
+        self._settings_fold = self.fold("Settings", self.per_slice, self.settings)
         self.fold("Truths, masks and output", *self.options.values(), expanded=True)
         self._row = 0
         self.table.selected.connect(self._select)
         self.recipe.changed.connect(self._follow_recipe)
+        self.settings.choice.changed.connect(self._follow_method)
+        self._show_controls()
+
+    def set_recipe(self, recipe: Recipe | None) -> None:
+        """Run this one, as another dock has tuned it. None goes back to the settings here."""
+        self.recipe.value = None
+        self._given = recipe
+        if recipe is not None:
+            settings = (f"{name} {value}" for name, value in recipe.method.changed_settings.items())
+            steps = [", ".join([recipe.method.title, *settings]), *map(str, recipe.edits)]
+            self._given_steps.setText(f"Runs: {'. '.join(steps)}.")
+        self._show_controls()
 
     def run(self) -> None:
         folder = self.images.value
         if folder is None:
             raise ValueError("Choose the folder of images first.")
-        if self.recipe.value is not None:
-            recipe = load_recipe(self.recipe.value)
-        else:
-            recipe = Recipe(
-                self.settings.method().changed(
-                    per_slice=self.per_slice.value, channel=self.channel.value.strip() or None
-                )
-            )
-        output = self.output.value or folder / _DEFAULT_OUTPUT
+        recipe, output = self._chosen_recipe(), self.output.value or folder / _DEFAULT_OUTPUT
         options = {name: control.value for name, control in self.options.items() if control.value}
+        if self._has_own_settings and recipe.finds_objects:
+            options["cells_from"] = self.cells_from.value.strip() or None
         self.runner.start(
             lambda progress: segment_files(folder, output, recipe, progress=progress, **options),
             partial(self._show_summary, options.get("axes")),
         )
+
+    @property
+    def _has_own_settings(self) -> bool:
+        return self._given is None and self.recipe.value is None
+
+    def _chosen_recipe(self) -> Recipe:
+        if not self._has_own_settings:
+            return self._given or load_recipe(self.recipe.value)
+        channel, per_slice = self.channel.value.strip() or None, self.per_slice.value
+        return Recipe(self.settings.method().changed(channel=channel, per_slice=per_slice))
+
+    def show_sheet(self) -> None:
+        assert self.summary is not None
+        assert self.summary.plate is not None
+        QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.summary.plate.sheet_path)))
 
     def show_selected(self) -> None:
         assert self.summary is not None
@@ -134,15 +181,34 @@ class ProcessFolder(Dock):
             DataFrame(summary.table).drop(columns="labels"),
             tooltips={name: score.explanation for name, score in scores.items()},
         )
+        if "flagged" in summary.table:
+            self.table.tint(np.array(summary.table["flagged"], object).astype(bool))
+        self.sheet_button.setVisible(bool(summary.plate and summary.plate.sheet_path))
         self.table.show()
         self.runner.say(f"{summary} The table is saved as {summary.table_path}")
         failures = (f"⚠ {o.name}: {o.error}" for o in summary.failures[:_MOST_LISTED])
-        self.runner.note(*failures, *summary.notes)
+        flagged = [f"⚠ {' '.join(o.key).strip()}: {o.flag}" for o in summary.outcomes if o.flag]
+        self.runner.note(*failures, *flagged[:_MOST_LISTED], *summary.notes)
 
     def _select(self, row: int) -> None:
         self._row = row
 
     def _follow_recipe(self) -> None:
-        for control in (*self.settings.main, self.per_slice):
-            control.enabled = self.recipe.value is None
-        self.settings.setEnabled(self.recipe.value is None)
+        self._given = None
+        self._show_controls()
+
+    def _follow_method(self) -> None:
+        if self.settings.default.finds_objects:  # Their kind must not stay hidden.
+            self._settings_fold.expand()
+        self._show_controls()
+
+    def _show_controls(self) -> None:
+        """Only those that the run would use."""
+        is_own, of_objects = self._has_own_settings, self.settings.default.finds_objects
+        for control in (self.settings.choice, self.channel):
+            control.visible = is_own
+        for control in (self.settings.n_clusters, self.settings.preset):
+            control.visible = is_own and not of_objects
+        self.cells_from.visible = is_own and of_objects
+        self._settings_fold.setVisible(is_own)
+        self._given_note.setVisible(self._given is not None)

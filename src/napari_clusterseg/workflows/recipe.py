@@ -40,6 +40,7 @@ class ImageLayout(Parameters):
     axes: str
     spacing: tuple[PositiveFloat, ...]
     """Along each spatial axis, in the order of `axes`."""
+    unit: str | None = None
     rgb: bool = False
     channel_names: tuple[str, ...] = ()
     """Empty if they have none. They are never assumed for another image."""
@@ -61,6 +62,7 @@ class ImageLayout(Parameters):
                 "shape": [sizes[axis] for axis in image.axes],
                 "axes": image.axes,
                 "spacing": [steps[axis] for axis in image.axes if axis in steps],
+                "unit": image.unit,
                 "rgb": image.rgb,
                 "channel_names": image.channel_names if is_named else (),
                 "guides": [*image.guides, *(["extra_views"] if image.extra_views else [])],

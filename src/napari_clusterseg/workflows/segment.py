@@ -88,7 +88,7 @@ def segment(
     >>> segment(np.array([[0, 0, 9, 9]] * 2), "fcm", n_clusters=2).labels.tolist()
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
-    recipe = _as_recipe(method, parameters)
+    recipe = as_recipe(method, parameters)
     given = {"axes": axes, "spacing": spacing, "rgb": rgb, "channel_names": channel_names}
     reading = image_arguments(image, recipe.method.per_slice, **given)
     if recipe.source is not None:
@@ -107,7 +107,8 @@ def segment(
     return result
 
 
-def _as_recipe(method: str | Method | Recipe, parameters: dict[str, Any]) -> Recipe:
+def as_recipe(method: str | Method | Recipe, parameters: dict[str, Any]) -> Recipe:
+    """A method in any form, with these settings changed."""
     if not isinstance(method, Recipe):
         return Recipe(methods.resolve(method, **parameters))
     if method.model is not None and (fitted := [name for name in parameters if name != "channel"]):
@@ -123,6 +124,7 @@ def _as_recipe(method: str | Method | Recipe, parameters: dict[str, Any]) -> Rec
 def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Result:
     """Segment a checked image. Warnings go into the result instead of being raised."""
     started = time.perf_counter()
+    _require_unit(recipe, image)
     recipe = replace(recipe, source=ImageLayout.of(image))
     has_hints = "hints" in image.guides  # Strokes overrule a model that was fitted without them.
     method, model = recipe.method, None if has_hints else recipe.model
@@ -239,6 +241,16 @@ def _recluster(
     _require_channels(model, image)
     stored = model.model_dump(mode="json") if model.is_portable else None
     return predict_labels(model, image, progress), model.n_labels, stored
+
+
+def _require_unit(recipe: Recipe, image: Image) -> None:
+    """The finder's size is a length, which would mean another in another unit."""
+    units = recipe.source and recipe.source.unit, image.unit
+    if getattr(recipe.method, "size", None) and len(set(units) - {None, "unit"}) > 1:
+        raise ValueError(
+            f"The recipe's size is in the unit {units[0]}, and this image in {units[1]}. "
+            "Give the image a pixel size in that unit, or set the size anew."
+        )
 
 
 def _require_channels(model: Model, image: Image) -> None:

@@ -1,5 +1,6 @@
 """PNG, JPEG, BMP, GIF and WebP, through Pillow."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from napari_clusterseg.io.formats.palette import is_inverting, palette_labels
 from napari_clusterseg.io.stored import Note, Series
 
 _NOTE_KEY = "clusterseg"
+_SOFTWARE = "napari-clusterseg"
 _AS_STORED = ("1", "L", "LA", "I", "I;16", "F", "RGB", "RGBA")
 
 
@@ -72,6 +74,19 @@ def _decoded(frames: list[Any], as_labels: bool) -> np.ndarray:
     if "transparency" in first.info:  # One colour stands for the absent pixels.
         mode = {"1": "LA", "L": "LA", "RGB": "RGBA"}.get(mode, mode)
     return np.stack([frame if frame.mode == mode else frame.convert(mode) for frame in frames])
+
+
+def write_drawn(path: Path, picture: PIL.Image.Image) -> None:
+    """A PNG to look at, such as an overlay, marked so that no run takes it for an input."""
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Software", _SOFTWARE)
+    picture.save(path, "PNG", pnginfo=text, compress_level=1)
+
+
+def is_drawn(path: Path) -> bool:
+    with suppress(OSError, PIL.Image.DecompressionBombError), PIL.Image.open(path) as picture:
+        return picture.info.get("Software") == _SOFTWARE
+    return False
 
 
 def write(path: Path, labels: np.ndarray, note: Note) -> None:

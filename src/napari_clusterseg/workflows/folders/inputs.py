@@ -45,11 +45,23 @@ class InputFile:
         """The files that its labels depend on."""
         return [path for path in (self.path, *self.guides.values(), *self.views) if path]
 
+    @property
+    def _has_truth_for_each(self) -> bool:
+        """Whether its truths are a run's labels, which have a file for each series."""
+        return self.truth is not None and folders.is_marked(self.truth, folders.FIRST_SERIES)
+
+    def truth_of(self, entry: Entry) -> Path | None:
+        if self.truth is None or not (entry.number and self._has_truth_for_each):
+            return self.truth
+        return self.truth.with_name(
+            self.truth.name.replace(".series-1.", f".series-{entry.number}.")
+        )
+
     def read_truth(self, entry: Entry, series: str | None, like: StoredImage) -> list[AnyArray]:
         """Each person's truth for one of its images. `series` is the user's choice, if any."""
-        if (truth := self.truth) is None:
+        if (truth := self.truth_of(entry)) is None:
             return []
-        is_one_of_several = entry.number and not series
+        is_one_of_several = entry.number and not series and not self._has_truth_for_each
         if is_one_of_several and not (
             folders.is_image(truth) and list_entries(truth, as_labels=True)[1:]
         ):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -17,17 +17,27 @@ from napari_clusterseg.core import notices, tiles
 from napari_clusterseg.core.arrays import AnyArray, is_lazy
 from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.finish.draft import Removal
 from napari_clusterseg.io import images
+from napari_clusterseg.io.calibration import METRES
 from napari_clusterseg.io.folders import LABELS_MARK, is_folder, note_of, shortened
 from napari_clusterseg.io.images import Entry, list_entries
-from napari_clusterseg.io.labels import Counts, check_writable, count_labels, write_labels
+from napari_clusterseg.io.labels import (
+    Counts,
+    check_writable,
+    count_labels,
+    pixel_checksum,
+    write_labels,
+)
 from napari_clusterseg.io.stored import StoredImage, UnreadableError
 from napari_clusterseg.io.truths import read_guide, read_labels
 from napari_clusterseg.metrics.truth import whole_numbers
-from napari_clusterseg.workflows.folders import outputs
+from napari_clusterseg.workflows.folders import objects, outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile, read_partner
 from napari_clusterseg.workflows.folders.options import FolderOptions
+from napari_clusterseg.workflows.given_labels import result_of_labels
 from napari_clusterseg.workflows.recipe import Recipe
+from napari_clusterseg.workflows.result import Result
 from napari_clusterseg.workflows.segment import run_recipe
 
 _KEPT = (
@@ -61,6 +71,14 @@ class Outcome:
     truth_as: str = ""
     """How its truth was read."""
     warnings: tuple[str, ...] = ()
+    is_given: bool = False
+    """Whether the labels were an input, to be measured."""
+    flag: str | None = None
+    """For objects in a folder: how the image differs grossly from the rest, if it does."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return outputs.as_text(self.name), outputs.as_text(self.series)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +109,7 @@ class FileJob:
         if self.recipe_json is None:
             return None
         settings = self.recipe_json, [*self.options.overrides.values()], [*self.file.guides]
-        return hashlib.sha256(ascii((*settings, self._fingerprints)).encode()).hexdigest()[:32]
+        return _digest((*settings, self._fingerprints))
 
     @cached_property
     def _fingerprints(self) -> list[list[Any]]:
@@ -146,6 +164,12 @@ class FileJob:
         measured = stored
         if not stored.calibration.scale and len(usual.get("spacing", ())) == len(stored.spacing):
             calibration = stored.calibration.with_spacing(usual["spacing"], stored.axes)
+            if recipe.finds_objects and recipe.source and recipe.source.unit in METRES:
+                calibration = calibration.with_unit(recipe.source.unit)
+                notices.warn(
+                    "It has no pixel size, so its objects are measured with the recipe's: "
+                    f"{calibration.scale['X']:.4g} {calibration.unit}."
+                )
             measured = replace(stored, calibration=calibration)
         return stored, measured.to_image(recipe.method.per_slice, **guides)
 
@@ -177,7 +201,7 @@ class FileJob:
             axes=stored.label_axes,
             calibration=stored.calibration,
             recipe_json=result.recipe.to_json(),
-            image=self.file.path.name.encode(errors="replace").decode(),
+            image=outputs.as_text(self.file.path.name),
             job=checksum,
             skips_zero=not (self.recipe.edits or self.recipe.finds_objects),  # else 0 is a class
             background=result.background_labels,
@@ -203,12 +227,17 @@ class FileJob:
         else:
             labels = replace(stored, data=result.labels, axes=stored.label_axes)
             scored = result.scored
-        outcome = self._outcome(entry, path, labels, counts, **story)
+        outcome = self.outcome(entry, path, labels, counts, **story)
+        if self.recipe.finds_objects and self.recipe_json:
+            self.record(entry, outcome, labels, lambda: result, progress)
+        elif self.recipe.finds_objects:
+            objects.write_beside(path, result, self.options.overwrite, progress)
         return self._with_scores(outcome, labels, scored, *references), result.fitted_recipe
 
     def _kept(self, entry: Entry, path: Path, progress: Progress) -> Outcome:
         """Measure labels that were there before."""
         labels = read_labels(path, like=entry.series.calibration)
+        saved = labels.note and labels.note.recipe
         story: dict[str, Any]
         if labels.note is not None and outputs.is_as_written(labels):
             story = {"steps": labels.note.steps, "warnings": labels.note.warnings}
@@ -221,8 +250,44 @@ class FileJob:
         with notices.collecting() as on_reading:
             references = self._references(entry, labels)
         story["warnings"] = tuple(dict.fromkeys([*story["warnings"], *on_reading]))
-        outcome = self._outcome(entry, path, labels, counts, was_kept=True, **story)
+        outcome = self.outcome(entry, path, labels, counts, was_kept=True, **story)
+        if self.recipe.finds_objects:
+            resumed = partial(self._resumed, entry, labels, saved, progress)
+            self.record(entry, outcome, labels, resumed, progress)
         return self._with_scores(outcome, labels, self._scored(entry, labels), *references)
+
+    def _resumed(
+        self, entry: Entry, labels: StoredImage, saved: str | None, progress: Progress
+    ) -> Result:
+        """With the run's steps, and the `saved` recipe's removals, whose cells stay empty."""
+        steps = self.recipe.edits
+        with suppress(ValueError):
+            earlier = Recipe.from_json(saved).edits if saved else ()
+            steps += tuple(step for step in earlier if isinstance(step, Removal))
+        with notices.collecting():
+            image = self.read(entry)[1]
+        for step in self.recipe.object_steps:
+            step.check(image)
+        recipe = replace(self.recipe, edits=steps)
+        return result_of_labels(labels.data, image, recipe, progress=progress)
+
+    def record(
+        self,
+        entry: Entry,
+        outcome: Outcome,
+        labels: StoredImage,
+        result: Callable[[], Result],
+        progress: Progress,
+        steps: str = "",
+    ) -> None:
+        """Keep an image's objects for the plate. `steps` is what else their rows depend on."""
+        assert outcome.path is not None
+        listed = outputs.as_text(outputs.as_listed(outcome.path, self.destination))
+        facts = self.checksum, outcome.key, listed, pixel_checksum(labels.data, labels.axes), steps
+        image, series = outcome.key
+        wanted = objects.Record(image=image, series=series, labels=listed, checksum=_digest(facts))
+        overlay = outputs.overlay_path(outputs.series_path(self.output, entry.number))
+        objects.Records(self.destination).update(wanted, overlay, result, progress)
 
     def _as_correction(self, entry: Entry, path: Path, labels: StoredImage) -> StoredImage:
         """With their image's axes and calibration, which another program may have dropped."""
@@ -260,7 +325,7 @@ class FileJob:
         inside = image.guides.get("mask", True) & np.isfinite(image.data).all(axis=1, keepdims=True)
         return image.to_user_axes(inside[:, 0])
 
-    def _outcome(
+    def outcome(
         self, entry: Entry, path: Path, labels: StoredImage, counts: Counts, **story: Any
     ) -> Outcome:
         return Outcome(
@@ -295,6 +360,10 @@ class FileJob:
                     outcome, scores=scores, truth_as=truths[0].reading if truths else ""
                 )
         return replace(outcome, warnings=(*outcome.warnings, *messages))
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
 
 
 def _fingerprint(source: Path) -> list[Any]:

@@ -56,7 +56,19 @@ class TruthOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FolderOptions(TruthOptions, GuideOptions, ImageOptions):
+class MeasureOptions(ImageOptions):
+    """All that `measure_files` takes as keywords."""
+
+    cells_from: str | None = None
+    """For objects: grow a cell around each in this channel, given by name or by index from 0."""
+    recursive: bool = False
+    """Also take the images in subfolders."""
+    overwrite: bool = False
+    """Replace outputs that exist. A folder keeps those that are up to date or corrected by hand."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderOptions(TruthOptions, GuideOptions, MeasureOptions):
     """All that `segment_files` takes as keywords."""
 
     truth: Path | None = None
@@ -67,12 +79,8 @@ class FolderOptions(TruthOptions, GuideOptions, ImageOptions):
     """Also write NAME.noise.tif: how badly each pixel fits its cluster, from 0 to 1."""
     one_model: bool = False
     """Fit once, on a sample of all the images, so that a class is the same in each."""
-    recursive: bool = False
-    """Also take the images in subfolders."""
     save_recipe: Path | None = None
     """Save the recipe here, with the fitted model if there is one for all images."""
-    overwrite: bool = False
-    """Replace outputs that exist. A folder keeps those that are up to date or corrected by hand."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

@@ -16,6 +16,9 @@ from napari_clusterseg.io.labels import check_writable, pixel_checksum
 from napari_clusterseg.io.stored import StoredImage, UnreadableError
 from napari_clusterseg.io.truths import read_labels
 
+OBJECTS_NAME, SHEET_NAME = "objects.csv", f"{folders.SHEET_STEM}.png"
+RECORDS = ".objects"
+"""A hidden folder with the rows of each image, from which objects.csv is put together."""
 _OTHER_FILES = (".csv", ".h5", ".json", ".mat", ".npy", ".npz", ".txt", *UNREAD_SUFFIXES)
 _SET_ASIDE = "earlier-labels"
 _SOURCES = ".clusterseg-sources"  # Editors drop our note, so a correction cannot name its image.
@@ -51,6 +54,31 @@ def noise_path(labels: Path) -> Path:
     stem = stem_of(labels).removesuffix(folders.LABELS_MARK)
     suffix = ".ome.zarr" if labels.suffix.lower() == ".zarr" else ".tif"
     return labels.with_name(stem + folders.NOISE_MARK + suffix)
+
+
+def overlay_path(labels: Path) -> Path:
+    """In a folder run."""
+    return labels.parent / "overlays" / beside_objects(labels)[1].name
+
+
+def beside_objects(labels: Path) -> list[Path]:
+    """The table and the overlay of an output that is one file."""
+    stem = stem_of(labels).removesuffix(folders.LABELS_MARK)
+    return [
+        labels.with_name(stem + end) for end in (f".{OBJECTS_NAME}", f"{folders.OVERLAY_MARK}.png")
+    ]
+
+
+def as_text(name: object) -> str:
+    """A file's name as a table can hold it, though it may not be valid Unicode."""
+    return str(name).encode(errors="replace").decode()
+
+
+def as_listed(labels: Path, folder: Path) -> str:
+    """How a folder's tables name a labels file."""
+    return (
+        labels.relative_to(folder) if labels.is_relative_to(folder) else labels.absolute()
+    ).as_posix()
 
 
 def is_one_file(output: Path) -> bool:
@@ -92,8 +120,9 @@ def record_source(labels: Path, content: str) -> None:
 
 def recorded_source(labels: Path) -> str | None:
     record, name = labels.with_name(_SOURCES), ascii(_composed(labels.name))
-    lines = record.read_text("ascii").splitlines() if record.exists() else []
-    return dict(line.partition(" ")[::-2] for line in lines).get(name)
+    text = record.read_text("ascii") if record.exists() else ""
+    end = text.rfind(f" {name}\n")
+    return text[text.rfind("\n", 0, end) + 1 : end] if end >= 0 else None
 
 
 def set_aside_if_in_doubt(path: Path) -> tuple[str, ...]:

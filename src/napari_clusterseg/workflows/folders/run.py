@@ -3,27 +3,32 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from napari_clusterseg import methods
 from napari_clusterseg.core import notices, tiles
 from napari_clusterseg.core.limits import explaining_memory
 from napari_clusterseg.core.progress import Cancelled, Progress, silent
 from napari_clusterseg.core.threads import map_threads
+from napari_clusterseg.finish.object_edits import GrowCells
 from napari_clusterseg.io.folders import is_folder, is_image
 from napari_clusterseg.io.images import list_entries, only_entry
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile, find_inputs, judge_reading
 from napari_clusterseg.workflows.folders.job import FileJob, Outcome
+from napari_clusterseg.workflows.folders.objects import Plate, Record, Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions
 from napari_clusterseg.workflows.folders.plate import fit_one_model, settle_objects
 from napari_clusterseg.workflows.folders.table import TABLE_NAME, save_table, tabulate
 from napari_clusterseg.workflows.recipe import Recipe
+from napari_clusterseg.workflows.segment import as_recipe
+
+Job = TypeVar("Job", bound=FileJob)
 
 _MOST_STORIES = 3  # kinds of run that are printed; the table has them all
 _MEMORY_ADVICE = "Segment a part of it, or fewer of its channels."
@@ -40,6 +45,8 @@ class Summary:
     """The columns of results.csv for these images: class areas and scores."""
     table_path: Path | None = None
     """Where a folder run wrote them."""
+    plate: Plate | None = None
+    """For objects: the `table_path` of objects.csv, the `sheet_path`, the `count` and `flags`."""
 
     @property
     def failures(self) -> list[Outcome]:
@@ -47,20 +54,26 @@ class Summary:
 
     @property
     def notes(self) -> list[str]:
-        """What was done to the images, and how their truths were read."""
+        """Where the objects are, what was done to the images, and how their truths were read."""
         stories = Counter(outcome.steps for outcome in self.outcomes if outcome.steps)
         notes = [
             f"Steps{f' for {n:,} of them' if len(stories) > 1 else ''}: {', '.join(steps)}."
             for steps, n in stories.most_common(_MOST_STORIES)
         ]
+        if plate := self.plate:
+            notes.insert(0, f"{plate.count:,} object(s) are listed in {plate.table_path}")
+            notes[1:1] = [f"Check them on {plate.sheet_path}"] * (plate.sheet_path is not None)
         readings = {outcome.truth_as for outcome in self.outcomes} - {""}
         return notes + [f"Every truth was read as {each}." for each in readings if self.table_path]
 
     def __str__(self) -> str:
-        counts = dict.fromkeys(("segmented", "already done", "kept as corrected", "failed"), 0)
+        kinds = "segmented", "measured", "already done", "kept as corrected", "failed"
+        counts = dict.fromkeys(kinds, 0)
         for each in self.outcomes:
             if each.error or each.is_corrected:
                 counts["failed" if each.error else "kept as corrected"] += 1
+            elif each.is_given:
+                counts["measured"] += 1
             else:
                 counts["already done" if each.was_kept else "segmented"] += 1
         return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) + "."
@@ -82,13 +95,15 @@ def segment_files(
         Image files, and folders of them.
     output : path
         A .tif, .png, .ome.zarr or .nii.gz for one image. Any other name is a folder, which also
-        gets results.csv. There, an image that fails is listed, and the rest go on.
+        gets results.csv. There, an image that fails is listed, and the rest go on. Objects also
+        get objects.csv, with a row for each, overlays and a contact sheet.
     method : str, Method or Recipe
-        As for `segment`. Settings go into the method: ``METHODS[0].changed(n_clusters=3)``.
+        As for `segment`. The object finder's name is "objects".
     progress : callable, optional
         Called as ``progress(stage, done, total)``, from any thread. It may raise `Cancelled`.
     **options
-        The command's flags, such as `truth`, `mask`, `axes`, `one_model` and `overwrite`.
+        The command's flags, such as `truth`, `mask`, `axes`, `cells_from` and `overwrite`, and the
+        method's settings, such as `n_clusters`, `kind` and `channel`.
 
     Returns
     -------
@@ -104,24 +119,58 @@ def segment_files(
     >>> print(summary, summary.table["labels"], summary.table["area_2"])
     1 segmented. ['a.labels.tif'] [4]
     """
-    recipe = method if isinstance(method, Recipe) else Recipe(methods.resolve(method))
-    paths = [Path(inputs)] if isinstance(inputs, str | Path) else list(map(Path, inputs))
-    output, chosen = Path(output), FolderOptions.of(options)
-    advice = "" if chosen.recursive else " For subfolders, ask for --recursive."
-    files = find_inputs(paths, chosen, advice)
-    outputs.check_output(output, len(files), chosen.format)
-    progress = progress or silent
+    names = {field.name for field in fields(FolderOptions)}
+    recipe = as_recipe(method, {name: options.pop(name) for name in options.keys() - names})
+    output, chosen, progress = Path(output), FolderOptions.of(options), progress or silent
+    jobs = plan_jobs(FileJob, inputs, output, recipe, chosen)
     if chosen.truth_as == "auto":
-        truths = {file.path: file.truth for file in files}
+        truths = {job.file.path: job.file.truth for job in jobs}
         reading = judge_reading(truths, chosen.truth, chosen.ignore, chosen.series, progress)
         chosen = replace(chosen, truth_as=reading)
-    found = frozenset(file.path.resolve() for file in files)
-    jobs = [FileJob(recipe, chosen, file, output, found) for file in files]
-    if chosen.spacing is not None and chosen.unit is None:
-        _require_one_unit(jobs)
+        jobs = [replace(job, options=chosen) for job in jobs]
     if outputs.is_one_file(output):
         return _run_one(jobs[0], progress)
-    return _run_folder(jobs, output, any(map(is_folder, paths)), progress)
+    return _run_folder(jobs, output, any(map(is_folder, _as_paths(inputs))), progress)
+
+
+def _as_paths(inputs: str | Path | Sequence[str | Path]) -> list[Path]:
+    return [Path(inputs)] if isinstance(inputs, str | Path) else list(map(Path, inputs))
+
+
+def plan_jobs(
+    kind: type[Job],
+    inputs: str | Path | Sequence[str | Path],
+    output: Path,
+    recipe: Recipe,
+    options: FolderOptions,
+) -> list[Job]:
+    """One for each input file."""
+    advice = "" if options.recursive else " For subfolders, ask for --recursive."
+    files = find_inputs(_as_paths(inputs), options, advice)
+    outputs.check_output(output, len(files), options.format)
+    if files[1:] and len((shared := recipe.for_other_images()).edits) < len(recipe.edits):
+        notices.warn("The recipe's corrections belong to one image, so they are left out.")
+    recipe = _with_cells(shared if files[1:] else recipe, options.cells_from)
+    found = frozenset(file.path.resolve() for file in files)
+    jobs = [kind(recipe, options, file, output, found) for file in files]
+    if options.spacing is not None and options.unit is None:
+        _require_one_unit(jobs)
+    return jobs
+
+
+def _with_cells(recipe: Recipe, channel: str | None) -> Recipe:
+    """Grown in this channel, in place of any that the recipe names for them."""
+    if channel is None:
+        return recipe
+    if not recipe.finds_objects:
+        raise ValueError("--cells-from grows cells around objects. Use `clusterseg objects`.")
+    if not any(isinstance(step, GrowCells) for step in recipe.edits):
+        return replace(recipe, edits=(*recipe.edits, GrowCells.checked({"channel": channel})))
+    steps = (
+        step.checked(dict(step) | {"channel": channel}) if isinstance(step, GrowCells) else step
+        for step in recipe.edits
+    )
+    return replace(recipe, edits=tuple(steps))
 
 
 def load_recipe(path: Path) -> Recipe:
@@ -162,6 +211,7 @@ def _check_outputs(jobs: list[FileJob], written: list[Path], taken: list[Path], 
 def _run_one(job: FileJob, progress: Progress) -> Summary:
     options, output = job.options, job.output
     written = outputs.with_noise(output, options.noise_map)
+    written += outputs.beside_objects(output) if job.recipe.finds_objects else []
     taken = [path for path in (*written, options.save_recipe) if path and path.exists()]
     is_users = not options.overwrite and outputs.holds_users_work(output)
     _check_outputs([job], written, taken, ", and may hold your corrections" * is_users)
@@ -187,6 +237,8 @@ def _run_folder(jobs: list[FileJob], folder: Path, is_whole: bool, progress: Pro
     owners = {n: job for job in jobs for n in outputs.with_noise(job.output, options.noise_map)}
     existing = outputs.existing([*owners])
     written, stale = [folder / TABLE_NAME, *owners, *set().union(*existing.values())], []
+    if recipe.finds_objects:
+        written += [folder / outputs.OBJECTS_NAME, *(outputs.overlay_path(j.output) for j in jobs)]
     for name, job in () if options.overwrite else owners.items():
         progress("Checking earlier outputs", 0, 1)
         with suppress(OSError):  # The run will list an input that cannot be read.
@@ -198,13 +250,46 @@ def _run_folder(jobs: list[FileJob], folder: Path, is_whole: bool, progress: Pro
     folder.mkdir(parents=True, exist_ok=True)
     if saved:
         recipe.save(saved, overwrite=True)
-    outcomes = _run_jobs(jobs, progress)
+    outcomes = run_jobs(jobs, progress)
+    records, plate = Records(folder), None
+    if recipe.finds_objects or (folder / outputs.RECORDS).exists():
+        current = records.keep(_up_to_date(records, outcomes, recipe.finds_objects))
+        plate = save_plate(records, current, folder / outputs.OBJECTS_NAME, False, progress)
+    return summed_up(outcomes, folder, recipe, plate, is_whole, options.overwrite)
+
+
+def _up_to_date(
+    records: Records, outcomes: Sequence[Outcome], are_objects: bool
+) -> Callable[[Record], bool]:
+    """A record holds if this run renewed it, or touched neither its image nor its labels."""
+    renewed = {outcome.key for outcome in outcomes if are_objects and not outcome.error}
+    images = {outcome.key for outcome in outcomes}
+    files = {outputs.as_listed(each.path, records.folder) for each in outcomes if each.path}
+
+    def holds(record: Record) -> bool:
+        is_touched = record.key in images or record.labels in files
+        return record.key in renewed or (not is_touched and records.has_labels(record))
+
+    return holds
+
+
+def summed_up(
+    outcomes: Sequence[Outcome],
+    folder: Path,
+    recipe: Recipe,
+    plate: Plate | None,
+    is_whole: bool,
+    overwrite: bool,
+) -> Summary:
+    """Write results.csv, with the plate's flags."""
+    if plate is not None and recipe.finds_objects:
+        outcomes = [replace(each, flag=plate.flags.get(each.key, "")) for each in outcomes]
     table = tabulate(outcomes, folder, recipe)
-    path = save_table(table, outcomes, folder, is_whole=is_whole, overwrite=options.overwrite)
-    return Summary(outcomes, table, path)
+    path = save_table(table, outcomes, folder, is_whole=is_whole, overwrite=overwrite)
+    return Summary(outcomes, table, path, plate if recipe.finds_objects else None)
 
 
-def _run_jobs(jobs: Sequence[FileJob], progress: Progress) -> list[Outcome]:
+def run_jobs(jobs: Sequence[FileJob], progress: Progress) -> list[Outcome]:
     """Small files side by side, a core each; then the large ones, each on all cores."""
     found: dict[Path, list[Outcome]] = {}
     stopped = threading.Event()

@@ -19,12 +19,13 @@ from napari_clusterseg.io.folders import unused
 from napari_clusterseg.io.writing import csv_text, writing
 from napari_clusterseg.metrics import SCORES
 from napari_clusterseg.workflows.folders.job import Outcome
-from napari_clusterseg.workflows.folders.outputs import save_even_if_open
+from napari_clusterseg.workflows.folders.outputs import as_listed, as_text, save_even_if_open
 from napari_clusterseg.workflows.recipe import Recipe
 
 TABLE_NAME = "results.csv"
 _KEYS = ("image", "series", "frame")
 _RESULTS = ("labels", "n_labels", "unit", "area_total", "truth_as", "steps", "warnings", "error")
+_FLAGGED = "flagged"
 _AREA = re.compile(r"area_(\d+)(_.*)?")
 
 _Column: TypeAlias = tuple[str, int]
@@ -43,7 +44,9 @@ def tabulate(outcomes: Sequence[Outcome], folder: Path, recipe: Recipe) -> dict[
     columns = [
         "image",
         *(name for name in ("series", "frame") if any(row.get(name, "") != "" for row in rows)),
-        *("labels", "n_labels", "unit", "area_total", *headings.values()),
+        *("labels", "n_labels"),
+        *[_FLAGGED] * any(outcome.flag is not None for outcome in outcomes),
+        *("unit", "area_total", *headings.values()),
         *dict.fromkeys(name for outcome in outcomes for name in outcome.scores),
         *(["truth_as"] if any(outcome.truth_as for outcome in outcomes) else []),
         *("steps", "warnings", "error"),
@@ -64,8 +67,9 @@ def _rows(outcome: Outcome, folder: Path, headings: Mapping[int, str]) -> Iterat
         yield {
             **identity,
             "frame": frame if outcome.has_frames else "",
-            "labels": outcome.path.relative_to(folder).as_posix(),
+            "labels": as_listed(outcome.path, folder),
             "n_labels": len(counts),
+            _FLAGGED: outcome.flag,
             "unit": unit,
             "area_total": _area(sum(counts.values()), size),
             **{heading: _area(counts.get(label, 0), size) for label, heading in headings.items()},
@@ -153,7 +157,7 @@ class _Sheet:
 
     @property
     def _ours(self) -> set[_Column]:
-        return {*((name, 0) for name in (*_RESULTS, *SCORES)), *self._areas.values()}
+        return {*((name, 0) for name in (*_RESULTS, _FLAGGED, *SCORES)), *self._areas.values()}
 
     def updated(self, new: Self, is_whole: bool) -> Self:
         """With the new rows in the places of their images' old ones."""
@@ -184,7 +188,7 @@ class _Sheet:
     def is_within(self, other: Self, relabelled: set[tuple[str, str]]) -> bool:
         """Whether the other has all its figures, but those of failures and of replaced labels."""
         rows = {_key(row): row for row in reversed(other.rows)}
-        figures = self._ours - {("warnings", 0), ("steps", 0)}
+        figures = self._ours - {("warnings", 0), ("steps", 0), (_FLAGGED, 0)}
         return all(
             _agree(row[column], rows.get(_key(row), {}).get(column, ""))
             for row in self.rows
@@ -211,7 +215,7 @@ def _columns(headings: list[str]) -> list[_Column]:
 
 def _spelling(name: str) -> str:
     """A name as any saved table has it: a spreadsheet may drop the apostrophe that guards it."""
-    return unicodedata.normalize("NFC", name.encode(errors="replace").decode()).lstrip("'")
+    return unicodedata.normalize("NFC", as_text(name)).lstrip("'")
 
 
 def _key(row: _Row) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import struct
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from pathlib import Path
@@ -45,18 +45,20 @@ def opened(path: Path) -> Iterator[Any]:
 
 def _open(path: Path) -> Any:
     """A file whose set has its metadata elsewhere gets them, as if it held them itself."""
-    metadata, pointer = _ome_metadata(path)
-    if pointer is None:
-        return tifffile.TiffFile(path)
+    with ExitStack() as closing:
+        file = closing.enter_context(tifffile.TiffFile(path))
+        metadata, pointer = _ome_metadata(path, file)
+        if pointer is None:
+            closing.pop_all()
+            return file
     root = ElementTree.fromstring(metadata)
     root.attrib = {"UUID": pointer.attrib["UUID"]} if "UUID" in pointer.attrib else {}
     return tifffile.TiffFile(path, omexml=ElementTree.tostring(root, "unicode"), is_ome=True)
 
 
-def _ome_metadata(path: Path) -> tuple[Any, Any]:
+def _ome_metadata(path: Path, file: Any) -> tuple[Any, Any]:
     """The XML that describes a file, and its own root if that only names a master or companion."""
-    with tifffile.TiffFile(path) as file:
-        text = (file.ome_metadata or "") if file.pages else ""
+    text = (file.ome_metadata or "") if file.pages else ""
     own = ElementTree.fromstring(text if "BinaryOnly" in text else "<OME/>")
     holders = [path.parent / each.get("MetadataFile", "") for each in own.iterfind("{*}BinaryOnly")]
     if not text:  # Only the metadata can then say that it is one of a set.
@@ -96,7 +98,8 @@ def _holders(candidates: tuple[Path, ...]) -> dict[str, list[Path]]:
 
 def first_files(path: Path) -> set[Path]:
     """Where the OME images start that have planes in this file. No other plane is opened."""
-    metadata, _ = _ome_metadata(path)
+    with tifffile.TiffFile(path) as file:
+        metadata, _ = _ome_metadata(path, file)
     names = _first_files(metadata).get(path.name, ()) if metadata else ()
     return {(path.parent / name).resolve() for name in names}
 

@@ -1,0 +1,147 @@
+"""Measure labels that were made elsewhere, as a folder run measures its own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from napari_clusterseg.core import notices
+from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.io import folders
+from napari_clusterseg.io.images import Entry
+from napari_clusterseg.io.labels import count_labels
+from napari_clusterseg.methods.given_labels import GivenLabels
+from napari_clusterseg.metrics.truth import whole_numbers
+from napari_clusterseg.objects.measurements import LabelledImage
+from napari_clusterseg.workflows.folders import outputs
+from napari_clusterseg.workflows.folders.inputs import InputFile
+from napari_clusterseg.workflows.folders.job import FileJob, Outcome
+from napari_clusterseg.workflows.folders.objects import Records, save_plate
+from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
+from napari_clusterseg.workflows.folders.run import Summary, plan_jobs, run_jobs, summed_up
+from napari_clusterseg.workflows.given_labels import result_of_labels
+from napari_clusterseg.workflows.recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class _MeasureJob(FileJob):
+    """Its file's `truth` is the labels to measure."""
+
+    def resume(self, entry: Entry, progress: Progress) -> Outcome:
+        if (path := self.file.truth_of(entry)) is None:
+            raise ValueError(f"No labels in {self.options.truth} are named like it.")
+        with notices.collecting() as messages:
+            stored, image = self.read(entry)
+            (given,) = self.file.read_truth(entry, self.options.series, stored)
+            numbers = whole_numbers(given, f"labels in {path.name}")[0]
+            LabelledImage.on(image, numbers)
+            labels = replace(stored, data=numbers, axes=stored.label_axes)
+            counts = count_labels(numbers, labels.axes, progress)
+            if {label for _, label in counts} == {0, 255}:
+                raise ValueError(
+                    f"{path.name} is a mask of 0 and 255, so all its objects would be one. "
+                    'Number them first, with cs.split_objects or "Split into objects".'
+                )
+            recipe = self._recipe_in(path)
+            outcome = self.outcome(entry, path, labels, counts, is_given=True)
+            self.record(
+                entry,
+                outcome,
+                labels,
+                lambda: result_of_labels(numbers, image, recipe, progress=progress),
+                progress,
+                recipe.to_json(),
+            )
+        return replace(outcome, warnings=tuple(messages))
+
+    def _recipe_in(self, labels: Path) -> Recipe:
+        """The cells and children that the labels were saved with, and then those asked for now."""
+        with suppress(ValueError):
+            if (note := folders.note_of(labels)) and note.recipe:
+                saved = Recipe.from_json(note.recipe)
+                return replace(saved, edits=saved.edits + self.recipe.edits)
+        return self.recipe
+
+
+def measure_files(
+    labels: str | Path,
+    images: str | Path | Sequence[str | Path],
+    output: str | Path,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Summary:
+    """Measure the objects of label files in their images. `clusterseg measure` calls this.
+
+    Parameters
+    ----------
+    labels : path
+        From any program: one file for all images, or a folder of files named like the images.
+    images : path or sequence of paths
+        Image files, and folders of them. They give the pixel size and the channels' names.
+    output : path
+        A .csv file, which gets a row for each object. The counts, the overlays and the contact
+        sheet go into a folder beside it, whose name ends in "-report".
+    progress : callable, optional
+        As for `segment_files`.
+    **options
+        The command's flags, such as `cells_from`, `spacing`, `recursive` and `overwrite`.
+
+    Returns
+    -------
+    Summary
+        As for `segment_files`.
+
+    Examples
+    --------
+    >>> import numpy as np, tifffile
+    >>> tifffile.imwrite("field.tif", np.uint8([[9, 9, 0, 0, 5]] * 2))
+    >>> tifffile.imwrite("field_masks.tif", np.uint8([[1, 1, 0, 0, 2]] * 2))
+    >>> measure_files("field_masks.tif", "field.tif", "field.csv").table["n_labels"]
+    [2]
+    """
+    output, progress = Path(output), progress or silent
+    if output.suffix.lower() != ".csv":
+        raise ValueError(f"The output is a table: name it .csv, not {output.name}.")
+    chosen = FolderOptions.of(vars(MeasureOptions(**options)) | {"truth": labels})
+    records = Records(output.with_name(f"{output.stem}-report"))
+    jobs = plan_jobs(_MeasureJob, images, records.folder, Recipe(GivenLabels()), chosen)
+    jobs = [replace(job, recipe_json=job.recipe.to_json()) for job in jobs]
+    files = [job.file for job in jobs]
+    inputs = [path for file in files for path in (file.path, file.truth) if path]
+    outputs.protect(inputs, [output, *(outputs.overlay_path(job.output) for job in jobs)])
+    if output.exists() and not (chosen.overwrite or _goes_on(records, output, files)):
+        outputs.refuse_existing([output], ", with rows that this run would not give again")
+    _warn_of_unpaired(Path(labels), files)
+    outcomes = run_jobs(jobs, progress)
+    done = {outcome.key for outcome in outcomes if not outcome.error}
+    if not done and outcomes:  # A table without rows would pass for a plate without objects.
+        raise ValueError(f"{outcomes[0].name}: {outcomes[0].error}")
+    kept = records.keep(lambda record: record.key in done)
+    plate = save_plate(records, kept, output, True, progress)
+    return summed_up(outcomes, records.folder, jobs[0].recipe, plate, is_whole=True, overwrite=True)
+
+
+def _goes_on(records: Records, table: Path, files: Sequence[InputFile]) -> bool:
+    """Whether a table is from an earlier run on some of the same images and labels."""
+    pairs = {
+        (outputs.as_text(file.name), folders.image_stem(file.truth), file.truth.parent.resolve())
+        for file in files
+        if file.truth
+    }
+    earlier = ((record.image, records.folder / record.labels) for record in records.all())
+    return records.wrote(table) and all(
+        (image, folders.image_stem(labels), labels.parent.resolve()) in pairs
+        for image, labels in earlier
+    )
+
+
+def _warn_of_unpaired(labels: Path, files: Sequence[InputFile]) -> None:
+    if folders.is_folder(labels) and files[1:]:
+        used = (path for file in files for path in (file.path, file.truth) if path)
+        stems = set(map(folders.image_stem, used))
+        left = [
+            each for each in folders.list_labels(labels) if folders.image_stem(each) not in stems
+        ]
+        folders.pass_over(left, "no image is named like it")

@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+import napari_clusterseg as cs
+from napari_clusterseg.cli import main
+
+
+@pytest.fixture
+def plate(tmp_path, well, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "masks").mkdir()
+    for name, count in {"a": 2, "b": 0, "c": 3}.items():
+        labels = well(tmp_path / f"in/{name}.tif", count)
+        tifffile.imwrite(f"masks/{name}_cp_masks.tif", np.float32(labels) * 7)
+    return tmp_path
+
+
+def test_another_program_s_labels_are_measured_and_counted(plate, well):
+    command = ["measure", "masks", "in", "-o", "cells.csv", "--cells-from", "gfp"]
+    assert main(command) == 0
+    table = pd.read_csv("cells.csv")
+    assert table["label"].tolist() == [7, 14, 7, 14, 21]
+    assert table["mean_intensity_GFP"].tolist() == [10, 20, 10, 20, 30]
+    assert {"area (µm²)", "cell_area (µm²)"} < set(table)
+    assert pd.read_csv("cells-report/results.csv")["n_labels"].tolist() == [2, 0, 3]
+    assert len([*plate.glob("cells-report/**/*.png")]) == 4
+    tifffile.imwrite("masks/b_cp_masks.tif", well(plate / "unused.tif", 1))
+    well(plate / "in/unlabelled.tif", 1)
+    assert main(command) == 1
+    assert pd.read_csv("cells.csv")["image"].str[0].tolist() == [*"aabccc"]
+
+
+def test_a_table_of_other_labels_is_replaced_only_on_request(plate):
+    cs.measure_files("masks", "in", "cells.csv")
+    with pytest.raises(FileExistsError, match="rows that this run would not give again"):
+        cs.measure_files("masks/a_cp_masks.tif", "in/a.tif", "cells.csv")
+    cs.measure_files("masks/a_cp_masks.tif", "in/a.tif", "cells.csv", overwrite=True)
+    assert len(pd.read_csv("cells.csv")) == 2
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [(np.ones((5, 6), "u1"), r"shape \(5, 6\).*\(60, 100\)"), (np.eye(60, 100) * 255, "a mask")],
+)
+def test_labels_that_do_not_suit_write_no_table(plate, labels, message):
+    tifffile.imwrite("wrong.tif", labels)
+    with pytest.raises(ValueError, match=message):
+        cs.measure_files("wrong.tif", "in/a.tif", "cells.csv")
+    assert not (plate / "cells.csv").exists()
+
+
+def test_a_run_s_labels_pair_with_their_series(tmp_path, well):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for count in (1, 3):
+            file.write(np.uint8(well(tmp_path / "b/unused.tif", count) > 0) * 99)
+    recipe = cs.Recipe(cs.methods.resolve("otsu"), edits=(cs.edits.SplitObjects(),))
+    found = cs.segment_files(tmp_path, tmp_path / "out", recipe).plate.table_path
+    cs.measure_files(tmp_path / "out", tmp_path, tmp_path / "again.csv")
+    assert (tmp_path / "again.csv").read_bytes() == found.read_bytes()
+    assert pd.read_csv(found)["series"].nunique() == 2
