@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from napari_clusterseg.core import notices
-from napari_clusterseg.io.formats import UNREAD_SUFFIXES, is_zarr, stem_of, suffix_of
-from napari_clusterseg.io.formats.picture import is_drawn
+from napari_clusterseg.io.formats import UNREAD_SUFFIXES, format_of, is_zarr, stem_of, suffix_of
 from napari_clusterseg.io.images import list_entries
 from napari_clusterseg.io.stored import Note, UnreadableError
 
@@ -71,7 +70,8 @@ def is_output(path: Path) -> bool:
 def _is_by_product(path: Path) -> bool:
     if is_marked(path, NOISE_MARK):
         return note_of(path) is not None
-    return (is_marked(path, OVERLAY_MARK) or path.name.startswith(SHEET_STEM)) and is_drawn(path)
+    is_named_so = is_marked(path, OVERLAY_MARK) or path.name.startswith(SHEET_STEM)
+    return is_named_so and suffix_of(path) == ".png" and format_of(path).is_drawn(path)
 
 
 def is_folder(path: Path) -> bool:

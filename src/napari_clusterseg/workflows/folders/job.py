@@ -32,10 +32,9 @@ from napari_clusterseg.io.labels import (
 from napari_clusterseg.io.stored import StoredImage, UnreadableError
 from napari_clusterseg.io.truths import read_guide, read_labels
 from napari_clusterseg.metrics.truth import whole_numbers
-from napari_clusterseg.workflows.folders import objects, outputs
+from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile, read_partner
 from napari_clusterseg.workflows.folders.options import FolderOptions
-from napari_clusterseg.workflows.given_labels import result_of_labels
 from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.result import Result
 from napari_clusterseg.workflows.segment import run_recipe
@@ -231,13 +230,15 @@ class FileJob:
         if self.recipe.finds_objects and self.recipe_json:
             self.record(entry, outcome, labels, lambda: result, progress)
         elif self.recipe.finds_objects:
-            objects.write_beside(path, result, self.options.overwrite, progress)
+            from napari_clusterseg.workflows.folders.objects import write_beside
+
+            write_beside(path, result, self.options.overwrite, progress)
         return self._with_scores(outcome, labels, scored, *references), result.fitted_recipe
 
     def _kept(self, entry: Entry, path: Path, progress: Progress) -> Outcome:
         """Measure labels that were there before."""
         labels = read_labels(path, like=entry.series.calibration)
-        saved = labels.note and labels.note.recipe
+        saved = labels.note.recipe if labels.note else None
         story: dict[str, Any]
         if labels.note is not None and outputs.is_as_written(labels):
             story = {"steps": labels.note.steps, "warnings": labels.note.warnings}
@@ -260,6 +261,8 @@ class FileJob:
         self, entry: Entry, labels: StoredImage, saved: str | None, progress: Progress
     ) -> Result:
         """With the run's steps, and the `saved` recipe's removals, whose cells stay empty."""
+        from napari_clusterseg.workflows.given_labels import result_of_labels
+
         steps = self.recipe.edits
         with suppress(ValueError):
             earlier = Recipe.from_json(saved).edits if saved else ()
@@ -281,13 +284,16 @@ class FileJob:
         steps: str = "",
     ) -> None:
         """Keep an image's objects for the plate. `steps` is what else their rows depend on."""
+        # It loads pandas, which would slow the start of every other run.
+        from napari_clusterseg.workflows.folders.objects import Record, Records
+
         assert outcome.path is not None
         listed = outputs.as_text(outputs.as_listed(outcome.path, self.destination))
         facts = self.checksum, outcome.key, listed, pixel_checksum(labels.data, labels.axes), steps
         image, series = outcome.key
-        wanted = objects.Record(image=image, series=series, labels=listed, checksum=_digest(facts))
+        wanted = Record(image=image, series=series, labels=listed, checksum=_digest(facts))
         overlay = outputs.overlay_path(outputs.series_path(self.output, entry.number))
-        objects.Records(self.destination).update(wanted, overlay, result, progress)
+        Records(self.destination).update(wanted, overlay, result, progress)
 
     def _as_correction(self, entry: Entry, path: Path, labels: StoredImage) -> StoredImage:
         """With their image's axes and calibration, which another program may have dropped."""

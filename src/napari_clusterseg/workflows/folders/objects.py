@@ -123,9 +123,6 @@ class Records:
                 self._path(record).unlink(missing_ok=True)
         return kept
 
-    def has_labels(self, record: Record) -> bool:
-        return os.path.exists(self.folder / record.labels)
-
     def wrote(self, table: Path) -> bool:
         """Whether a table is, byte for byte, one that was put together here."""
         with suppress(OSError):

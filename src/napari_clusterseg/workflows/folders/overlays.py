@@ -86,7 +86,9 @@ def _backdrop(plane: Plane, result: Result) -> np.ndarray:
     cells = [step for step in result.recipe.edits if isinstance(step, GrowCells)][-1:]
     for steps, colour in ((cells, _CELL_STAIN), (children, _CHILD_STAIN)):
         for channel in {step.channel for step in steps} - {None, result.recipe.method.channel}:
-            np.maximum(picture, grey(result.image.only(channel)) * np.float32(colour), out=picture)
+            np.maximum(
+                picture, grey(result.image.only(channel)) * np.array(colour, "f4"), out=picture
+            )
     return picture
 
 
@@ -124,7 +126,8 @@ class Tile(NamedTuple):
 
     thumbnail: PIL.Image.Image
     name: str
-    count: str
+    found: str
+    """How many objects, in words."""
     alarm: str
     """What is unusual about it, in a few words."""
 

@@ -3,11 +3,11 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from napari_clusterseg import methods
 from napari_clusterseg.core import notices, tiles
@@ -21,12 +21,14 @@ from napari_clusterseg.methods.base import Method
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile, find_inputs, judge_reading
 from napari_clusterseg.workflows.folders.job import FileJob, Outcome
-from napari_clusterseg.workflows.folders.objects import Plate, Record, Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions
 from napari_clusterseg.workflows.folders.plate import fit_one_model, settle_objects
 from napari_clusterseg.workflows.folders.table import TABLE_NAME, save_table, tabulate
 from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.segment import as_recipe
+
+if TYPE_CHECKING:  # It loads pandas, which only runs on objects need.
+    from napari_clusterseg.workflows.folders.objects import Plate
 
 Job = TypeVar("Job", bound=FileJob)
 
@@ -45,7 +47,7 @@ class Summary:
     """The columns of results.csv for these images: class areas and scores."""
     table_path: Path | None = None
     """Where a folder run wrote them."""
-    plate: Plate | None = None
+    plate: "Plate | None" = None
     """For objects: the `table_path` of objects.csv, the `sheet_path`, the `count` and `flags`."""
 
     @property
@@ -251,33 +253,34 @@ def _run_folder(jobs: list[FileJob], folder: Path, is_whole: bool, progress: Pro
     if saved:
         recipe.save(saved, overwrite=True)
     outcomes = run_jobs(jobs, progress)
-    records, plate = Records(folder), None
-    if recipe.finds_objects or (folder / outputs.RECORDS).exists():
-        current = records.keep(_up_to_date(records, outcomes, recipe.finds_objects))
-        plate = save_plate(records, current, folder / outputs.OBJECTS_NAME, False, progress)
+    has_objects = recipe.finds_objects or (folder / outputs.RECORDS).exists()
+    plate = _updated_plate(outcomes, folder, recipe, progress) if has_objects else None
     return summed_up(outcomes, folder, recipe, plate, is_whole, options.overwrite)
 
 
-def _up_to_date(
-    records: Records, outcomes: Sequence[Outcome], are_objects: bool
-) -> Callable[[Record], bool]:
-    """A record holds if this run renewed it, or touched neither its image nor its labels."""
-    renewed = {outcome.key for outcome in outcomes if are_objects and not outcome.error}
-    images = {outcome.key for outcome in outcomes}
-    files = {outputs.as_listed(each.path, records.folder) for each in outcomes if each.path}
+def _updated_plate(
+    outcomes: Sequence[Outcome], folder: Path, recipe: Recipe, progress: Progress
+) -> "Plate":
+    """With the objects of this run, and those whose image and labels it has not touched."""
+    from napari_clusterseg.workflows.folders.objects import Record, Records, save_plate
+
+    renewed = {each.key for each in outcomes if recipe.finds_objects and not each.error}
+    images = {each.key for each in outcomes}
+    files = {outputs.as_listed(each.path, folder) for each in outcomes if each.path}
 
     def holds(record: Record) -> bool:
         is_touched = record.key in images or record.labels in files
-        return record.key in renewed or (not is_touched and records.has_labels(record))
+        return record.key in renewed or (not is_touched and os.path.exists(folder / record.labels))
 
-    return holds
+    records = Records(folder)
+    return save_plate(records, records.keep(holds), folder / outputs.OBJECTS_NAME, False, progress)
 
 
 def summed_up(
     outcomes: Sequence[Outcome],
     folder: Path,
     recipe: Recipe,
-    plate: Plate | None,
+    plate: "Plate | None",
     is_whole: bool,
     overwrite: bool,
 ) -> Summary:
