@@ -4,6 +4,7 @@ import pytest
 import tifffile
 from napari.layers import Image, Layer
 from napari.layers.utils.stack_utils import split_channels, split_rgb, stack_to_images
+from qtpy.QtCore import Qt
 
 import napari_clusterseg as cs
 from napari_clusterseg.io.layer_data import file_layers
@@ -101,3 +102,15 @@ def test_a_choice_never_slips_to_another_channel(viewer, path, run):
     run(noise)
     noise.setParent(None)
     assert channel_names(channel_layers(viewer.layers[-1], viewer.layers), "YX") == ("GFP", "Cy5")
+
+
+def test_what_the_user_picks_in_the_drop_downs_is_what_runs(viewer, path, qtbot):
+    add_layers(viewer, file_layers(path))
+    viewer.add_image(PIXELS[0].copy(), name="newer")
+    widget = open_method(viewer, FCM)
+    qtbot.keyClick(widget.image._box.native, Qt.Key.Key_Down)
+    assert (widget.image.value.name, widget.channel.value) == ("a: DAPI", None)
+    qtbot.keyClick(widget.channel._box.native, Qt.Key.Key_End)
+    widget.channel._ticks._ticks[2][0].native.click()
+    assert not widget.channel._ticks.native.isHidden()
+    assert widget.recipe().method.channel == ("DAPI", "Cy5")

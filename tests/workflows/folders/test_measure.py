@@ -40,15 +40,19 @@ def test_a_table_of_other_labels_is_replaced_only_on_request(plate):
     assert len(pd.read_csv("cells.csv")) == 2
 
 
-@pytest.mark.parametrize(
-    ("labels", "message"),
-    [(np.ones((5, 6), "u1"), r"shape \(5, 6\).*\(60, 100\)"), (np.eye(60, 100) * 255, "a mask")],
-)
-def test_labels_that_do_not_suit_write_no_table(plate, labels, message):
-    tifffile.imwrite("wrong.tif", labels)
-    with pytest.raises(ValueError, match=message):
+def test_labels_that_do_not_fit_write_no_table(plate):
+    tifffile.imwrite("wrong.tif", np.ones((5, 6), np.uint8))
+    with pytest.raises(ValueError, match=r"shape \(5, 6\).*\(60, 100\)"):
         cs.measure_files("wrong.tif", "in/a.tif", "cells.csv")
     assert not (plate / "cells.csv").exists()
+
+
+@pytest.mark.parametrize("value", [1, 255])
+def test_a_mask_is_not_taken_for_one_object(plate, value):
+    tifffile.imwrite("mask.tif", np.uint8(tifffile.imread("masks/c_cp_masks.tif") > 0) * value)
+    summary = cs.measure_files("mask.tif", "in/c.tif", "cells.csv")
+    assert summary.table["n_labels"] == [summary.plate.count] == [3]
+    assert "each connected piece" in summary.table["warnings"][0]
 
 
 def test_a_run_s_labels_pair_with_their_series(tmp_path, well):

@@ -37,8 +37,8 @@ def test_each_object_has_the_row_that_python_gives_it(plate):
     assert table["area (µm²)"].tolist() == expected["area"].tolist()
     assert table["max_intensity_GFP"].tolist() == [10, 20, 30, 40]
     overlay = np.array(PIL.Image.open(plate.parent / "out/overlays/A2.overlay.png"))
-    assert (overlay[100, 45:70] == (255, 220, 0)).all(axis=1).any()  # the first disc's left edge
-    assert not overlay[400:].any()
+    assert (overlay[40, 18:28] == (255, 220, 0)).all(axis=1).any()  # the first disc's left edge
+    assert not overlay[160:].any()
 
 
 def test_units_and_channels_never_share_a_column(plate, well):

@@ -8,7 +8,7 @@ from psygnal import Signal
 
 from napari_clusterseg.core.channels import Channel, as_choice, channel_indices
 from napari_clusterseg.widgets.parts.channels import channel_groups, image_name
-from napari_clusterseg.widgets.parts.controls import Checklist, Control, drop_down
+from napari_clusterseg.widgets.parts.controls import Checklist, Control, drop_down, list_texts
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.layers import is_input
 from napari_clusterseg.widgets.parts.pickers import LayerPicker, LayerTest
@@ -111,9 +111,8 @@ class ChannelPicker(Control):
         self._order = tuple(choices[at] for at in indices or (0,) if choices)
         self._ticks.offer(list(zip(texts[1:], choices, strict=False)), self._order)
         is_last = indices is None or len(indices) > 1
+        list_texts(self._box, texts)
         with self._box.changed.blocked():
-            self._box.native.clear()
-            self._box.native.addItems(texts)
             self._box.native.setCurrentIndex(
                 len(texts) - 1 if is_last else sum(indices or (-1,)) + 1
             )

@@ -85,6 +85,14 @@ def offer(box: Any, choices: Sequence[tuple[str, Any]], value: Any) -> None:
     box.visible = bool(choices)
 
 
+def list_texts(box: Any, texts: Sequence[str]) -> None:
+    """Fill a drop-down that is read by its index, without announcing a change."""
+    with box.changed.blocked():
+        box.native.clear()
+        for at, text in enumerate(texts):
+            box.native.addItem(text, at)  # magicgui announces no choice of an item without data.
+
+
 def caption_of(control: Any) -> Any:
     """The Qt widget that shows a control's name, once it is in `labelled_rows`."""
     if isinstance(control, CheckBox):

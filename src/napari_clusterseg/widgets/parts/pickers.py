@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from napari.layers import Layer
 
-from napari_clusterseg.widgets.parts.controls import Checklist, Control, drop_down
+from napari_clusterseg.widgets.parts.controls import Checklist, Control, drop_down, list_texts
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.layers import is_input
 
@@ -105,9 +105,7 @@ class LayerPicker(Control):
         known = self._offered
         suitable = [layer for layer in self._layers if self._accept(layer)]
         self._offered = [*[None] * self._optional, *reversed(suitable)]
-        with self._box.changed.blocked():
-            self._box.native.clear()
-            self._box.native.addItems(list(map(self._text, self._offered)))
+        list_texts(self._box, list(map(self._text, self._offered)))
         if self._layer not in self._offered:
             self._is_chosen = False
         if self._is_chosen:

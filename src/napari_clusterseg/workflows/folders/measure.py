@@ -6,13 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from napari_clusterseg.core import notices
+from napari_clusterseg.core.arrays import AnyArray, Integers
+from napari_clusterseg.core.image import Image
+from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.io import folders
 from napari_clusterseg.io.images import Entry
 from napari_clusterseg.io.labels import count_labels
 from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.metrics.truth import whole_numbers
+from napari_clusterseg.numerics.components import split_pieces
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile
@@ -22,6 +28,9 @@ from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOp
 from napari_clusterseg.workflows.folders.run import Summary, plan_jobs, run_jobs, summed_up
 from napari_clusterseg.workflows.given_labels import result_of_labels
 from napari_clusterseg.workflows.recipe import Recipe
+
+_BYTES_A_PIXEL = 24
+_MASKS = {1}, {255}, {65535}  # the one value that a mask has beside 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +45,12 @@ class _MeasureJob(FileJob):
             (given,) = self.file.read_truth(entry, self.options.series, stored)
             numbers = whole_numbers(given, f"labels in {path.name}")[0]
             LabelledImage.on(image, numbers)
-            labels = replace(stored, data=numbers, axes=stored.label_axes)
-            counts = count_labels(numbers, labels.axes, progress)
-            if {label for _, label in counts} == {0, 255}:
-                raise ValueError(
-                    f"{path.name} is a mask of 0 and 255, so all its objects would be one. "
-                    'Number them first, with cs.split_objects or "Split into objects".'
-                )
             recipe = self._recipe_in(path)
+            counts = count_labels(numbers, stored.label_axes, progress)
+            if {label for _, label in counts} - {0} in _MASKS and not recipe.has_method:
+                numbers = _pieces_of(numbers, image, path)
+                counts = count_labels(numbers, stored.label_axes, progress)
+            labels = replace(stored, data=numbers, axes=stored.label_axes)
             outcome = self.outcome(entry, path, labels, counts, is_given=True)
             self.record(
                 entry,
@@ -62,6 +69,17 @@ class _MeasureJob(FileJob):
                 saved = Recipe.from_json(note.recipe)
                 return replace(saved, edits=saved.edits + self.recipe.edits)
         return self.recipe
+
+
+def _pieces_of(mask: AnyArray, image: Image, path: Path) -> Integers:
+    require_memory(_BYTES_A_PIXEL * image.n_pixels, "Numbering a mask", "Measure a part of it.")
+    pieces = split_pieces(np.asarray(mask), image)
+    if pieces.max() > 1:
+        notices.warn(
+            f"{path.name} is a mask, so each connected piece is taken for one object. "
+            "To part objects that touch, use cs.split_objects first."
+        )
+    return pieces
 
 
 def measure_files(

@@ -28,7 +28,6 @@ from napari_clusterseg.objects.columns import with_units
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.outliers import Flag, Trait, flags_among, traits_of
 from napari_clusterseg.workflows.folders.overlays import (
-    THUMBNAIL,
     Plane,
     Tile,
     draw_overlay,
@@ -64,7 +63,7 @@ def write_beside(labels: Path, result: Result, overwrite: bool, progress: Progre
     measured = result.measure(progress)
     write_csv(table, with_units(measured.table, measured.unit), overwrite=overwrite)
     with writing(overlay, overwrite=overwrite) as draft:
-        write_drawn(draft, draw_overlay(Plane.of(result.image, measured), result, measured))
+        write_drawn(draft, draw_overlay(Plane.of(result.image, measured), result, measured).picture)
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Records:
         found = result()
         measured = found.measure(progress)
         plane = Plane.of(found.image, measured)
-        picture = draw_overlay(plane, found, measured)
+        picture, thumbnail = draw_overlay(plane, found, measured)
         with writing(overlay, overwrite=True) as draft:
             write_drawn(draft, picture)
         names = {"image": wanted.image} | ({"series": wanted.series} if wanted.series else {})
@@ -98,7 +97,6 @@ class Records:
                 "traits": traits_of(plane, found, measured),
             }
         )
-        picture.thumbnail((THUMBNAIL, THUMBNAIL))
         with (
             writing(path, overwrite=True) as draft,
             ZipFile(draft, "w", ZIP_DEFLATED, True, 1) as to,
@@ -106,7 +104,7 @@ class Records:
             to.writestr("record.json", record.model_dump_json())
             to.writestr("rows.csv", text)
             with to.open("thumbnail.jpg", "w") as file:
-                picture.save(file, "JPEG", quality=90, subsampling=0)
+                thumbnail.save(file, "JPEG", quality=90, subsampling=0)
 
     def all(self) -> list[Record]:
         """In the order of the images' names."""

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import matplotlib
 import numpy as np
 import PIL.Image
 from PIL import ImageDraw, ImageFont
@@ -15,9 +17,10 @@ from napari_clusterseg.finish.object_edits import CountChildren, GrowCells
 from napari_clusterseg.objects.compartments import Measurements
 from napari_clusterseg.workflows.result import Result
 
-THUMBNAIL = 256  # pixels along the longer side
+_THUMBNAIL = 256  # pixels along the longer side
 _LONGEST_SIDE = 2048  # pixels; a larger plane is read with a stride
 _ENLARGED_SIDE = 1024  # A small plane is enlarged towards this, or lines would hide its objects.
+_MOST_ENLARGED = 4  # times
 _MOST_NUMBERED, _NUMBERED_WIDTH = 500, 20  # objects, and their usual width in the picture
 _OBJECT, _CELL, _CHILD = (255, 220, 0), (0, 220, 255), (255, 60, 60)
 _CELL_STAIN, _CHILD_STAIN = (0, 0.7, 0), (1, 0, 1)
@@ -92,10 +95,16 @@ def _backdrop(plane: Plane, result: Result) -> np.ndarray:
     return picture
 
 
-def draw_overlay(plane: Plane, result: Result, measured: Measurements) -> PIL.Image.Image:
+class Overlay(NamedTuple):
+    picture: PIL.Image.Image
+    thumbnail: PIL.Image.Image
+    """Without the numbers, which would look like specks."""
+
+
+def draw_overlay(plane: Plane, result: Result, measured: Measurements) -> Overlay:
     """Objects in yellow, with their numbers where there is room, cells in blue, children in red."""
     backdrop = np.rint(255 * _backdrop(plane, result)).astype(np.uint8)
-    factor = max(1, _ENLARGED_SIDE // max(backdrop.shape[:2]))
+    factor = min(max(1, _ENLARGED_SIDE // max(backdrop.shape[:2])), _MOST_ENLARGED)
 
     def enlarged(array: np.ndarray) -> np.ndarray:
         return array.repeat(factor, 0).repeat(factor, 1) if factor > 1 else array
@@ -107,8 +116,10 @@ def draw_overlay(plane: Plane, result: Result, measured: Measurements) -> PIL.Im
             picture[edges(enlarged(plane.labels(labels)))] = colour
     picture[edges(enlarged(objects))] = _OBJECT
     overlay = PIL.Image.fromarray(picture)
+    thumbnail = overlay.reduce(max(1, max(overlay.size) // _THUMBNAIL))
+    thumbnail.thumbnail((_THUMBNAIL, _THUMBNAIL))
     _write_numbers(overlay, objects, factor)
-    return overlay
+    return Overlay(overlay, thumbnail)
 
 
 def _write_numbers(overlay: PIL.Image.Image, labels: Integers, factor: int) -> None:
@@ -135,13 +146,15 @@ class Tile(NamedTuple):
 def draw_sheet(tiles: Iterable[Tile], n_tiles: int, aspect: float) -> PIL.Image.Image:
     """Row by row. `aspect` is the images' usual height over their width."""
     n_columns = math.ceil(math.sqrt(1.5 * n_tiles)) if n_tiles > 3 else n_tiles
-    width = min(THUMBNAIL, max(1, _SHEET_SIDE // n_columns - _GAP))
+    width = min(_THUMBNAIL, max(1, _SHEET_SIDE // n_columns - _GAP))
     height = max(1, round(width * min(1, max(aspect, 0.25))))
-    n_lines = 2 * (width >= THUMBNAIL // 4)
+    n_lines = 2 * (width >= _THUMBNAIL // 4)
     across, down = width + _GAP, height + _GAP + n_lines * _LINE
     size = n_columns * across + _GAP, math.ceil(n_tiles / n_columns) * down + _GAP
     sheet = PIL.Image.new("RGB", size, _PAPER)
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    # Pillow's own font lacks µ and accents.
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)
+    pen = ImageDraw.Draw(sheet)
     for at, (thumbnail, name, count, alarm) in enumerate(tiles):
         left, top = _GAP + at % n_columns * across, _GAP + at // n_columns * down
         thumbnail.thumbnail((width, height))

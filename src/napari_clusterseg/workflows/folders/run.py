@@ -63,8 +63,8 @@ class Summary:
             for steps, n in stories.most_common(_MOST_STORIES)
         ]
         if plate := self.plate:
-            notes.insert(0, f"{plate.count:,} object(s) are listed in {plate.table_path}")
-            notes[1:1] = [f"Check them on {plate.sheet_path}"] * (plate.sheet_path is not None)
+            sheet = f" Check them on {plate.sheet_path.name}." if plate.sheet_path else ""
+            notes.insert(0, f"{plate.count:,} object(s) are in {plate.table_path.name}.{sheet}")
         readings = {outcome.truth_as for outcome in self.outcomes} - {""}
         return notes + [f"Every truth was read as {each}." for each in readings if self.table_path]
 
