@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import ndimage
 from scipy.spatial import KDTree
+from skimage.draw import line
 
 import napari_clusterseg as cs
 from tests.pictures import cell_sheet
@@ -156,6 +157,49 @@ def test_a_lone_ring_of_objects_is_not_one_hollow_object(n_beads):
     angles = np.arange(n_beads) * 2 * np.pi / n_beads
     centers = np.c_[np.cos(angles), np.sin(angles)] * 13 / np.sin(np.pi / n_beads)
     assert count(tube(centers, 30)) == n_beads
+
+
+@pytest.mark.parametrize("end", [(9, 80), (40, 70), (60, 60), (80, 25)])
+def test_a_slanting_line_of_one_pixel_is_one_object(end):
+    mask = np.zeros((90, 90), bool)
+    mask[line(3, 3, *end)] = True
+    assert_array_equal(cs.split_objects(mask), mask)
+
+
+@pytest.mark.parametrize("width", [1, 1.5, 2, 3])
+@pytest.mark.parametrize("gap", [0, 9], ids=["closed", "open"])
+def test_a_thin_ring_is_one_object(width, gap):
+    shape, center, radii = (100, 100), (50.3, 49.6), np.array([44, 30])
+    mask = ball(shape, center, radii) & ~ball(shape, center, radii - width)
+    mask[45 : 45 + gap, 50:] = False
+    assert count(mask, min_size=1) == 1
+
+
+@pytest.mark.parametrize("period", [4, 5, 7, 9])
+def test_thin_rods_that_slanting_lines_part_are_not_fused(period):
+    y, x = np.indices((80, 80))
+    mask = ((y + x) % period > 0) & (abs(y - x) < 20) & (abs(y + x - 80) < 25)
+    assert count(mask, min_size=1) == ndimage.label(mask)[1]
+
+
+def test_objects_that_meet_at_a_corner_stay_apart():
+    assert count(np.kron(np.eye(3), np.ones((5, 5)))) == 3
+
+
+@pytest.mark.parametrize("angle", [0, 0.3, 0.7])
+@pytest.mark.parametrize(("large", "small"), [(35, 4), (80, 5)])
+def test_a_small_disc_is_parted_from_a_large_one(large, small, angle):
+    center = 90 + (large + small - 1) * np.array([np.sin(angle), np.cos(angle)])
+    assert count(ball((200, 200), (90, 90), large) | ball((200, 200), center, small)) == 2
+
+
+@pytest.mark.parametrize("towards", [(0.4, 0.9, -0.1), (1, 0.2, 0.2), (0.7, 0.6, 0.3)])
+@pytest.mark.parametrize(("step", "radius"), [(2, 3), (3, 4)])
+def test_small_beads_are_parted_in_coarse_slices(step, radius, towards):
+    spacing, offset = np.array([step, 1, 1]), 0.92 * radius * np.array(towards)
+    centers = [(12.4 + side * offset / np.linalg.norm(towards)) / spacing for side in (1, -1)]
+    beads = [ball((24 // step, 24, 24), center, radius, spacing) for center in centers]
+    assert count(beads[0] | beads[1], spacing=spacing) == 2
 
 
 def test_a_missing_foreground_is_explained():

@@ -16,17 +16,6 @@ _FACES = np.vstack([np.eye(3), -np.eye(3)]) / 2
 _ON_THE_HULL = 1e-9  # pixels
 
 
-def moments(labels: Integers, count: int) -> Floats:
-    """(count + 1, d + 1, d + 1): each label's sum of outer products of (1, *position).
-
-    Those of a union are the sum of its parts'. Row 0, the background's, is zero.
-    """
-    runs = Runs.of(labels.reshape(-1, *labels.shape[-2:]))
-    sums = np.zeros((count + 1, labels.ndim + 1, labels.ndim + 1))
-    sums[runs.ids] = _sums(runs, labels.ndim)
-    return sums
-
-
 def run_moments(runs: Runs, n_dims: int) -> Floats:
     """Like `moments`, with positions within each object's box, which keeps them precise."""
     return _sums(runs.moved(-runs.low), n_dims)
