@@ -63,6 +63,26 @@ def test_classes_hold(course, method):
     assert result.report.steps[0] == "bleaching correction"
 
 
+@pytest.mark.parametrize("nucleus", [4, 5, 7])
+def test_the_automatic_count_keeps_a_small_bright_class(nucleus):
+    classes = np.stack([cells(5, nucleus, shift=t % 5) for t in range(0, N, 2)])
+    movie = np.random.default_rng(0).poisson(filmed(classes, BLEACHING[::2], noise=0))
+    labels = cs.segment(movie, axes="TYX", n_clusters="auto").labels
+    assert np.mean(labels == classes + 1) > 0.99
+    assert labels.max() == 3
+
+
+@pytest.mark.parametrize("speed", [0, 3, 14])
+@pytest.mark.parametrize("bleaches", [False, True])
+def test_a_pan_to_brighter_objects_is_no_change_of_exposure(speed, bleaches):
+    texture = gaussian_filter(np.random.default_rng(1).normal(size=(2, 120, 340)), (0, 4, 4))
+    scene = 300 + 2000 * texture[0] + (texture[1] > 0.05) * np.linspace(300, 1200, 340)
+    gains = BLEACHING if bleaches else np.ones(N)
+    movie = np.stack([scene[:, speed * t :][:, :120] * gain for t, gain in enumerate(gains)])
+    found = exposure_of(np.random.default_rng(0).normal(movie, 5))
+    assert_allclose(found.gains[:, 0] if found else 1, 1 / gains, rtol=0.07)
+
+
 CHANGES = {
     "nuclei vanish": [cells(nucleus=7 * (t < 8)) for t in range(N)],
     "nuclei appear": [cells(nucleus=7 * (t > 8)) for t in range(N)],

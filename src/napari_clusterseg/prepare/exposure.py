@@ -2,15 +2,17 @@
 
 A frame's contrasts are its values less the background's. A change of exposure multiplies them all,
 which slides their histogram along a logarithmic axis. A class that appears or vanishes only adds or
-removes a peak there, and growth only changes the peaks' heights.
+removes a peak there, and growth only changes the peaks' heights. Where two frames show the same
+scene, at rest or panned, the ratio of its spreads is the surer measure.
 """
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.fft import irfft2, rfft2
+from scipy.ndimage import gaussian_filter, gaussian_filter1d
 
 from napari_clusterseg.core import tiles
 from napari_clusterseg.core.arrays import Floats
@@ -18,6 +20,7 @@ from napari_clusterseg.core.image import Block, Exposure, Image
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.prepare.intensity import sorted_windows
+from napari_clusterseg.prepare.pixel_samples import coordinates
 
 _SAMPLES = 8192  # of a frame
 _FEWEST = 8  # samples that stand out, without which a frame says nothing of its exposure
@@ -28,6 +31,11 @@ _FAINT = 0.6  # of the typical contrast
 _DRIFT, _JUMP = 12, 80  # bins: the most that a frame may change by, and if its content does not
 _UNCHANGED, _RELATED = 0.95, 0.3  # Bhattacharyya coefficients
 _MOST_GAIN = 6.0  # a frame that is dimmer still has really faded
+_GRID = 48  # squares along each side of the frame, in which a pan is measured
+_ALIKE, _BETTER = 0.4, 0.1  # a pan's correlation, and its lead over standing still
+_SAME = 0.98  # the correlation of a scene at rest
+_GLARE = 3  # deviations
+_FARTHEST = 0.6  # the pan from a key frame, where the frame spans 2
 _STEADY = 0.12  # of the contrast; a smaller change is left alone
 
 
@@ -36,6 +44,25 @@ class _Levels(NamedTuple):
 
     values: Floats
     noise: float
+    sample: Floats
+    """As `_sample` gave it, while `values` are sorted."""
+
+    def gain_over(self, key: Self, pan: Floats) -> float | None:
+        """The ratio of their spreads in what both show. None unless that is the same scene."""
+        now, then = self._staying(-pan), key._staying(pan)
+        if min(len(now), len(then)) < _FEWEST:
+            return None
+        now, then = _without_glare(now), _without_glare(then)
+        ours, theirs = now.var() - self.noise**2, then.var() - key.noise**2
+        if ours <= self.noise**2 or theirs <= key.noise**2:
+            return None
+        is_same = pan.any() or (
+            len(now) == len(then) and np.cov(now, then)[0, 1] > _SAME * np.sqrt(ours * theirs)
+        )
+        return float(np.sqrt(ours / theirs)) if is_same else None
+
+    def _staying(self, pan: Floats) -> Floats:
+        return self.sample[0, (abs(self.sample[4:] + pan[:, None]) < 1).all(axis=0)]
 
     def background(self, near: float | None = None, reach: float = 0) -> float | None:
         """The commonest level, or the commonest `near` another if there is one."""
@@ -55,6 +82,11 @@ class _Levels(NamedTuple):
         return contrasts[abs(contrasts) > 5 * self.noise]
 
 
+def _without_glare(values: Floats) -> Floats:
+    """A few glaring samples, which one frame hits and the other misses, must not decide."""
+    return (values - values.mean()).clip(-_GLARE * values.std(), _GLARE * values.std())
+
+
 def measure_exposure(image: Image, progress: Progress) -> Exposure | None:
     """What brings each time point to the brightest one's exposure. None if that is steady."""
     n_times = image.label_shape[image.label_axes.index("T")] if "T" in image.axes else 1
@@ -65,14 +97,15 @@ def measure_exposure(image: Image, progress: Progress) -> Exposure | None:
     # Tiles come frame by frame, and the slices of a stack may be frames of their own.
     each = len(parts) // n_times
     frames = [np.concatenate(parts[at : at + each], axis=2) for at in range(0, len(parts), each)]
+    pans = _pans(frames)
     courses = [
-        _follow([_levels(frame[channel]) for frame in frames])
+        _follow([_levels(frame[channel]) for frame in frames], pans)
         for channel in range(image.n_channels)
     ]
     gains, offsets = np.transpose(courses, (1, 2, 0))
     if (gains == 1).all() and not offsets.any():
         return None
-    _, lowest, _, highest = np.concatenate(frames, axis=2).swapaxes(0, 1)
+    _, lowest, _, highest, *_ = np.concatenate(frames, axis=2).swapaxes(0, 1)
     extremes = np.array([lowest.min(axis=1), highest.max(axis=1)])
     corrected = np.vstack(
         [*extremes, *(f[:, 0].T * g + o for f, g, o in zip(frames, gains, offsets, strict=True))]
@@ -83,23 +116,54 @@ def measure_exposure(image: Image, progress: Progress) -> Exposure | None:
 
 
 def _sample(share: float, block: Block) -> Floats:
-    """(C, 4, n): the middle, least, spread and greatest in some 3x3 windows."""
+    """(C, 6, n): the middle, least, spread and greatest in some 3x3 windows, then their Y and X."""
     size = block.pixels[0].size
     places = evenly(size, round(share * size) + 1)
     windows = np.array([sorted_windows(each, block.valid, places) for each in block.pixels], float)
     spreads = windows[..., 6] - windows[..., 2]
     middles = windows[..., 3:6].mean(axis=2)  # Medians of whole numbers would make a comb.
-    return np.stack([middles, windows[..., 0], spreads, windows[..., 8]], axis=1)
+    grids = np.broadcast_arrays(*np.ix_(*coordinates(block)))[1:]
+    y, x = (sorted_windows(each, block.valid, places)[:, 4] for each in grids)
+    return np.stack(
+        np.broadcast_arrays(middles, windows[..., 0], spreads, windows[..., 8], y, x), 1
+    )
+
+
+def _pans(frames: Sequence[Floats]) -> list[tuple[int, Floats]]:
+    """For each frame, an earlier key frame and how far the scene has moved since."""
+    padded = 2 * _GRID, 2 * _GRID
+    pans, key, reference = [], 0, rfft2(_thumbnail(frames[0]), padded)
+    for time, frame in enumerate(frames):
+        spectrum = rfft2(_thumbnail(frame), padded)
+        matches = irfft2(spectrum * reference.conj())
+        best = np.array(np.unravel_index(matches.argmax(), padded))
+        has_moved = matches.max() > max(_ALIKE, matches[0, 0] + _BETTER)
+        pan = has_moved * ((best + _GRID) % (2 * _GRID) - _GRID) * 2 / _GRID
+        pans.append((key, pan))
+        if abs(pan).max() > _FARTHEST or matches.max() < _ALIKE + _BETTER:
+            key, reference = time, spectrum
+    return pans
+
+
+def _thumbnail(sample: Floats) -> Floats:
+    """Of unit length, and without the smooth light that stays with the camera."""
+    y, x = ((sample[0, 4:] + 1) * _GRID / 2).astype(int)
+    values = sample[:, 0].sum(axis=0)
+    values -= values.sum() / max(len(values), 1)
+    sums, counts = (np.bincount(y * _GRID + x, each, _GRID**2) for each in (values, None))
+    means = np.reshape(sums / np.maximum(counts, 1), (_GRID, _GRID))
+    detail = gaussian_filter(means, 0.7) - gaussian_filter(means, _GRID / 12)
+    return detail / (np.linalg.norm(detail) or 1)
 
 
 def _levels(sample: Floats) -> _Levels:
-    medians, _, spreads, _ = sample
+    medians, _, spreads, *_ = sample
     usual = np.sort(spreads)[len(spreads) // 4 : 1 + 3 * len(spreads) // 4]
     # In Gaussian noise, that spread is 1.1 sigma, and a median of nine varies by 0.41 sigma.
-    return _Levels(np.sort(medians), 0.37 * float(usual.mean()) if len(usual) else 0)
+    return _Levels(np.sort(medians), 0.37 * float(usual.mean()) if len(usual) else 0, sample)
 
 
-def _follow(frames: Sequence[_Levels]) -> tuple[Floats, Floats]:
+def _follow(frames: Sequence[_Levels], pans: Sequence[tuple[int, Floats]]) -> tuple[Floats, Floats]:
     """One channel's gain and offset at each time point."""
     backgrounds, shifts = np.full(len(frames), np.nan), np.zeros(len(frames))
     unit = max((float(np.ptp(each.values)) for each in frames if len(each.values)), default=0.0)
@@ -107,7 +171,7 @@ def _follow(frames: Sequence[_Levels]) -> tuple[Floats, Floats]:
     shift, contrast = 0, unit
     # Both have the first frame's exposure. The sum of all frames keeps errors from adding up.
     previous, seen = np.zeros((2, 2, _N_BINS))
-    for time, frame in enumerate(frames):
+    for time, (frame, (key, pan)) in enumerate(zip(frames, pans, strict=True)):
         if unit and (commonest := frame.background()) is not None:
             histogram = _histogram(frame.contrasts(commonest) / unit)
             jump, match = _best_shift(histogram, previous, shift, _JUMP)
@@ -120,6 +184,8 @@ def _follow(frames: Sequence[_Levels]) -> tuple[Floats, Floats]:
             histogram = _histogram(contrasts / unit)
             drift, match = _best_shift(histogram, seen, shift, _DRIFT)
             shift = drift if match > _RELATED else shift
+            if key < time and (gain := frame.gain_over(frames[key], pan)):
+                shift, seen = round(shifts[key] + np.log(gain) / _BIN), 0 * seen
             previous = np.roll(histogram, -shift, axis=1)
             seen = seen + previous
             contrast = _typical(contrasts) if histogram.any() else contrast

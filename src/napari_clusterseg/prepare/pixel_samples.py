@@ -9,11 +9,13 @@ from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.core.image import Block, Shape
 from napari_clusterseg.core.sampling import box_sums, evenly
 from napari_clusterseg.numerics.filters import local_mean
+from napari_clusterseg.prepare.levelling import extreme
 
 _SAMPLE_SIZE = 2**16
 _N_PLACES = 2**11
 _FLAT_REACH = (0, 2, 2)
 _ROUGH = 2  # times the usual local variance
+_PLATEAU, _EDGE_REACH = 0.1, 3  # of the greatest variance within so many pixels
 _PATCH = (4, 16, 16)
 
 
@@ -30,14 +32,21 @@ def sample_pixels(
 
 
 def sample_flat_parts(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> Floats:
-    """(n_channels, n): local means away from edges, whose mixed values would pass for classes."""
+    """(n_channels, n): local means away from edges, whose mixed values would pass for classes.
+
+    A small or bright class is nowhere as calm as the background, but it is calm beside its edges.
+    """
     described = []
     for planes in images:
-        means = local_mean(planes, _FLAT_REACH)
-        spread = local_mean(np.square(planes - means).sum(axis=0, keepdims=True), _FLAT_REACH)
-        described.append(np.concatenate([means, spread]))
+        wide, near = local_mean(planes, _FLAT_REACH), local_mean(planes, (0, 1, 1))
+        spread = local_mean(np.square(planes - wide).sum(axis=0, keepdims=True), _FLAT_REACH)
+        rough = (local_mean(np.square(planes), (0, 1, 1)) - np.square(near)).sum(0, keepdims=True)
+        is_plateau = rough < _PLATEAU * extreme(np.fmax, rough, _EDGE_REACH)
+        described.append(np.concatenate([wide, near, spread, is_plateau]))
     sample = sample_pixels(described, valid)
-    return sample[:-1, sample[-1] <= _ROUGH * np.median(sample[-1]) + 1e-9]
+    wide, near = np.split(sample[:-2], 2)
+    is_calm = sample[-2] <= _ROUGH * np.median(sample[-2]) + 1e-9
+    return np.hstack([wide[:, is_calm], near[:, ~is_calm & (sample[-1] > 0)]])
 
 
 def coordinates(block: Block) -> list[Floats]:
