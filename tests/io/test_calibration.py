@@ -187,6 +187,15 @@ def test_a_truth_with_a_made_up_matrix_is_paired_as_stored(nibabel, scan, tmp_pa
     assert "another orientation" in run.table["warnings"][0]
 
 
+def test_labels_that_are_read_without_their_image_say_that_they_are_turned(nibabel, scan, tmp_path):
+    truth = nibabel.Nifti1Image(np.uint8(INSIDE.T), scan.affine)
+    nibabel.save(truth.as_reoriented([[0, -1], [1, 1], [2, 1]]), tmp_path / "turned.nii")
+    stored = cs.read_image(tmp_path / "a.nii.gz")
+    with pytest.warns(cs.ClusterSegWarning, match="like= that image"):
+        read_labels(tmp_path / "turned.nii")
+    assert_array_equal(read_labels(tmp_path / "turned.nii", like=stored).data, INSIDE)
+
+
 def test_nifti_labels_have_their_images_affine(nibabel, scan, tmp_path):
     cs.segment_files(tmp_path / "a.nii.gz", tmp_path / "out", "otsu", format="nii.gz")
     written = nibabel.load(tmp_path / "out/a.labels.nii.gz")

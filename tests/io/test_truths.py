@@ -191,6 +191,16 @@ def test_a_mask_without_a_zero_is_refused(tmp_path, inside, outside):
         read_guide(tmp_path / "a.png", "mask", None)
 
 
+def test_a_mask_of_any_type_is_what_is_not_0(tmp_path):
+    tifffile.imwrite(tmp_path / "negative.tif", -np.int16(DISC))
+    assert_array_equal(read_guide(tmp_path / "negative.tif", "mask", None), DISC)
+    tifffile.imwrite(tmp_path / "chances.tif", np.float32(0.02 + 0.96 * DISC))
+    PIL.Image.fromarray(np.uint8(150 + 100 * DISC)).save(tmp_path / "grey.jpg")
+    for name in ("chances.tif", "grey.jpg"):
+        with pytest.raises(ValueError, match="no pixel that is 0"):
+            read_guide(tmp_path / name, "mask", None)
+
+
 def test_a_layer_of_16_bits_has_alpha(tmp_path):
     layer = np.where(DISC[..., None], [65535, 0, 0, 65535], [65535, 0, 0, 0]).astype(np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", layer)

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import PIL.Image
 import pytest
+from scipy import ndimage
 from skimage.draw import disk
 
 import napari_clusterseg as cs
@@ -46,6 +47,30 @@ def test_a_mask_saved_as_jpeg_is_still_a_mask(quality):
     stored = io.BytesIO()
     PIL.Image.fromarray(np.uint8(CLASSES == 1) * 255).save(stored, "jpeg", quality=quality)
     assert evaluate(CLASSES == 1, np.asarray(PIL.Image.open(stored)))["accuracy"] == 1
+
+
+def as_jpeg(picture, quality):
+    PIL.Image.fromarray(picture).save(stored := io.BytesIO(), "jpeg", quality=quality)
+    return np.asarray(PIL.Image.open(stored))
+
+
+SOFTENED = {
+    "blur": lambda picture: ndimage.gaussian_filter(picture, 1),
+    "wide blur": lambda picture: ndimage.gaussian_filter(picture, 3),
+    "JPEG 40": lambda picture: as_jpeg(picture, 40),
+    "JPEG 90": lambda picture: as_jpeg(picture, 90),
+    "blur and JPEG": lambda picture: as_jpeg(ndimage.gaussian_filter(picture, 1.5), 75),
+}
+
+
+@pytest.mark.parametrize("how", SOFTENED)
+@pytest.mark.parametrize("greys", [(0, 128), (85, 170), (200, 50), (128, 255), (255, 0), (20, 235)])
+def test_two_soft_greys_are_read_as_the_sharp_ones_are(greys, how):
+    disc = np.hypot(*(np.indices((96, 120)) - 45.3)) < 27
+    sharp = np.uint8(greys)[1 * disc]
+    scores = evaluate(disc, SOFTENED[how](sharp))
+    assert scores.reading == evaluate(disc, sharp).reading
+    assert scores["accuracy"] > 0.995
 
 
 @pytest.mark.parametrize("ignore", ["#E0e0c0", 0xE0E0C0, ["#e0e0c0", 77], " #e0e0c0, 77 "])

@@ -104,7 +104,7 @@ def _in_order_of(stored: StoredImage, image: StoredImage) -> StoredImage:
     return replace(_rearranged_image(stored, order), axes=order)
 
 
-def warn_if_turned(stored: StoredImage) -> None:
+def warn_if_turned(stored: StoredImage, is_image: bool = True) -> None:
     """Arrays know nothing of their orientation, so the reader is the last that can tell."""
     if stored.calibration.affine is None:
         return
@@ -115,4 +115,5 @@ def warn_if_turned(stored: StoredImage) -> None:
                 f"{stored.name} covers the same space as {name}, which was read before, in another "
                 "orientation. To use them together, read it with like= that image."
             )
-    _last_read.append((stored.name, stored.calibration))
+    if is_image:
+        _last_read.append((stored.name, stored.calibration))

@@ -15,7 +15,7 @@ from napari_clusterseg.io.images import (
     only_entry,
     reading,
 )
-from napari_clusterseg.io.orientation import Like
+from napari_clusterseg.io.orientation import Like, warn_if_turned
 from napari_clusterseg.io.stored import StoredImage
 from napari_clusterseg.metrics.colours import census, colors_as_ids, cut_if_soft
 
@@ -53,6 +53,8 @@ def read_labels(
     if entry.series.nodata == 0:  # 0 is the background of labels anyway.
         entry = replace(entry, series=replace(entry.series, nodata=None))
     stored = entry.read(axes=_axes_of(entry), rgb=False, like=like)
+    if like is None:
+        warn_if_turned(stored, is_image=False)
     if "C" not in stored.axes:
         return stored
     picture = np.moveaxis(stored.data, stored.axes.index("C"), -1)
@@ -89,20 +91,20 @@ def read_guide(path: Path, name: str, series: int | None, like: Like = None) -> 
             raise ValueError(f"JPEG has blurred the numbers of {path}. Save the {name} as PNG.")
         stored = only_entry(list_entries(path)).read()
         brightest = stored.data.max(-1) if "C" in stored.axes else stored.data
-        return brightest > brightest.max() / 2
+        if not (numbers := brightest > brightest.max() / 2).all():
+            return numbers
     numbers = without_nan(read_labels(path, series, like).data)
     if numbers.dtype.kind == "f" and (numbers % 1 == 0).all():
         numbers = numbers.astype(np.int64)  # Fiji's only 32-bit type is float.
-    if name != "mask" or numbers.dtype.kind not in "iu":
+    if name != "mask":
         return numbers
-    values, sizes = census(numbers)
-    if len(values) > 1 and 0 not in values:
+    if numbers.all() and numbers.min() != numbers.max():
         raise ValueError(
             f"The mask {path} has no pixel that is 0, black or transparent, so it does not say "
             "which part to leave out. Make that part 0."
         )
-    cut = cut_if_soft(numbers, values, sizes)
-    return numbers > 0 if cut is None else cut
+    cut = cut_if_soft(numbers, *census(numbers)) if numbers.dtype.kind in "iu" else None
+    return numbers != 0 if cut is None else cut > cut.min()
 
 
 def read_truth(

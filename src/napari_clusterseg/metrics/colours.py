@@ -74,20 +74,23 @@ def census(ids: AnyArray, where: AnyArray | None = None) -> tuple[np.ndarray, Fl
 
 
 def cut_if_soft(greys: AnyArray, values: np.ndarray, sizes: Floats) -> AnyArray | None:
-    """One grey on black, cut at half its brightness. None unless JPEG or resizing blurred it."""
+    """Two greys, each pixel as the nearer one. None unless JPEG or resizing has blurred them."""
     top = values[-1]
-    may_be_paint = _APART < top <= 255 or top == 65535
-    if values[0] != 0 or len(values) < 3 or not may_be_paint:
+    if values[0] < 0 or len(values) < 3 or not (_APART < top <= 255 or top == 65535):
         return None
-    shown = values * (255 / top)
+    shown, dark, light = values * (255 / top), 0, top
     white, grey = sizes @ (shown >= 240), sizes @ ((shown >= 16) & (shown < 240))
     # JPEG leaves specks far from any edge, which only their brightness tells from labels.
-    if not (top == 255 and shown[-2] >= 240 and white > grey):
-        is_mostly_paint = greys.ndim > 1 and 3 * white > grey
-        paints = paints_of(greys, values, sizes, shown[:, None]) if is_mostly_paint else None
-        if paints is None or len(set(paints)) > 2:
+    if not (values[0] == 0 and top == 255 and shown[-2] >= 240 and white > grey):
+        paints = paints_of(greys, values, sizes, shown[:, None]) if greys.ndim > 1 else None
+        if paints is None or len(set(paints)) != 2:
             return None
-    return greys > top / 2
+        dark, light = values[np.unique(paints)]
+        dark *= dark > _SAME_PAINT * top / 255  # JPEG may lift black a little.
+        is_paint = [abs(values - each) <= 0.15 * (light - dark) for each in (dark, light)]
+        if 3 * min(is_paint @ sizes) <= sizes @ ~np.logical_or(*is_paint):
+            return None  # It is a picture, whose greys between the two are no mere edges.
+    return np.where(greys > (int(dark) + int(light)) / 2, light, dark)
 
 
 def paints_of(

@@ -138,9 +138,11 @@ class Truth:
                 "If they are its background, set them to 0."
             )
         shown = array if known is None else array * known
-        cut = cut_if_soft(shown, values, sizes) if reading in ("auto", "mask") else None
-        if cut is not None:
-            reading, array = "mask", cut.astype(np.uint8)
+        cut = None if reading == "objects" else cut_if_soft(shown, values, sizes)
+        if cut is not None and (greys := census(cut, known)[0])[0] and reading != "mask":
+            reading, array, values, cut = "classes", cut, greys, None
+        elif cut is not None and reading != "classes":
+            reading, array = "mask", (cut > greys[0]).astype(np.uint8)
         elif reading == "auto" and looks_like_objects(array, values, sizes):
             reading = "objects"
         elif reading == "auto":
@@ -157,7 +159,9 @@ class Truth:
         description += f"; {', '.join(map(str, ignored))} ignored" if ignored else ""
         n_classes = len(values) if reading == "classes" else 2
         description = f"Truth read as {description}."
-        return cls(array, known, reading, n_classes, description, cut is not None)
+        return cls(
+            array, known, reading, n_classes, description, cut is not None and reading == "mask"
+        )
 
     @property
     def classes(self) -> AnyArray:

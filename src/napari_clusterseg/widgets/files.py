@@ -51,8 +51,10 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]]:
 def _read(path: str | list[str]) -> list[LayerData]:
     get_settings().plugins.events.extension2reader.connect(_narrow_preference)
     paths = path if isinstance(path, list) else [path]
-    layers = (layer_data.labels_layer(read_labels(each)) for each in paths)
-    return [_on_its_image(_as_saved(layer), napari.current_viewer()) for layer in layers]
+    viewer = napari.current_viewer()
+    like = _first_oriented([each.metadata for each in viewer.layers] if viewer else [])
+    layers = (layer_data.labels_layer(read_labels(each, like=like)) for each in paths)
+    return [_on_its_image(_as_saved(layer), viewer) for layer in layers]
 
 
 def _narrow_preference() -> None:
