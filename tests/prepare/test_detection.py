@@ -1,6 +1,9 @@
 """The default method decides whether there is anything to find."""
 
+import io
+
 import numpy as np
+import PIL.Image
 import pytest
 from scipy import ndimage
 
@@ -26,6 +29,14 @@ def noise(size):
     return np.random.default_rng(0).normal(size=(size, size))
 
 
+def jpeg(picture, quality):
+    PIL.Image.fromarray(np.uint8(picture.round())).save(
+        file := io.BytesIO(), "JPEG", quality=quality
+    )
+    return np.asarray(PIL.Image.open(file))
+
+
+DEPTH = np.exp(-np.linspace(0, 5, 16))[:, None, None]
 EMPTY = {
     "camera noise": (camera(100, (256, 256)), {}),
     "small": (camera(100, (40, 40)), {}),
@@ -44,6 +55,25 @@ EMPTY = {
     "masked": (np.where(vignette(200, 1) > 0.6, noise(200), np.nan), {}),
     "lit well": (camera(np.where(vignette(256, 1) > 0.55, 1000, 100)), {}),
     "black corners": (camera(np.where(vignette(256, 1) > 0.5, 1000, 0)), {}),
+    "black margin": (np.pad(camera(300, (200, 170)), [(0, 0), (30, 0)]), {}),
+    "black margin, few photons": (np.pad(camera(3, (200, 170)), [(0, 0), (30, 0)]), {}),
+    "black frame, three classes": (np.pad(camera(300, (160, 160)), 20), {"n_clusters": 3}),
+    "white frame": (np.pad(camera(150, (160, 160)), 20, constant_values=255), {}),
+    "rotated": (ndimage.rotate(camera(300, (200, 200)), 12, order=1), {}),
+    "JPEG": (jpeg(200 * vignette(256, 0.4) + 1.5 * noise(256), 60), {}),
+    "JPEG, cropped": (jpeg(200 * vignette(256, 0.05) + 4 * noise(256), 60)[3:, 5:], {}),
+    "JPEG in colour": (
+        jpeg(lens(256)[..., None] * (220, 200, 170) + noise(256)[..., None], 75),
+        {},
+    ),
+    "steep decay with depth": (100 + camera(5000 * DEPTH * vignette(96) + 5), {}),
+    "a laser's beam": (100 + camera(3000 * np.exp(-4 * (1 - vignette(256, 1)))), {}),
+    "bleaching": (100 + camera(2000 * DEPTH[:8:2] * vignette(128, 0.3)), {"axes": "TYX"}),
+    "bands": (noise(256) + 0.5 * noise(256)[0, :, None], {}),
+    "a glow under one grey level": (
+        np.uint8(2.5 + 0.3 * noise(96) + 0.6 * np.exp(-np.hypot(*np.indices((96, 96))) / 20)),
+        {},
+    ),
     "constant": (np.full((64, 64), 7), {}),
 }
 
@@ -90,6 +120,35 @@ def test_a_lone_cell_is_found(radius, contrast, loss, count):
 def test_a_lone_cell_is_found_on_the_slope_of_a_vignette(place, contrast):
     cell = np.hypot(*(np.indices((384, 384)).T - place).T) < 10
     assert dice(cs.segment(camera(1500 * lens(384) * (1 + contrast * cell))).foreground, cell) > 95
+
+
+CELL = np.hypot(*(np.indices((256, 256)).T - (100, 140)).T) < 8
+LONE = {
+    "black margin": camera((300 - 150 * CELL) * (np.arange(256) > 40)),
+    "well": camera(np.where(vignette(256, 1) > 0.55, 1000 - 250 * CELL, 100)),
+    "JPEG": jpeg(200 * vignette(256, 0.3) * (1 - 0.2 * CELL) + 2 * noise(256), 30),
+    "a vignette in the other channel": camera([100 + 150 * CELL, 30_000 * lens(256)]),
+    "a vignette in green": camera(np.dstack([10 + 60 * CELL, 150 * lens(256), 5 + 0 * CELL])),
+}
+
+
+@pytest.mark.parametrize("case", LONE)
+def test_a_lone_cell_is_found_beside_what_the_instrument_adds(case):
+    image = LONE[case]
+    result = cs.segment(image, axes="CYX" if len(image) == 2 else None)
+    assert dice(result.foreground, CELL) > 95
+
+
+def test_a_vignette_in_one_channel_does_not_hide_many_cells_in_another():
+    cells = discs(25, 8, 256)[1]
+    image = camera([100 + 150 * cells, 3000 * lens(256)])
+    assert dice(cs.segment(image, axes="CYX").labels == 2, cells) > 98
+
+
+@pytest.mark.parametrize("levels", [(0, 200), (1, 3)])
+def test_a_drawing_is_neither_margin_nor_jpeg(levels):
+    square = np.pad(np.ones((160, 160), bool), 16)
+    assert dice(cs.segment(np.uint8(levels)[1 * square]).labels == 2, square) == 100
 
 
 @pytest.mark.parametrize("colour", [220, (220, 200, 170)], ids=["grey", "RGB"])
@@ -145,6 +204,13 @@ def test_a_drawn_ramp_and_a_fine_chequerboard_are_not_empty_fields():
     assert dice(cs.segment(30 * board + noise(96)).labels == 2, board) > 98
 
 
+def test_a_saturated_cell_at_the_edge_and_a_large_one_on_black_are_no_margins():
+    cell = np.hypot(*(np.indices((256, 256)).T - (150, 3)).T) < 18
+    assert dice(cs.segment(np.minimum(camera(100 + 900 * cell), 255)).foreground, cell) > 95
+    cell = vignette(200, 1) > 0.64
+    assert dice(cs.segment(camera(300 * cell)).labels == 2, cell) > 99
+
+
 def test_one_large_disc_is_no_well():
     disc = vignette(256, 1) > 0.7
     assert dice(cs.segment(camera(np.where(disc, 1000, 100))).foreground, disc) > 99
@@ -157,7 +223,7 @@ def test_a_fine_texture_is_not_noise():
     assert dice(cs.segment(image).labels == 2, truth) > 90
 
 
-@pytest.mark.parametrize(("photons", "gain"), [(0.02, 1), (0.05, 1), (0.3, 16), (0.7, 1)])
+@pytest.mark.parametrize(("photons", "gain"), [(0.006, 1), (0.02, 1), (0.3, 16), (0.7, 1)])
 @pytest.mark.parametrize("seed", range(4))
 def test_scattered_photons_are_an_empty_field_until_a_cell_shines(photons, gain, seed):
     rng = np.random.default_rng(seed)
@@ -167,8 +233,7 @@ def test_scattered_photons_are_an_empty_field_until_a_cell_shines(photons, gain,
     assert not empty.foreground.any()
     lit = cs.segment((gain * rng.poisson(photons + 5 * cell)).astype(np.uint16))
     assert lit.foreground[cell].mean() > 0.8
-    # With fewer photons in the background, each of them is taken for a speck.
-    assert lit.foreground[~cell].mean() < 0.002 or photons < 0.05
+    assert lit.foreground[~cell].mean() < 0.001
 
 
 def test_noise_of_two_values_is_an_empty_field():

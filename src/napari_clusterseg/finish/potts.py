@@ -19,6 +19,7 @@ Limits: TypeAlias = tuple[Floats, Floats]
 N_BINS = 69  # one for each limit, and a prime number in between
 _COUPLING = 2.19
 _LEAST_SHARE = 1e-4
+_MOST_PRIOR = 6.0  # over all channels; well under -log(_LEAST_SHARE), all that a value can outweigh
 _NORMAL = np.array([NormalDist().inv_cdf((rank + 0.5) / 64) for rank in range(64)])
 _FINE = 0.15  # the share of neighbours with unlike labels, in a structure too fine to smooth
 
@@ -44,6 +45,8 @@ def learn_evidence(
     The sample may miss a rare class, so each also gets one pixel's worth of its centre plus noise.
     """
     n_classes = len(centers)
+    sizes = np.log(np.bincount(labels, minlength=n_classes) + 1)
+    prior = min(prior, _MOST_PRIOR / max(len(raw) * np.ptp(sizes), 1))
     counts = np.zeros((len(raw), 1, n_classes, N_BINS), np.float32)
     starts, totals = np.arange(n_classes)[:, None] * N_BINS, counts.reshape(len(raw), -1)
     for total, values, levels, low, high in zip(totals, raw, centers.T, *limits, strict=True):

@@ -74,16 +74,16 @@ def fit(values: Floats, places: Floats, centers: Floats) -> Floats | None:
     return _coefficients(slopes, means)
 
 
-def is_mostly_light(values: Floats, places: Floats) -> bool:
-    """Whether a smooth field explains nearly all that varies among these samples."""
-    terms, deviations = _terms(places), values.mean(axis=0) - values.mean()
-    rest = deviations - _least_squares(terms, deviations, _Tuned.ridges[1]) @ terms
-    return bool(rest.std() < _Tuned.overwhelming * deviations.std())
+def beside_light(values: Floats, places: Floats) -> Floats:
+    """For each channel, the share of these samples' spread that no smooth field explains."""
+    terms, deviations = _terms(places), values - values.mean(axis=1, keepdims=True)
+    rest = deviations - _least_squares(terms, deviations.T, _Tuned.ridges[1]).T @ terms
+    return (rest.std(axis=1) + 1e-9) / (deviations.std(axis=1) + 1e-9)
 
 
 def fit_background(values: Floats, places: Floats) -> Floats | None:
     """As `fit`, from samples of the background alone. None unless the field leaves it flat."""
-    if not is_mostly_light(values, places):
+    if beside_light(values.mean(axis=0, keepdims=True), places)[0] >= _Tuned.overwhelming:
         return None
     terms = _terms(places)
     means, center = terms.mean(axis=1), values.mean(axis=1)[None]

@@ -11,12 +11,13 @@ from napari_clusterseg.core.arrays import Booleans, Floats, Integers, row_median
 from napari_clusterseg.core.image import Block, Shape, Spacing
 from napari_clusterseg.core.parameters import Parameters
 from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.numerics.compiled import decay, kernel
 from napari_clusterseg.numerics.filters import flat_offsets, mirrored, offsets_within, reach_of
 from napari_clusterseg.numerics.median import ADAPTIVE_REACH, adaptive_median
 from napari_clusterseg.prepare.colour import perceptual
-from napari_clusterseg.prepare.intensity import IntensityScale
+from napari_clusterseg.prepare.intensity import IntensityScale, sorted_windows
 
 MedianUse: TypeAlias = Literal["impulses", "everywhere", "off"]
 PatchWeights: TypeAlias = Literal["flat", "gaussian"]
@@ -30,6 +31,8 @@ _PATCH_SIGMA = 1.5  # of Gaussian patches
 _GAUSSIAN_STRENGTH = 1.5  # times the noise; without the offset, like patches need a larger h
 _TILE = (128, 256)  # a tile's working arrays stay in the second-level cache
 _NOISE_SAMPLES = 2**16
+_N_STRAYS, _FEWEST_STRAYS = 2**10, 5
+_HARMLESS_STRAY = 0.03  # of the range
 _MAD_OF_NORMAL = 0.6745
 
 
@@ -217,9 +220,26 @@ def noise_level(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> f
         if usable is not None:
             both = usable[z, y] & usable[z, y + 2]
             mixed = mixed[:, both[:, 2:] & both[:, :-2]]
-        found.append(mixed.ravel())
-    differences = np.concatenate(found)
-    return float(row_medians(differences)) / (2 * _MAD_OF_NORMAL) if differences.size else 0.0
+        found.append(mixed.reshape(len(planes), -1))
+    differences = np.concatenate(found, axis=1)
+    # A flat channel, as red is in a green picture, only dilutes the others' noise.
+    varies = differences.any(axis=1)
+    usual = row_medians(differences[varies].ravel()) if varies.any() else 0
+    noise = float(usual * np.sqrt(varies.mean())) / (2 * _MAD_OF_NORMAL)
+    return noise or _stray_count(images[0], valid[0]) / 2
+
+
+def _stray_count(planes: Floats, valid: Booleans | None) -> float:
+    """What one photon adds, if lone ones lie on a black background and could pass for objects."""
+    jumps = []
+    for plane in planes:
+        line, black = plane.ravel(), plane.min()
+        places = 1 + np.flatnonzero((line[1:-1] > black) & (line[:-2] + line[2:] == 2 * black))
+        windows = sorted_windows(plane, valid, places[evenly(len(places), _N_STRAYS)])
+        jumps += [windows[(windows[:, 7] == black) & (windows[:, 8] < plane.max()), 8] - black]
+    found = np.concatenate(jumps)
+    jump = float(np.median(found)) if len(found) >= _FEWEST_STRAYS else 0.0
+    return jump if jump > _HARMLESS_STRAY else 0.0
 
 
 def non_local_means(

@@ -7,6 +7,7 @@ is the rest more than haze? Arrays are (n_slices, Y, X) here, and NaN marks what
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import NormalDist
 from types import MappingProxyType
 
@@ -16,12 +17,14 @@ from numpy.polynomial.polynomial import polyvander
 from napari_clusterseg.core.arrays import Booleans, Floats
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.core.sampling import evenly
+from napari_clusterseg.prepare.intensity import IntensityScale
 from napari_clusterseg.prepare.levelling import blurred, extreme
 from napari_clusterseg.prepare.pixel_samples import coordinates, sample_pixels
 from napari_clusterseg.prepare.survey import convexity
 
 _SIDES = 4, 8, 16, 32  # pixels
 _CELL = _SIDES[0]
+_JPEG_SIDE = 8
 _SHAPE_SQUARES = 240  # with fewer, any haze may look like spots
 _N_SAMPLES = 2**12
 _VIGNETTE_DEGREE = 4  # a quadratic misses the corners of a lens's vignette, which then stand out
@@ -35,6 +38,8 @@ class _Tuned:
     """
 
     rounding = 0.4  # of the step between whole numbers; noise counts as no less than this
+    jpeg_step, blocky = 5, 1.2  # whole numbers; the jumps on its grid, over those elsewhere
+    n_levels, least_patches = 12, 8  # at which the noise is measured, and in how many patches each
     correlated = 1.7  # how many times white noise's spread a camera's noise may have in squares
     least_lit = 64  # pixels; what varies across a narrower frame is an object, not illumination
     grainy, grainy_share = 2.5, 0.05  # a texture: its variance over the usual, in so many patches
@@ -42,12 +47,14 @@ class _Tuned:
     few_values, drawn = 16, 0.995  # with a greater share at one value, each other pixel is meant
     variance_errors, gain_spread, beyond_chance = 5, 0.1, 1.8
     # What stands out.
-    floors = MappingProxyType({4: 1.3, 8: 0.8, 16: 0.6, 32: 0.5})  # by side, beyond the noise
+    floors = MappingProxyType({4: 0.9, 8: 0.45, 16: 0.45, 32: 0.45})  # by side, beyond the noise
     misfit = 0.1  # of the illumination's range: what its fit misses of it in the widest squares
     surroundings = 6  # cells around each finding
     sparse, sparse_if_lit = 0.07, 0.4  # of the area, surroundings included
+    lit, mostly_lit = 0.7, 0.25  # the most of a channel's spread that is not the light's
     # What is more than haze.
     haze, haze_peaks = 0.05, 4  # its usual contrast, of the strongest finding's; its peaks, of that
+    sub_step = 0.2  # of the rounding step; a spread below this is a glow that rounding has shaped
     texture = 0.25  # the usual contrast beyond the noise's
     two_levels = 0.13  # their misfit over the illumination's; noise and a ramp give about 0.2
     straddling = 0.12  # of the squares
@@ -55,36 +62,60 @@ class _Tuned:
 
 
 def occupied(
-    images: Sequence[Floats], blocks: Sequence[Block], steps: Floats, is_lit: bool
-) -> list[Block]:
-    """The blocks to fit on, given their (C, Z, Y, X) images without impulses.
+    images: Sequence[Floats], blocks: Sequence[Block], steps: Floats, beside_light: Floats
+) -> tuple[list[Block], list[int]]:
+    """The blocks to fit on, given their (C, Z, Y, X) images without impulses; and idle channels.
 
-    There are none if the field is empty. If all that stands out lies in a small part of it, where
-    clustering would split the noise instead, they are masked to that part. `steps` is what each
-    channel's values were rounded to, or 0. Where uneven light outweighs the objects (`is_lit`),
-    clustering would split the light, so that part may be larger.
+    There are no blocks if the field is empty. If all that stands out lies in a small part of it,
+    where clustering would split the noise instead, they are masked to that part. `steps` is what
+    each channel's values were rounded to, or 0. `beside_light` is the share of its spread that is
+    not uneven light. Where that is little, clustering would split the light, so the part may be
+    larger. A channel that holds nothing but such light is idle.
     """
-    most = _Tuned.sparse_if_lit if is_lit else _Tuned.sparse
-    found, is_noise = np.zeros(1, bool), True
+    most = _Tuned.sparse_if_lit if beside_light.min() < _Tuned.mostly_lit else _Tuned.sparse
+    are_lit = beside_light < _Tuned.lit
+    found, is_full, empty = np.zeros(1, bool), False, np.zeros(len(steps), bool)
     for channel, step in enumerate(steps):
+        if is_full and not are_lit[channel]:
+            continue
         planes = [each[channel] for each in images]
         pairs = _stacked([_halved(p, b.valid) for p, b in zip(planes, blocks, strict=True)])
-        cells, variances = _halved(pairs), _variances(pairs)
-        values = sample_pixels([p[None] for p in planes], [b.valid for b in blocks], _N_SAMPLES)[0]
-        if not variances.size:  # It is too small to tell.
-            return list(blocks)
-        is_noise = is_noise and _is_noise(values, variances, float(step))
-        noise = max(np.sqrt(np.median(variances)), _Tuned.rounding * step, _LEAST_NOISE)
-        cells, known = _without_flicker(cells / np.float32(noise), blocks), ~np.isnan(cells)
-        peaks, haze = _standing_out(cells, blocks, len(steps))
+        variances = _variances(pairs)
+        if np.isnan(variances).all():  # It is too small to tell.
+            return list(blocks), []
+        cells, noise = _in_deviations(_halved(pairs), variances, float(step))
+        cells, noise = _without_flicker(cells, variances, noise, blocks)
+        known = ~np.isnan(cells)
+        rounding = step / float(np.nanmedian(noise))
+        peaks, haze = _standing_out(cells, blocks, len(steps), rounding)
         found = found | extreme(np.logical_or, peaks[None], _Tuned.surroundings)[0] & known
-        if found.sum() > most * known.sum():
-            return list(blocks)
-        if _is_more_than_haze(np.where(found, np.float32(np.nan), cells), blocks, haze):
-            return list(blocks)
-    if found.any():
-        return list(_masked(blocks, found))
-    return [] if is_noise else list(blocks)
+        is_full = is_full or found.sum() > most * known.sum()
+        if is_full and peaks.any():
+            continue
+        rest = cells if is_full else np.where(found, np.float32(np.nan), cells)
+        if _is_more_than_haze(rest, blocks, haze, rounding):
+            is_full = True
+        elif not peaks.any():
+            values = sample_pixels([p[None] for p in planes], [b.valid for b in blocks], _N_SAMPLES)
+            empty[channel] = _is_noise(values[0], _known(variances), _known(noise), float(step))
+    if empty.all():
+        return [], []
+    kept = blocks if is_full or not found.any() else _masked(blocks, found)
+    return list(kept), np.flatnonzero(empty & are_lit).tolist()
+
+
+def rounding_steps(block: Block, scale: IntensityScale) -> Floats:
+    """What each channel's values were rounded to, on this scale; 0 for fractions."""
+    counts = np.subtract(scale.high, scale.low) * (block.pixels.dtype.kind in "iu")
+    # A mask's two values are no rounded noise.
+    steps = np.ptp(scale.limits, axis=0) / np.where(counts > 1, counts, np.inf)
+    if block.pixels.dtype != np.uint8 or max(scale.high) <= _Tuned.jpeg_step:
+        return steps
+    # JPEG trades noise for steps between its squares, wherever a crop has left their grid.
+    rows = block.pixels[:, 0, :: 1 + block.shape[1] // 64].astype(np.int16)
+    jumps = np.minimum(abs(np.diff(rows)), _Tuned.jpeg_step).mean(axis=(0, 1))
+    by_place = np.sort(np.bincount(np.arange(len(jumps)) % _JPEG_SIDE, jumps, _JPEG_SIDE))
+    return steps * (_Tuned.jpeg_step if by_place[-1] > _Tuned.blocky * by_place[-3] else 1)
 
 
 def are_scattered_counts(images: Sequence[Floats], blocks: Sequence[Block]) -> bool:
@@ -149,18 +180,34 @@ def background_range(images: Sequence[Floats], blocks: Sequence[Block]) -> float
     )
 
 
-def _is_noise(values: Floats, variances: Floats, step: float) -> bool:
-    """Whether pixels vary as noise does: at all, alike everywhere, and not between two levels."""
+def _in_deviations(cells: Floats, variances: Floats, step: float) -> tuple[Floats, Floats]:
+    """The cells on a scale where a pixel's noise is 1, and that noise in each patch.
+
+    Photon noise grows with the light, so it is measured at each level that is common.
+    """
+    levels = _halved(_halved(cells))
+    seen, spreads = _known(levels), _known(variances)
+    bins = np.digitize(seen, np.linspace(seen.min(), seen.max(), _Tuned.n_levels + 1)[1:-1])
+    common = np.flatnonzero(np.bincount(bins) >= _Tuned.least_patches)
+    groups = [bins == each for each in common] or [bins >= 0]
+    knots = [np.nanmin(cells), *(seen[each].mean() for each in groups), np.nanmax(cells)]
+    noise = np.pad(np.sqrt([np.median(spreads[each]) for each in groups]), 1, "edge")
+    noise = np.maximum(noise, max(_Tuned.rounding * step, _LEAST_NOISE))
+    heights = np.r_[0, np.cumsum(2 * np.diff(knots) / (noise[1:] + noise[:-1]))]
+    return np.interp(cells, knots, heights).astype(np.float32), np.interp(levels, knots, noise)
+
+
+def _is_noise(values: Floats, variances: Floats, noise: Floats, step: float) -> bool:
+    """Whether pixels vary as noise does: at all, as their light has it, and not by two levels."""
     if variances.max() < _LEAST_NOISE**2:
-        return not np.ptp(values)
-    usual = max(float(np.median(variances)), (_Tuned.rounding * step) ** 2)
-    grainy = variances > _Tuned.grainy * usual
+        return bool(np.ptp(values) < max(2 * step, _LEAST_NOISE))
+    grainy = variances > _Tuned.grainy * np.maximum(noise, step) ** 2
     has_levels = _two_level_misses(values).mean() + step**2 < _Tuned.two_levels * values.var()
     return not has_levels and grainy.sum() <= max(_Tuned.grainy_share * grainy.size, 3)
 
 
 def _standing_out(
-    cells: Floats, blocks: Sequence[Block], n_channels: int
+    cells: Floats, blocks: Sequence[Block], n_channels: int, step: float
 ) -> tuple[Booleans, float]:
     """The cells whose squares noise would not explain, and the contrast of haze beside them."""
     found, haze = np.zeros(cells.shape, bool), 0.0
@@ -170,7 +217,12 @@ def _standing_out(
         spread = np.clip(_spread(contrasts, 0.5), white, _Tuned.correlated * white)
         # The greatest of n normal values is seldom above sqrt(2 ln n).
         reach = np.sqrt(2 * np.log(_known(squares).size * n_channels)) * spread
-        reach += _Tuned.floors[side] + slack + _Tuned.haze_peaks * _hazy(haze, side)
+        reach += (
+            _Tuned.floors[side]
+            + _Tuned.sub_step * step
+            + slack
+            + _Tuned.haze_peaks * _hazy(haze, side)
+        )
         over = contrasts > reach
         haze = max(haze, _Tuned.haze * float(contrasts[over].max(initial=0)))
         over = over.repeat(side // _CELL, 1).repeat(side // _CELL, 2)
@@ -180,12 +232,12 @@ def _standing_out(
     return found, haze
 
 
-def _is_more_than_haze(cells: Floats, blocks: Sequence[Block], haze: float) -> bool:
+def _is_more_than_haze(cells: Floats, blocks: Sequence[Block], haze: float, step: float) -> bool:
     """Whether what varies throughout is strong, or falls into two levels, or forms spots."""
     light = _illumination(cells, blocks, 2)  # A higher degree would follow two wide classes.
     for side, values, squares, slack in _pyramid(cells, light):
         contrasts, white, count = _contrasts(squares), 1 / side, _known(squares).size
-        if count < _SHAPE_SQUARES // 5:
+        if count < _SHAPE_SQUARES // 5 or _spread(abs(squares), 0.99) < _Tuned.sub_step * step:
             break
         allowed = _Tuned.correlated * white + _Tuned.texture + slack + _hazy(haze, side)
         if _spread(contrasts, 0.5) > allowed:
@@ -195,7 +247,8 @@ def _is_more_than_haze(cells: Floats, blocks: Sequence[Block], haze: float) -> b
         if misfit < _Tuned.two_levels * _sample(squares).var():
             return True
         if count >= _SHAPE_SQUARES and _spread(contrasts, 0.9) > _Tuned.mottled * white + slack:
-            smooth = np.where(np.isnan(squares), squares, blurred(squares[None], 1))
+            spots = _less_means(_less_means(squares, 1), 2)  # Rows and columns have their offsets.
+            smooth = np.where(np.isnan(spots), spots, blurred(spots[None], 1))
             if abs(convexity([smooth])) > _Tuned.convex:
                 return True
     return False
@@ -226,11 +279,16 @@ def _spread(contrasts: Floats, share: float) -> float:
     return float(np.quantile(_sample(contrasts), share)) / NormalDist().inv_cdf((1 + share) / 2)
 
 
-def _without_flicker(cells: Floats, blocks: Sequence[Block]) -> Floats:
+def _without_flicker(
+    cells: Floats, variances: Floats, noise: Floats, blocks: Sequence[Block]
+) -> tuple[Floats, Floats]:
+    """Each frame has its own level, and more noise than the others if its bleaching was undone."""
     frames = np.repeat([block.frame for block in blocks], [block.shape[0] for block in blocks])
-    sums = np.bincount(frames, np.nansum(cells, axis=(1, 2)))
-    counts = np.bincount(frames, np.count_nonzero(~np.isnan(cells), axis=(1, 2)))
-    return cells - (sums / np.maximum(counts, 1)).astype(np.float32)[frames, None, None]
+    for own in (frames == frame for frame in np.unique(frames) if frames.any()):
+        if (ratios := _known(variances[own] / noise[own] ** 2)).size:
+            excess = max(float(np.median(ratios)), 1) ** 0.5
+            cells[own], noise[own] = _less_means(cells[own], None) / excess, noise[own] * excess
+    return cells, noise
 
 
 def _halved(planes: Floats, valid: Booleans | None = None) -> Floats:
@@ -253,7 +311,7 @@ def _stacked(parts: Sequence[Floats]) -> Floats:
 def _variances(pairs: Floats) -> Floats:
     """Of a pixel's noise in each patch of 16x16, from 2x2 means."""
     rises = pairs[:, :-1:2] - pairs[:, 1::2]
-    return _known(_halved(_halved(np.square(rises[..., :-1:2] - rises[..., 1::2]))))
+    return _halved(_halved(np.square(rises[..., :-1:2] - rises[..., 1::2])))
 
 
 def _known(values: Floats) -> Floats:
@@ -286,7 +344,18 @@ def _illumination(cells: Floats, blocks: Sequence[Block], degree: int) -> Floats
     weights = np.zeros(is_used.shape)
     products = design.T @ design, design.T @ cells[at_z, at_y, at_x]
     weights[is_used] = np.linalg.lstsq(*products, rcond=1e-10)[0]
-    return (rows @ np.tensordot(depths, weights, 1) @ columns.swapaxes(1, 2)).astype(np.float32)
+    light = (rows @ np.tensordot(depths, weights, 1) @ columns.swapaxes(1, 2)).astype(np.float32)
+    if len(light) == 1:
+        return light
+    # Depth and bleaching dim a vignette along with all else, so each slice has its own gain.
+    shape = _less_means(np.where(np.isnan(cells), cells, light), (1, 2))
+    sums = partial(np.nansum, axis=(1, 2), keepdims=True)
+    return light + shape * sums((cells - light) * shape) / (sums(np.square(shape)) + 1e-9)
+
+
+def _less_means(values: Floats, axis: int | tuple[int, ...] | None) -> Floats:
+    counts = np.sum(~np.isnan(values), axis, np.float32, keepdims=True)
+    return values - np.nansum(values, axis, keepdims=True) / np.maximum(counts, 1)
 
 
 def _two_level_misses(values: Floats) -> Floats:

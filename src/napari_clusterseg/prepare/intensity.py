@@ -46,6 +46,15 @@ class IntensityScale(NamedTuple):
         dim = [] if blocks[0].rgb else np.flatnonzero(is_dim).tolist()
         return cls(low, high, tuple(c for c in dim if _shows_edges(blocks, c, low[c], high[c])))
 
+    def flattened(self, channels: Sequence[int]) -> Self:
+        """With these channels held at the middle of their range, so that only the others count."""
+        ends = np.array([self.low, self.high])
+        ends[:, channels] = ends[:, channels].mean(axis=0)
+        low, high = map(tuple, ends.tolist())
+        widths = np.subtract(high, low)
+        wide = np.flatnonzero(widths >= _COMPARABLE * widths.max()).tolist()
+        return self._replace(low=low, high=high, stretched=tuple(sorted({*wide, *self.stretched})))
+
     @property
     def span(self) -> float:
         return (max(self.high) - min(self.low)) or 1.0

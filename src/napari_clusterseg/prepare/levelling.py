@@ -39,6 +39,11 @@ class _Tuned:
     surround_reach, most_reach = 1 / 16, 48  # of the shorter side, and in pixels
     flat_surround = 0.15  # its interquartile range, over the step up to the field
     least_field = 0.5  # how far a lit field reaches in every direction, of the way to the border
+    spanning, oblong = (
+        0.8,
+        0.85,
+    )  # of the frame's side; of its box's diagonal, where a disc has 0.71
+    least_edge = 0.15  # of the frame's outline
     dark_within = 0.25, 0.12  # the shares of its middle and its rim that may be as dark as outside
 
 
@@ -258,6 +263,9 @@ class Padding(NamedTuple):
         n_blank, size = sum(map(np.count_nonzero, blanks)), sum(blank.size for blank in blanks)
         if not _Tuned.blank_shares[0] < n_blank / size < _Tuned.blank_shares[1]:
             return False
+        # Clipped noise leaves blank pixels in the field too, but no squares of them.
+        blanks = [extreme(np.logical_and, blank[None], self.reach)[0] for blank in blanks]
+        n_blank = sum(map(np.count_nonzero, blanks))
         length = sum(np.count_nonzero(np.diff(b, axis=axis)) for b in blanks for axis in (1, 2))
         side = max(min(blank.shape[1:]) for blank in blanks)
         return bool(
@@ -265,12 +273,26 @@ class Padding(NamedTuple):
             and sum(map(_count_from_edges, blanks)) > _Tuned.at_the_edge * n_blank
         )
 
-    def field(self, block: Block, raw: Floats, denoised: Floats, scale: IntensityScale) -> Block:
-        """The block, masked to what lies within the margins."""
+    def leaves_a_field(self, fields: Sequence[Block], places: Floats) -> bool:
+        """Whether it is neither a saturated object at the edge, nor what lies around a large one.
+
+        `places` is (3, n) in -1..1: samples of the `fields` that it leaves.
+        """
+        edges = [np.take(f.mask, [0, -1], axis).ravel() for f in fields for axis in (1, 2)]
+        _, y, x = places
+        height, width, diagonal = np.ptp([y, x, y + x], axis=1)
+        is_oblong = self.level is None and diagonal > _Tuned.oblong * (height + width)
+        is_field = is_oblong or max(height, width) > 2 * _Tuned.spanning
+        return bool(is_field and np.mean(~np.concatenate(edges)) > _Tuned.least_edge)
+
+    def field(
+        self, block: Block, raw: Floats, denoised: Floats, scale: IntensityScale, rim: int = 0
+    ) -> Block:
+        """The block, masked to what lies within the margins and at least `rim` pixels from them."""
         blank = self._blank(raw, scale) if self.level is None else denoised.mean(0) < self.level
         overhang = 0 if self.level is None else self.reach  # A well leaves thin wedges outside it.
         squares = extreme(np.logical_and, blank[None], self.reach, overhang)
-        inside = ~extreme(np.logical_or, squares, self.reach + self._rim, -overhang)[0]
+        inside = ~extreme(np.logical_or, squares, self.reach + max(self._rim, rim), -overhang)[0]
         return replace(block, mask=inside if block.valid is None else inside & block.valid)
 
 

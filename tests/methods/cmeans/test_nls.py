@@ -90,6 +90,25 @@ def test_the_presets_add_nothing(preset):
     assert np.median(result.prepared) == pytest.approx(56, abs=6)
 
 
+@pytest.mark.parametrize(
+    "setting", [{"median": "off"}, {"correct_shading": False}, {"outline_objects": False}], ids=str
+)
+def test_a_step_is_reported_as_unused_only_where_the_image_has_no_call_for_it(setting):
+    rng = np.random.default_rng(0)
+    halves = np.repeat([[60.0, 180]], [50, 78], axis=1) + rng.normal(0, 3, (128, 128))
+    assert set(cs.segment(halves, **setting).report.unused) == set(setting)
+    shaded = discs(9, 9, 128, levels=(20, 90))[0] + np.linspace(0, 100, 128)
+    assert not cs.segment(cs.add_noise(np.uint8(shaded), salt_pepper=0.02), **setting).report.unused
+
+
+@pytest.mark.parametrize(("true", "asked", "variance"), [(2, 4, 0.06), (4, 6, 0.02), (4, 6, 0.06)])
+def test_centres_that_share_one_class_are_warned_of(true, asked, variance):
+    noisy = cs.add_noise(patchwork(true, seed=asked, size=96)[0], gaussian_variance=variance)
+    assert not cs.segment(noisy, n_clusters=true, preset="paper").warnings
+    with pytest.warns(cs.ClusterSegWarning, match="nearly the same centre"):
+        cs.segment(noisy, n_clusters=asked, preset="paper")
+
+
 def test_settings_without_effect_are_reported():
     image = nuclei(size=128)[0]
     assert set(cs.segment(-image, generosity=0.5).report.unused) == {"generosity"}

@@ -152,12 +152,15 @@ class CKPCMNLS(FuzzyMethod):
         if self.detect_empty and self.n_clusters != 1 and not stages.detect():
             return stages.empty_field(_IDLE_IF_EMPTY)
         stages.start(self.setup(fitting.n_clusters, fitting.progress), self.safeguards)
-        if self.detect_empty and stages.is_empty_well():
-            return stages.empty_field(_IDLE_IF_EMPTY)
         if self.correct_shading:
             stages.correct_bias()
+        levelling = self.read_stains, self.generosity, self.adaptation
         if self.outline_objects:
-            stages.level(self.correct_shading, self.read_stains, self.generosity, self.adaptation)
+            stages.level(self.correct_shading, *levelling)
+        changed = self.changed_settings
+        if self.median == "everywhere" or self.preset == "paper":  # That median alters any image.
+            changed.pop("median", None)
+        stages.note_moot(changed, self.correct_shading, self.outline_objects, *levelling)
         stages.solve(self.spatial_strength, self.radius, self.cut, self.penalty)
         if self.tidy:  # Potts smoothing
             stages.smooth(self.spatial_strength)

@@ -25,6 +25,7 @@ from napari_clusterseg.prepare.survey import background_of_two
 _LUMINANCE = (0.2125, 0.7154, 0.0721)  # as scikit-image's rgb2gray
 _COUNT_FILTERS: tuple[MedianUse, int] = "impulses", 5  # C-KPCM-NLS's defaults, so it reuses them
 _MERGED = 0.02  # of the image's range
+_IN_NOISE, _CROWDED = 0.6, 0.4  # of the noise, and of the distance that even spacing would leave
 _COLLAPSED = 0.3  # of the least distance between the starting centres
 
 
@@ -112,19 +113,23 @@ class PixelFitting:
             return None
         return background_of_two(self.blocks, self.scale)
 
-    def concluded(self, model: models.CMeansModel, solution: Solution, **more: Any) -> Fit:
-        warn_if_doubtful(solution, self.n_clusters)
+    def concluded(
+        self, model: models.CMeansModel, solution: Solution, noise: float = 0, **more: Any
+    ) -> Fit:
+        warn_if_doubtful(solution, self.n_clusters, noise)
         rounds, converged = solution.objective, solution.converged
         report = replace(self.report, converged=converged, form=model.form, **more)
         return Fit(model, replace(report, n_iterations=len(rounds), objective=rounds))
 
 
-def warn_if_doubtful(solution: Solution, count: int) -> None:
+def warn_if_doubtful(solution: Solution, count: int, noise: float = 0) -> None:
+    even = np.linalg.norm(np.ptp(solution.centers, axis=0)) / max(count - 1, 1)
+    least = max(_MERGED / count, min(_IN_NOISE * noise, _CROWDED * even))
     if (found := len(solution.centers)) < count:
         notices.warn(
             f"The input has too few distinct values for {count} clusters, so it gets {found}."
         )
-    elif separations(solution.centers).min() < _MERGED / count or solution.closing < _COLLAPSED:
+    elif separations(solution.centers).min() < least or solution.closing < _COLLAPSED:
         notices.warn(
             "Two clusters have nearly the same centre. Ask for fewer, or try another method."
         )

@@ -1,6 +1,7 @@
 """The stages of fitting C-KPCM-NLS to an image: prepare, cluster, finish."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any
 
@@ -19,7 +20,8 @@ from napari_clusterseg.methods.cmeans.steps import gap, printed_kernel_width, se
 from napari_clusterseg.numerics.filters import local_mean
 from napari_clusterseg.numerics.lattice import Lattice
 from napari_clusterseg.prepare import bias_field, detection
-from napari_clusterseg.prepare.denoising import MedianUse, Preprocessing, Versions
+from napari_clusterseg.prepare.denoising import MedianUse, Preprocessing, Versions, has_impulses
+from napari_clusterseg.prepare.intensity import IntensityScale
 from napari_clusterseg.prepare.levelling import MAX_RADIUS, Padding
 from napari_clusterseg.prepare.pixel_samples import PatchMosaic, sample_pixels, sample_places
 from napari_clusterseg.prepare.survey import ObjectSurvey, SurveyedObjects
@@ -29,7 +31,9 @@ _DRIFT = 0.05  # of the distance to the next centre
 _LEAST_ROUNDS = 4  # the typicalities start at 0, so the first steps say little
 _CALMING_REACH = (0, 3, 3)
 _DISTINCT = 0.2  # the contrast of objects in a lit field, over that of the field itself
-_SPANNING = 0.84  # of the frame's height or width
+_LEAST_FIELD = 2 * MAX_RADIUS  # pixels; in a smaller frame, what margins leave is likely one object
+_LEVELS = 0.03, 0.7  # the quantiles of a well's surround and of its field
+_BLURRED_RIM = 7  # pixels; JPEG and resampling carry a margin's edge this far
 _LEVELLED_START = np.array([[-1.0], [1.0]])
 
 
@@ -38,44 +42,77 @@ class NlsStages:
 
     def __init__(self, pixels: PixelFitting, median: MedianUse, search: int, **means: Any) -> None:
         self.pixels, self.whole_blocks = pixels, pixels.blocks
-        filters, self.filtered = Preprocessing.fit(
-            pixels.blocks, pixels.scale, median, search, pixels.progress, **means
+        self._filters: Callable[..., tuple[Preprocessing, list[Versions]]] = partial(
+            Preprocessing.fit,
+            median=median,
+            search_radius=search,
+            progress=pixels.progress,
+            **means,
         )
-        pixels.scale = filters.scale
-        self.prepare = NlsPreparation(filters=filters)
-        self.is_excerpt, self.unseen_range = False, 0.0
+        self._denoise(pixels.scale)
+        self._outside: list[tuple[Versions, Block]] = []  # the background beyond an excerpt
         self.objects: SurveyedObjects | None = None
+        self._surround: Padding | None = None
         self.unused: dict[str, str] = {}
-        if not filters.averages:
+        if not self.prepare.filters.averages:
             why = "the image has no noise"
             self.unused = dict.fromkeys(("search_radius", "patch_weights"), why)
+
+    def _denoise(self, scale: IntensityScale) -> None:
+        filters, self.filtered = self._filters(blocks=self.whole_blocks, scale=scale)
+        self.pixels.scale, self.prepare = filters.scale, NlsPreparation(filters=filters)
+
+    @cached_property
+    def _margins(self) -> list[Padding]:
+        raws, scale = [each.raw for each in self.filtered], self.pixels.scale
+        return [p for p in (Padding("black"), Padding("white")) if p.frames(raws, scale)]
 
     @property
     def _denoised(self) -> list[Floats]:
         return [each.denoised for each in self.filtered]
 
-    def _occupied(self, blocks: Sequence[Block]) -> list[Block]:
-        scale = self.pixels.scale
-        counts = np.subtract(scale.high, scale.low) * (blocks[0].pixels.dtype.kind in "iu")
-        # A mask's two values are no rounded noise.
-        steps = np.ptp(scale.limits, axis=0) / np.where(counts > 1, counts, np.inf)
-        is_lit = bias_field.is_mostly_light(*sample_places(self._denoised, blocks))
-        return detection.occupied([each.cleaned for each in self.filtered], blocks, steps, is_lit)
+    @property
+    def is_excerpt(self) -> bool:
+        return bool(self._outside)
+
+    def _unseen(self) -> tuple[list[Floats], list[Block]]:
+        """The denoised background beyond the excerpt, and the blocks that are masked to it."""
+        images = [self.prepare.without_bias(*each).denoised for each in self._outside]
+        return images, [block for _, block in self._outside]
 
     def detect(self) -> bool:
         """Whether the field holds anything. If it holds little, the fit keeps to that part."""
         if detection.are_scattered_counts([each.raw for each in self.filtered], self.whole_blocks):
             return False
-        whole, blocks = self.whole_blocks, self._occupied(self.whole_blocks)
-        if blocks and blocks[0] is not whole[0]:
-            outside = list(map(detection.beyond, whole, blocks))
-            self.unseen_range = detection.background_range(self._denoised, outside)
-            self._unseen = sample_places(self._denoised, outside)
+        fields, samples = self._field_of_view()
+        steps = detection.rounding_steps(fields[0], self.pixels.scale)
+        images = [each.cleaned for each in self.filtered]
+        blocks, idle = detection.occupied(images, fields, steps, bias_field.beside_light(*samples))
+        if idle:
+            self._denoise(self.pixels.scale.flattened(idle))
+            return self.detect()
+        if blocks and blocks[0] is not fields[0]:
+            outside = list(map(detection.beyond, fields, blocks))
+            self._outside = list(zip(self.filtered, outside, strict=True))
             kept = [not block.is_empty for block in blocks]
             self.pixels.blocks = list(compress(blocks, kept))
-            self.whole_blocks = list(compress(whole, kept))
-            self.filtered, self.is_excerpt = list(compress(self.filtered, kept)), True
+            self.whole_blocks = list(compress(self.whole_blocks, kept))
+            self.filtered = list(compress(self.filtered, kept))
         return bool(blocks)
+
+    def _field_of_view(self) -> tuple[list[Block], tuple[Floats, Floats]]:
+        """The blocks within any blank margins, or within a well that spans them; and samples."""
+        samples = sample_places(self._denoised, self.whole_blocks)
+        self._surround = self._find_surround(samples, np.quantile(samples[0], _LEVELS, axis=1))
+        # Without noise, what lies on black was drawn.
+        is_framed = self._side >= _LEAST_FIELD and self.prepare.filters.noise > 0
+        for padding in filter(None, [self._surround, *self._margins * is_framed]):
+            fields = self._within(padding, _BLURRED_RIM)
+            if not all(field.is_empty for field in fields):
+                inner = sample_places(self._denoised, fields)
+                if padding.leaves_a_field(fields, inner[1]):
+                    return fields, inner
+        return self.whole_blocks, samples
 
     def empty_field(self, unused: Sequence[str]) -> Fit:
         notices.warn(
@@ -100,48 +137,40 @@ class NlsStages:
             # Two centres may share the noise of one large class, while small classes go without.
             calm = [local_mean(each, _CALMING_REACH) for each in self._denoised]
             self.centers = fcm(sample_pixels(calm, self.pixels.valid))
-        self._surround = self._find_surround()
+        if not self.is_excerpt:
+            self._samples = sample_places(self._denoised, self.whole_blocks)
+            self._surround = self._find_surround(self._samples, self.centers)
 
-    def _find_surround(self) -> Padding | None:
-        """The dark surround of a lit well. A small field is more likely one object."""
-        blocks = self.whole_blocks
-        side = min((blocks[0].frame_shape or blocks[0].shape)[1:])
-        if len(self.centers) != 2 or side < 2 * MAX_RADIUS or self.is_excerpt:
+    @property
+    def _side(self) -> int:
+        return min((self.whole_blocks[0].frame_shape or self.whole_blocks[0].shape)[1:])
+
+    def _find_surround(self, samples: tuple[Floats, Floats], centers: Floats) -> Padding | None:
+        """The dark surround of a lit well."""
+        if len(centers) != 2 or self._side < _LEAST_FIELD:
             return None
-        return Padding.around(*sample_places(self._denoised, blocks), self.centers, side)
+        return Padding.around(*samples, centers, self._side)
 
-    def _within(self, padding: Padding) -> list[Block]:
+    def _within(self, padding: Padding, rim: int = 0) -> list[Block]:
         parts = zip(self.pixels.blocks, self.filtered, strict=True)
-        return [padding.field(b, v.raw, v.denoised, self.pixels.scale) for b, v in parts]
+        return [padding.field(b, v.raw, v.denoised, self.pixels.scale, rim) for b, v in parts]
 
-    def is_empty_well(self) -> bool:
-        """Whether the image is a lit well that spans the frame and holds nothing."""
-        fields = self._within(self._surround) if self._surround else []
-        if all(field.is_empty for field in fields):
-            return False
-        _, places = sample_places(self._denoised, fields)
-        return np.ptp(places[1:], axis=1).max() > 2 * _SPANNING and not self._occupied(fields)
+    def _bias(self) -> Floats | None:
+        if len(self.centers) == 1:
+            return None
+        if self.is_excerpt:  # It spans too little of the frame, and all the rest is background.
+            return bias_field.fit_background(*sample_places(*self._unseen()))
+        return bias_field.fit(*self._samples, self.centers)
 
     def correct_bias(self) -> None:
-        if len(self.centers) == 1:
-            return
-        if self.is_excerpt:  # It spans too little of the frame, and all the rest is background.
-            bias = bias_field.fit_background(*self._unseen)
-        else:
-            bias = bias_field.fit(*sample_places(self._denoised, self.whole_blocks), self.centers)
-        if bias is not None:
-            self.unseen_range = 0
+        if (bias := self._bias()) is not None:
             self.prepare = self.prepare.model_copy(update={"bias": bias})
             self.filtered = list(map(self.prepare.without_bias, self.filtered, self.whole_blocks))
             self.start(self.setup, self.safeguards)
 
     def level(self, shading: bool, stains: bool, generosity: float, adaptation: float) -> None:
         """Look for objects, and level them unless they and their background are flat already."""
-        padding, pixels, noise = None, self.pixels, self.prepare.filters.noise
-        if len(self.centers) == self.setup.n_clusters == 2:
-            settings = shading, stains and pixels.blocks[0].rgb, generosity, adaptation
-            survey = ObjectSurvey(*settings, noise, pixels.progress, self.unseen_range)
-            self.objects, padding = self._survey(survey)
+        self.objects, padding = self._survey(shading, stains, generosity, adaptation)
         if self.objects:  # Where they are sparse, FCM splits the background instead.
             self.centers = self.objects.centers
         if self.objects and (padding or not self.objects.are_even):
@@ -152,14 +181,38 @@ class NlsStages:
             self.unused |= dict.fromkeys(("generosity", "adaptation"), why)
         if self.objects and self.objects.levelling.signal.dark:
             self.unused["generosity"] = "the objects are dark"
-        if not pixels.blocks[0].rgb:
+        if not self.pixels.blocks[0].rgb:
             self.unused["read_stains"] = "the image is not RGB"
 
-    def _survey(self, survey: ObjectSurvey) -> tuple[SurveyedObjects | None, Padding | None]:
+    def note_moot(
+        self, changed: Collection[str], shading: bool, outline: bool, *levelling: Any
+    ) -> None:
+        """Note which of the `changed` steps the image has no call for, be they on or off."""
+        raws, scale = (each.raw for each in self.filtered), self.pixels.scale
+        if "median" in changed and not any(has_impulses(raw, scale, 0) for raw in raws):
+            self.unused["median"] = "the image has no impulses"
+        if "outline_objects" in changed and not (
+            self.objects if outline else self._survey(shading, *levelling)[0]
+        ):
+            self.unused["outline_objects"] = "the image shows no objects"
+        if (
+            "correct_shading" in changed
+            and (self.prepare.bias if shading else self._bias()) is None
+        ):
+            objects = self._survey(True, *levelling)[0] if outline and not shading else self.objects
+            if not (objects and objects.levelling.shaded):
+                self.unused["correct_shading"] = "the light is even"
+
+    def _survey(
+        self, shading: bool, stains: bool, generosity: float, adaptation: float
+    ) -> tuple[SurveyedObjects | None, Padding | None]:
         """The objects, and the blank margins that they lie within, if any."""
-        raws, scale = [each.raw for each in self.filtered], self.pixels.scale
-        paddings = [p for p in (Padding("black"), Padding("white")) if p.frames(raws, scale)]
-        for padding in filter(None, [*paddings, self._surround]):
+        if not len(self.centers) == self.setup.n_clusters == 2:
+            return None, None
+        settings = shading, stains and self.pixels.blocks[0].rgb, generosity, adaptation
+        unseen = detection.background_range(*self._unseen()) if self.is_excerpt else 0
+        survey = ObjectSurvey(*settings, self.prepare.filters.noise, self.pixels.progress, unseen)
+        for padding in filter(None, [*self._margins, self._surround]):
             fields = self._within(padding)
             found = None if all(f.is_empty for f in fields) else survey.find(self._denoised, fields)
             if found and self._lie_within(found, padding):
@@ -237,4 +290,5 @@ class NlsStages:
         self.model = model.model_copy(update={"evidence": evidence, "coupling": coupling})
 
     def concluded(self) -> Fit:
-        return self.pixels.concluded(self.model, self.solution, unused=self.unused)
+        noise = self.prepare.filters.noise
+        return self.pixels.concluded(self.model, self.solution, noise, unused=self.unused)
