@@ -91,8 +91,8 @@ def read_guide(path: Path, name: str, series: int | None, like: Like = None) -> 
             raise ValueError(f"JPEG has blurred the numbers of {path}. Save the {name} as PNG.")
         stored = only_entry(list_entries(path)).read()
         brightest = stored.data.max(-1) if "C" in stored.axes else stored.data
-        if not (numbers := brightest > brightest.max() / 2).all():
-            return numbers
+        if brightest.min() < brightest.max() / 8:  # Without black, it is refused below.
+            return brightest > brightest.max() / 2
     numbers = without_nan(read_labels(path, series, like).data)
     if numbers.dtype.kind == "f" and (numbers % 1 == 0).all():
         numbers = numbers.astype(np.int64)  # Fiji's only 32-bit type is float.

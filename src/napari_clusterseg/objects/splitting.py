@@ -181,14 +181,19 @@ class _Regions:
         is_small = self.sizes <= _Tuned.pinhole * ball(radius, len(self.steps)) / self.steps.prod()
         is_object = self.is_piece.copy()
         is_object[self.is_piece] = ~_are_specks(self.sizes[self.is_piece], len(self.steps))
-        gap, piece = self.pairs[self.at_face].T
-        is_within = np.bincount(gap, is_object[piece], len(is_object)) < 2
-        is_solid = np.bincount(self.labels[self.distance > _Tuned.solid], None, len(is_object)) > 0
-        in_mottling = np.bincount(gap, is_solid[piece], len(is_object)) == 0
         is_middle, in_line = self._are_middles(), self._are_in_lines(radius)
         is_inner = self.is_hole & is_small | is_middle
-        is_filled = is_inner & np.where(in_line, in_mottling & (is_within | is_middle), is_within)
+        is_solid = np.bincount(self.labels[self.distance > _Tuned.solid], None, len(in_line)) > 0
+        # Mottling has no solid side, and at most one object besides the scraps of a ring.
+        n_unringed = self._count_beside(is_object & (self._count_beside(is_middle) == 0))
+        in_mottling = (self._count_beside(is_solid) == 0) & (n_unringed < 2)
+        is_filled = is_inner & np.where(in_line, in_mottling, self._count_beside(is_object) < 2)
         return is_filled | self.is_piece, is_inner & in_line & ~is_filled
+
+    def _count_beside(self, are_counted: Booleans) -> Floats:
+        """How many of these regions share a face with each."""
+        pairs = self.pairs[self.at_face]
+        return np.bincount(pairs.ravel(), are_counted[pairs[:, ::-1]].ravel(), len(are_counted))
 
     def _are_in_lines(self, radius: float) -> Booleans:
         """A slanting line between objects is a chain of gaps that meet at corners."""

@@ -120,7 +120,7 @@ def record_source(labels: Path, content: str) -> None:
 
 def recorded_source(labels: Path) -> str | None:
     record, name = labels.with_name(_SOURCES), ascii(_composed(labels.name))
-    text = record.read_text("ascii") if record.exists() else ""
+    text = record.read_text("utf-8-sig") if record.exists() else ""
     end = text.rfind(f" {name}\n")
     return text[text.rfind("\n", 0, end) + 1 : end] if end >= 0 else None
 
