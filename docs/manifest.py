@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from napari_clusterseg import samples
-from napari_clusterseg.widgets.menu import METHOD_WIDGETS, menu_name
+from napari_clusterseg.widgets.menu import FIND_OBJECTS, METHOD_WIDGETS, menu_name
 
 PLUGIN = "napari-clusterseg"
 PATH = Path(__file__).parents[1] / "src/napari_clusterseg/napari.yaml"
@@ -14,6 +14,7 @@ SEGMENT, MEASURE = "napari/layers/segment", "napari/layers/measure"
 # The menu name, the class within `widgets`, and the menu under Layers. They are in the order of
 # the jobs: objects and labelling, then the methods, then the tools.
 WIDGETS = [
+    (FIND_OBJECTS, "objects.dock:FindObjects", MEASURE),
     ("Label a folder", "labelling.dock:LabelFolder", "napari/layers/annotate"),
     *((menu_name(methods[0]), f"method:{key}", SEGMENT) for key, methods in METHOD_WIDGETS.items()),
     ("Open with calibration", "files:OpenCalibrated", "napari/file/io_utilities"),

@@ -7,6 +7,9 @@ categories:
 - Annotation
 contributions:
   commands:
+  - id: napari-clusterseg.FindObjects
+    title: Find and measure objects
+    python_name: napari_clusterseg.widgets.objects.dock:FindObjects
   - id: napari-clusterseg.LabelFolder
     title: Label a folder
     python_name: napari_clusterseg.widgets.labelling.dock:LabelFolder
@@ -49,6 +52,9 @@ contributions:
   - id: napari-clusterseg.AddNoise
     title: Add noise
     python_name: napari_clusterseg.widgets.add_noise:AddNoise
+  - id: napari-clusterseg.open_cells
+    title: Stained cells, in three channels
+    python_name: napari_clusterseg.samples:open_cells
   - id: napari-clusterseg.open_nuclei
     title: Noisy nuclei, with truth
     python_name: napari_clusterseg.samples:open_nuclei
@@ -86,6 +92,10 @@ contributions:
     title: Save labels
     python_name: napari_clusterseg.widgets.files:write_labels
   widgets:
+  - command: napari-clusterseg.FindObjects
+    display_name: Find and measure objects
+    default_dock_area: right
+    tabify: true
   - command: napari-clusterseg.LabelFolder
     display_name: Label a folder
     default_dock_area: right
@@ -143,6 +153,10 @@ contributions:
     default_dock_area: right
     tabify: true
   menus:
+    napari/layers/measure:
+    - command: napari-clusterseg.FindObjects
+    - command: napari-clusterseg.CompareMethods
+    - command: napari-clusterseg.ScoresDock
     napari/layers/annotate:
     - command: napari-clusterseg.LabelFolder
     napari/layers/segment:
@@ -158,12 +172,12 @@ contributions:
     - command: napari-clusterseg.OpenCalibrated
     napari/layers/classify:
     - command: napari-clusterseg.ClusterObjects
-    napari/layers/measure:
-    - command: napari-clusterseg.CompareMethods
-    - command: napari-clusterseg.ScoresDock
     napari/layers/filter:
     - command: napari-clusterseg.AddNoise
   sample_data:
+  - command: napari-clusterseg.open_cells
+    key: cells
+    display_name: Stained cells, in three channels
   - command: napari-clusterseg.open_nuclei
     key: nuclei
     display_name: Noisy nuclei, with truth

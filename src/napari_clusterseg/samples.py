@@ -10,6 +10,8 @@ import numpy as np
 
 from napari_clusterseg.core.noise import add_noise
 
+_STAIN_COLOURS = (0x3060FF, 0x00C000, 0xFF4040)
+
 
 @dataclass(frozen=True, eq=False)
 class SampleImage:
@@ -20,15 +22,30 @@ class SampleImage:
     truth: np.ndarray | None = None
     n_clusters: int = 2
     spacing: tuple[float, ...] | None = None
+    channel_names: tuple[str, ...] = ()
+    """If it has them, its channels come first, and its `spacing` is in µm."""
 
     def layers(self) -> list[tuple[np.ndarray, dict[str, Any], str]]:
         """As napari takes them. The truth starts hidden, so that it is not taken for a result."""
+        if self.channel_names:
+            return self._channel_layers()
         shared: dict[str, Any] = {} if self.spacing is None else {"scale": self.spacing}
         layers = [(self.image, {"name": self.name, **shared}, "image")]
         if self.truth is not None:
             options = {"name": f"{self.name} truth", "visible": False, **shared}
             layers.append((self.truth, options, "labels"))
         return layers
+
+    def _channel_layers(self) -> list[tuple[np.ndarray, dict[str, Any], str]]:
+        from napari_clusterseg.io.calibration import Calibration
+        from napari_clusterseg.io.layer_data import coloured_layers
+        from napari_clusterseg.io.stored import FileChannel, StoredImage
+
+        calibration = Calibration(unit="µm").with_spacing(self.spacing or (1, 1), "YX")
+        channels = tuple(map(FileChannel, self.channel_names, _STAIN_COLOURS))
+        return coloured_layers(
+            StoredImage(self.image, "CYX", self.name, calibration=calibration, channels=channels)
+        )
 
 
 def _shapes() -> np.ndarray:
@@ -155,6 +172,41 @@ def write_landscapes(folder: Path) -> None:
                 PIL.Image.fromarray(landscape(number).image).save(draft, compress_level=1)
 
 
+def _stained_cells() -> SampleImage:
+    """Nuclei, cytoplasm and foci, in cells of two types: dim with few foci, bright with many."""
+    from scipy.ndimage import gaussian_filter
+
+    rng, shape = np.random.default_rng(0), (480, 600)
+    grid, middles = np.moveaxis(np.indices(shape), 0, -1), list[np.ndarray]()
+    while len(middles) < 32:
+        middle = rng.uniform(0, shape)
+        if all(np.linalg.norm(middle - at) > 66 for at in middles):
+            middles.append(middle)
+    nuclei, cells, foci = np.zeros((3, *shape))
+    around = np.linspace(0, 2 * np.pi, 6, endpoint=False)
+    sites = np.array([(0, 0), *zip(np.sin(around), np.cos(around), strict=True)])
+    for middle in middles:
+        is_bright, angle = rng.random() < 0.4, rng.uniform(0, np.pi)
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        y, x = np.moveaxis((grid - middle) @ turn, -1, 0)
+        radius = rng.uniform(14, 18)
+        nuclei[np.hypot(y, x / 1.2) < radius] = rng.uniform(110, 170)
+        reach = 33 + 4 * np.sin(3 * np.arctan2(y, x) + angle)
+        body = np.clip(3 * (1.1 - np.hypot(y, x / 1.2) / reach), 0, 1)
+        body[np.hypot(y, x / 1.2) < radius] = 0.35
+        cells = np.maximum(cells, body * (130 if is_bright else 60))
+        places = (
+            0.6 * rng.permutation(sites)[: rng.integers(4, 8) if is_bright else rng.integers(3)]
+        )
+        for at in middle + places * radius:
+            foci[np.linalg.norm(grid - at, axis=-1) < 1.6] = 330
+    channels = (gaussian_filter(each, 1.3) + 12 for each in (nuclei, cells, foci))
+    image = add_noise(np.stack([*channels]).clip(0, 255).astype(np.uint8), photons=400)
+    return SampleImage(
+        "cells", image, spacing=(0.4, 0.4), channel_names=("DAPI", "tubulin", "foci")
+    )
+
+
 def _bundled(function: str, name: str, n_clusters: int) -> SampleImage:
     import skimage.data
 
@@ -162,6 +214,7 @@ def _bundled(function: str, name: str, n_clusters: int) -> SampleImage:
 
 
 _CATALOG: dict[str, tuple[str, Callable[[], SampleImage]]] = {
+    "cells": ("Stained cells, in three channels", _stained_cells),
     "nuclei": ("Noisy nuclei, with truth", partial(_nuclei, "nuclei", (384, 384), (1, 1), 60)),
     "nuclei_3d": (
         "Noisy nuclei in a volume, with truth",

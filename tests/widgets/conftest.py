@@ -5,7 +5,7 @@ import warnings
 from functools import partial
 
 import pytest
-from qtpy.QtCore import QEvent
+from qtpy.QtCore import QEvent, QPoint, Qt
 
 from napari_clusterseg.widgets.parts.dock import guard_layer_removal
 from napari_clusterseg.widgets.parts.worker import pool
@@ -65,3 +65,27 @@ def run(wait):
         wait(dock.runner)
 
     return click_and_wait
+
+
+@pytest.fixture
+def on_canvas(viewer):
+    """The canvas's Qt widget, and where on it a point of the world lies."""
+
+    def at(y, x):
+        canvas = viewer.window._qt_viewer.canvas
+        across, down = canvas.view.scene.transform.map([x, y])[:2]
+        return canvas.native, QPoint(int(across), int(down))
+
+    return at
+
+
+@pytest.fixture
+def click(qtbot, on_canvas):
+    """A real click on the canvas, at a point of the world."""
+
+    def at(y, x, modifier=Qt.KeyboardModifier.NoModifier):
+        canvas, point = on_canvas(y, x)
+        qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, modifier, point)
+        qtbot.wait(20)
+
+    return at

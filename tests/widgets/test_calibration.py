@@ -39,8 +39,8 @@ def saved(layer, folder):
 
 
 def measured(layer):
-    result, unit = layers.calibrated(layers.result_of(layer), layers.placement_of(layer))
-    return result.image.spacing, unit
+    image = layers.calibrated(layers.result_of(layer), layers.placement_of(layer)).image
+    return image.spacing, image.unit
 
 
 def write_stack(folder, axes):
@@ -108,7 +108,7 @@ def test_the_users_scale_overrules_the_file(viewer, tmp_path):
     assert measured(segmented(viewer, image)) == ((3, 1, 1), "unit")
 
 
-def test_a_scale_that_is_set_after_a_run_reaches_the_list_and_the_objects(viewer, qtbot, wait):
+def test_a_scale_that_is_set_after_a_run_reaches_the_list_and_the_objects(viewer, qtbot):
     image = viewer.add_image(two_levels()[0])
     labels = segmented(viewer, image)
     dock = open_dock(viewer, "Edit clusters")
@@ -120,9 +120,10 @@ def test_a_scale_that_is_set_after_a_run_reaches_the_list_and_the_objects(viewer
     model = dock.list.model()
     qtbot.waitUntil(lambda: "Area, µm²" in model._headings)
     dock.list.choose(2)
-    dock.split_objects()
-    wait(dock.runner)
-    objects = viewer.layers[-1]
+    dock.runner.links.linkActivated.emit("count and measure")
+    measuring = open_dock(viewer, "Find and measure objects")
+    qtbot.waitUntil(lambda: measuring.is_current)
+    objects = measuring.layer.value
     assert_allclose(objects.extent.world, image.extent.world)
     assert objects.features["area"].sum() == 0.25 * np.count_nonzero(two_levels()[1] == 2)
 

@@ -76,14 +76,12 @@ def test_ticked_feature_columns_decide(viewer, run):
     assert agree(features_of(objects)["cluster"])
 
 
-def test_objects_from_edit_clusters_need_no_further_choice(viewer, run, wait):
+def test_objects_split_from_clusters_need_no_further_choice(viewer, run, qtbot):
     viewer.add_image(IMAGE, name="cells")
-    run(open_method(viewer, resolve("fcm")))
-    edit = open_dock(viewer, "Edit clusters")
-    wait(edit.measurer)
-    edit.list.choose(2)
-    edit.split_objects()
-    wait(edit.runner)
+    method = open_method(viewer, resolve("fcm"))
+    run(method)
+    method.runner.links.linkActivated.emit("count and measure")
+    qtbot.waitUntil(lambda: open_dock(viewer, "Find and measure objects").is_current)
     dock = collection(viewer)
     run(dock)
     features = features_of(viewer.layers["cells: fcm objects"])

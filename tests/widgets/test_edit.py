@@ -1,18 +1,13 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from qtpy.QtCore import QCoreApplication, QPoint, Qt
+from qtpy.QtCore import Qt
 
 import napari_clusterseg as cs
-from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets.method import open_method
 from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.dock import open_dock
-from napari_clusterseg.widgets.parts.features import LiveMeasurements
-from tests.pictures import cell_sheet
 
 Y, X = np.mgrid[:80, :120]
 
@@ -49,22 +44,12 @@ def press(wait):
     return choose_and_click
 
 
-@pytest.fixture
-def measured(viewer, wait):
-    def once_settled(layer):
-        for follower in QCoreApplication.instance().findChildren(LiveMeasurements):
-            wait(follower)
-        return layers.features_of(layer).set_index("label")
-
-    return once_settled
-
-
 def cells(dock, row):
     model = dock.list.model()
     return [model.index(row, column).data() for column in range(model.columnCount())]
 
 
-def test_paint_merge_undo_split_into_objects_and_save(viewer, start, press, tmp_path):
+def test_paint_merge_and_undo(start, press):
     dock, _ = start(scale=(0.5, 0.5), units="um")
     layer = dock.layer.value
     layer.brush_size = 21
@@ -80,19 +65,6 @@ def test_paint_merge_undo_split_into_objects_and_save(viewer, start, press, tmp_
     press(dock, "Undo")
     assert_array_equal(layer.data, painted)
     assert not dock.buttons["Undo"].isEnabled()
-
-    press(dock, "Split into objects")
-    objects = viewer.layers["cells: fcm objects"]
-    assert sorted(objects.data[[25, 25, 55, 60], [25, 46, 90, 25]]) == [1, 2, 3, 4]
-    bright = objects.features.set_index("index").loc[objects.data[55, 90]]
-    assert (bright["mean_intensity"], bright["area"]) == (200, disc(55, 90).sum() / 4)
-
-    objects.save(str(tmp_path / "cells.labels.tif"), plugin="napari-clusterseg")
-    saved = read_labels(tmp_path / "cells.labels.tif")
-    assert_array_equal(saved.data, objects.data)
-    assert saved.spacing == (0.5, 0.5)
-    dock.recipes.save(tmp_path / "recipe.json")
-    assert cs.segment(NUCLEI, cs.Recipe.load(tmp_path / "recipe.json")).labels.max() == 3
 
 
 def test_the_list_shows_colour_name_size_and_mean(start, wait):
@@ -162,13 +134,6 @@ def test_the_slider_recounts_and_can_be_undone(viewer, start, press, wait):
     assert "cells: fcm uncertainty" not in viewer.layers
 
 
-def test_merged_objects_are_measured_again(start, press, measured):
-    dock, _ = start()
-    press(dock, "Split into objects", 2)
-    press(dock, "Merge", 1, 2)
-    assert measured(dock.layer.value)["area"].tolist() == [np.sum(NUCLEI == 100)]
-
-
 def test_paint_on_one_channel_of_a_hyperstack_is_kept(start, press):
     stack = np.broadcast_to(NUCLEI, (2, 2, *NUCLEI.shape))
     dock, _ = start(stack, axis_labels=("t", "c", "y", "x"))
@@ -186,30 +151,15 @@ def test_a_missing_choice_or_layer_is_explained(viewer, start, press):
     assert not dock.buttons["Merge"].isEnabled()
 
 
-@pytest.fixture
-def click(viewer, qtbot):
-    """A real click on the canvas, at a pixel of a layer without scale."""
-
-    def at(y, x, modifier=Qt.KeyboardModifier.NoModifier):
-        canvas = viewer.window._qt_viewer.canvas
-        across, down = canvas.view.scene.transform.map([x, y])[:2]
-        qtbot.mouseClick(
-            canvas.native, Qt.MouseButton.LeftButton, modifier, QPoint(int(across), int(down))
-        )
-        qtbot.wait(20)
-
-    return at
-
-
 def outlined(viewer):
     found = [each for each in viewer.layers if layers.role_of(each) == layers.CHOICE]
-    return [n for each in found for n in range(1, 9) if each.colormap.map(n)[3]]
+    labels = viewer.layers["cells: fcm"].data
+    return [n for each in found for n in np.unique(labels[each.data[:] > 0]).tolist()]
 
 
 def test_a_click_replaces_the_choice_and_a_modifier_adds(viewer, start, click, wait, qtbot):
     dock, _ = start()
     layer = viewer.layers.selection.active = dock.layer.value
-    layer.mode = "pick"
     viewer.reset_view()
     qtbot.wait(100)
     click(25, 25)
@@ -225,7 +175,8 @@ def test_a_click_replaces_the_choice_and_a_modifier_adds(viewer, start, click, w
     wait(dock.measurer)
     assert np.unique(layer.data).tolist() == [1, 2]
     assert (dock.list.chosen, outlined(viewer)) == ((), [])
-    layer.selected_label = 1
+    layer.mode = "pick"
+    click(70, 10)
     qtbot.waitUntil(lambda: outlined(viewer) == [1])
     assert viewer.layers.selection.active is layer
     viewer.window.remove_dock_widget(dock)
@@ -253,25 +204,16 @@ def test_naparis_undo_paints_no_old_number_into_a_merged_layer(start, press):
 def test_the_dock_acts_on_the_result_that_shows(viewer, start, press, run, wait):
     dock, method = start()
     first = dock.layer.value
-    press(dock, "Split into objects")
     method.inputs.image.value = viewer.add_image(NUCLEI[::-1].copy(), name="second")
     run(method)
     wait(dock.measurer)
-    press(dock, "Split into objects")
-    objects = viewer.layers["second: fcm objects"]
-    assert_array_equal(objects.data > 0, NUCLEI[::-1] > 0)
-    first.visible = True
+    press(dock, "Make background", 1)
+    second = viewer.layers["second: fcm"]
+    assert (first.data.min(), second.data.min()) == (1, 0)
+    viewer.layers.selection.active = first
     assert dock.layer.value is first
     first.visible = False
-    assert dock.layer.value is objects
-
-
-def test_cells_that_cover_the_edge_are_the_objects(viewer, start, press, wait):
-    sheet = cell_sheet() > 0
-    dock, _ = start(100 * sheet.astype(np.uint8) + 50 * (cell_sheet() == 9).astype(np.uint8))
-    press(dock, "Split into objects")
-    assert_array_equal(dock.layer.value.data > 0, sheet)
-    assert dock.layer.value.data.max() == 64
+    assert dock.layer.value is second
 
 
 def test_notes_leave_with_their_clusters_and_come_back(viewer, start, press, wait, run):
@@ -292,51 +234,6 @@ def test_notes_leave_with_their_clusters_and_come_back(viewer, start, press, wai
     press(dock, "Undo")
     assert layer.visible
     assert layer.features.loc[2, ["name", "note"]].tolist() == ["nuclei", "check"]
-
-
-def test_an_erased_object_loses_its_row_with_the_dock_closed(viewer, start, press, measured):
-    dock, _ = start()
-    press(dock, "Split into objects")
-    objects = dock.layer.value
-    objects.features = objects.features.assign(note=[None, "a", "b", "c"])
-    viewer.window.remove_dock_widget(dock)
-    objects.fill((25, 46), 0)
-    assert measured(objects)["note"].to_dict() == {1: "a", 3: "c"}
-    assert objects.features["label"].tolist() == [0, 1, 0, 3]
-    objects.undo()
-    assert measured(objects)["note"].to_dict() == {1: "a", 2: "b", 3: "c"}
-
-
-def test_a_row_of_naparis_table_selects_its_own_object(viewer, start, press, measured):
-    dock, _ = start()
-    press(dock, "Split into objects")
-    objects = dock.layer.value
-    objects.fill((25, 25), 0)
-    measured(objects)
-    _, widget = viewer.window.add_plugin_dock_widget("napari", "Features table widget")
-    viewer.layers.selection.active = objects
-    row = int(objects.features["mean_intensity"].idxmax())
-    widget.table.setCurrentIndex(widget.table.model().index(row, 1))
-    assert objects.selected_label == objects.data[55, 90]
-    model = widget.table.model()
-    for column, role in np.ndindex(model.columnCount(), 11):  # A blank row can be drawn.
-        model.index(1, column).data(role)
-    assert "mean_intensity: 200" in objects._get_tooltip_text((55, 90))
-
-
-def test_measurements_follow_the_layers_present_scale(viewer, start, press, measured, qtbot):
-    dock, _ = start()
-    for layer in viewer.layers:
-        layer.scale, layer.units = (0.5, 0.5), "um"
-    heading = partial(dock.list.model().headerData, 2, Qt.Orientation.Horizontal)
-    qtbot.waitUntil(lambda: heading() == "Area, µm²")
-    press(dock, "Split into objects")
-    objects = dock.layer.value
-    assert objects.scale.tolist() == [0.5, 0.5]
-    assert measured(objects)["area"][3] == disc(55, 90).sum() / 4
-    viewer.window.remove_dock_widget(dock)
-    objects.scale = (2, 2)
-    assert measured(objects)["area"][3] == disc(55, 90).sum() * 4
 
 
 def test_hinted_classes_keep_their_names(viewer, start, run, wait, tmp_path):
@@ -363,3 +260,32 @@ def test_hinted_classes_keep_their_names(viewer, start, run, wait, tmp_path):
     hints.data = np.roll(hints.data, 10, axis=1)  # Other strokes are other classes.
     run(method)
     assert (dock.layer.value is layer, layers.result_of(dock.layer.value).names) == (False, {})
+
+
+@pytest.mark.parametrize("reader", ["napari-clusterseg", "napari"])
+def test_reopened_labels_keep_their_names_and_can_be_edited(
+    viewer, start, press, wait, qtbot, tmp_path, reader
+):
+    dock, _ = start()
+    dock.rename(3, "bright")
+    wait(dock.runner)
+    (path,) = dock.layer.value.save(str(tmp_path / "a.labels.tif"), plugin="napari-clusterseg")
+    viewer.layers.clear()
+    (opened,) = viewer.open(path, plugin=reader)
+    qtbot.waitUntil(lambda: dock.list.labels == [1, 2, 3])
+    viewer.add_image(NUCLEI)
+    qtbot.waitUntil(lambda: cells(dock, 2)[1::2] == ["bright", "200"])
+    press(dock, "Merge", 2, 3)
+    assert (opened.data.max(), layers.result_of(opened).names) == (2, {2: "bright"})
+    press(dock, "Split again", 2)
+    assert opened.data[25, 25] != opened.data[55, 90]
+
+
+def test_another_tools_names_are_kept(viewer, press, qtbot):
+    names = {"index": [1, 2], "name": ["dim", "bright"]}
+    given = viewer.add_labels(NUCLEI // 100, features=names)
+    dock = open_dock(viewer, "Edit clusters")
+    dock.take_button.click()
+    qtbot.waitUntil(lambda: dock.list.labels == [1, 2])
+    press(dock, "Make background", 1)
+    assert (layers.names_in(given)[2], np.unique(given.data).tolist()) == ("bright", [0, 2])

@@ -124,11 +124,12 @@ def _open_window(layers: Sequence[Any]) -> Any:
 
 
 def _open_docks(viewer: Any) -> Any:
-    """Open Scores and the default method's widget, and return the latter."""
+    """Open Scores, the objects' dock and the default method's widget, and return the last."""
     from qtpy.QtCore import QTimer
 
     method = resolve(DEFAULT_METHOD)
     viewer.window.add_plugin_dock_widget(_PLUGIN, "Scores")
+    viewer.window.add_plugin_dock_widget(_PLUGIN, "Find and measure objects")
     dock, widget = viewer.window.add_plugin_dock_widget(
         _PLUGIN, f"{method.purpose} ({method.title})"
     )

@@ -74,7 +74,7 @@ def _whole(labels: Any) -> Any:
 
 def _entry_layers(entry: Entry, options: dict[str, Any]) -> list[LayerData]:
     if entry.note is None:
-        layers = _coloured_layers(entry.read(**options))
+        layers = coloured_layers(entry.read(**options))
         for _, placed, _ in layers:
             placed["metadata"]["image"] = entry.path.name
         return layers
@@ -85,7 +85,7 @@ def _entry_layers(entry: Entry, options: dict[str, Any]) -> list[LayerData]:
     return [labels_layer(read_labels(entry.path, like=options.get("like")))]
 
 
-def _coloured_layers(stored: StoredImage) -> list[LayerData]:
+def coloured_layers(stored: StoredImage) -> list[LayerData]:
     """A coloured layer for each channel, drawn as napari draws a split stack. RGB stays whole."""
     if (
         "C" not in stored.axes

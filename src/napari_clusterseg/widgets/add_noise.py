@@ -8,6 +8,7 @@ from napari_clusterseg.core.arrays import AnyArray, is_lazy
 from napari_clusterseg.core.noise import Noise
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.io.layer_data import ChannelMark
+from napari_clusterseg.widgets.parts import next_steps
 from napari_clusterseg.widgets.parts.channel_pickers import ImagePicker
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.form import Form
@@ -58,6 +59,7 @@ class AddNoise(Dock):
         def show(data: AnyArray) -> None:
             add = partial(add_layer, self.viewer, "image", placement=source.grid, rgb=source.rgb)
             metadata: dict[str, Any] = {"noise": noise.model_dump(), "axes": source.axes}
+            self.runner.offer(next_steps.segment(self.viewer) | next_steps.compare(self.viewer))
             if not layers[1:]:
                 add(data, name, metadata=metadata, **looks[0])
                 return

@@ -16,11 +16,12 @@ from napari_clusterseg.methods.multiview import MultiViewMethod
 from napari_clusterseg.objects import views as object_views
 from napari_clusterseg.objects.measurements import LabelledImage, labels_as_image
 from napari_clusterseg.prepare import pictures
-from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts import layers, next_steps
 from napari_clusterseg.widgets.parts.channel_pickers import ImagePicker
 from napari_clusterseg.widgets.parts.controls import Checklist, drop_down, path_box
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.form import MethodSettings
+from napari_clusterseg.widgets.parts.highlight import go_to
 from napari_clusterseg.widgets.parts.inputs import channel_checklist
 from napari_clusterseg.widgets.parts.origin import axes_of
 from napari_clusterseg.widgets.parts.outputs import fingerprint, steps_in_words
@@ -43,7 +44,7 @@ _KINDS = {
     "folder": "the images in a folder",
 }
 _MOST_MAPPED = 5000  # samples; t-SNE cannot be cancelled, and more would take minutes
-_NEIGHBOURHOOD = 6  # spacings between samples, across the canvas after a click
+_SIZES_APART = 5  # how much smaller than their spacing samples are taken to be, for the zoom
 
 
 def _holds_objects(layer: Any) -> bool:
@@ -61,7 +62,7 @@ class CollectionInputs:
             lambda layer: layers.is_labels(layer) and layers.role_of(layer) in ("", layers.RESULT),
             prefer=_holds_objects,
             label="Objects",
-            tooltip='A labels layer with a number for each object, as from "Edit clusters".',
+            tooltip="A labels layer with a number for each object, such as found nuclei.",
         )
         self.image = ImagePicker(
             dock,
@@ -133,7 +134,7 @@ class CollectionInputs:
         layer, under = self.objects.required(), self.image.value
         labels = as_array(layers.labels_of(layer), "objects").copy()
         result = layers.result_of(layer)
-        result = result and layers.calibrated(result, layers.placement_of(layer))[0]
+        result = result and layers.calibrated(result, layers.placement_of(layer))
         source = None if by_features or under is None else self._under(labels.ndim)
         axes = "" if source or result else axes_of(layer)
         steps = Placement.of(layer, axes).calibration.spacing(axes)
@@ -223,18 +224,13 @@ class ClusterObjects(Dock):
 
     def go_to(self, sample: int) -> None:
         """Bring one object or image to the middle of the canvas."""
-        layer, dims, camera = self._colored, self.viewer.dims, self.viewer.scene.camera
+        layer = self._colored
         if layer not in self.viewer.layers:
             raise ValueError("The layer of these clusters has been deleted. Run again.")
-        world = np.asarray(layer.data_to_world(self._places[sample]))
-        point = np.array(dims.point)
-        point[-len(world) :] = world
-        dims.point = tuple(point)
-        camera.center = tuple(point[list(dims.displayed)])
-        area = np.ptp(layer.extent.world[:, -2:], axis=0).prod()
-        n_in_plane = max(1, len(self._places) / np.prod(finest(layer).shape[:-2]))
-        across = _NEIGHBOURHOOD * np.sqrt(area / n_in_plane) / 2
-        camera.zoom = max(camera.zoom, min(self.viewer.canvas.size) / (across or 1))
+        shape = finest(layer).shape
+        n_in_plane = max(1, len(self._places) / np.prod(shape[:-2]))
+        spacing = np.sqrt(np.prod(shape[-2:]) / n_in_plane)
+        go_to(self.viewer, layer, self._places[sample], spacing / _SIZES_APART)
         row = self.table.frame.iloc[sample]
         self.runner.say(
             ", ".join(f"{key} {value}" for key, value in row.items()).capitalize() + "."
@@ -261,6 +257,8 @@ class ClusterObjects(Dock):
         self.plot.hide()
         sizes = ", ".join(map(str, np.bincount(found.labels)[1:]))
         self.runner.say(f"{samples} in each cluster: {sizes}.", *steps_in_words(found.report))
+        is_images = samples == "Images"
+        self.runner.offer({} if is_images else next_steps.measure(self.viewer, layer))
         if found.affinity is None:
             self.runner.note("So many samples are clustered through anchors, which gives no map.")
             return
@@ -283,7 +281,7 @@ class ClusterObjects(Dock):
     def _show_objects(
         self, name: str, layer: Any, placement: Placement, found: ObjectClustering
     ) -> Any:
-        layers.set_features(layer, found.table)
+        layers.set_types(layer, found.table)
         layer.visible = False
         self._places = found.centroids
         if placement.channels is not None:

@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from napari_clusterseg.io.formats import SUFFIXES, UNREAD_SUFFIXES, suffix_of
 from napari_clusterseg.io.layer_data import LayerData
 from napari_clusterseg.io.orientation import as_stored, upright, upright_calibration
 from napari_clusterseg.io.truths import read_labels
+from napari_clusterseg.widgets.parts import next_steps
 from napari_clusterseg.widgets.parts.controls import text_box
 from napari_clusterseg.widgets.parts.dock import PLUGIN, Dock, button, row, text_label
 from napari_clusterseg.widgets.parts.layers import (
@@ -160,7 +160,11 @@ class OpenCalibrated(Dock):
                 found += layer_data.file_layers(Path(path), axes=axes, like=like)
             return found
 
-        self.runner.start(read, partial(add_layers, self.viewer))
+        self.runner.start(read, self._show)
+
+    def _show(self, found: list[LayerData]) -> None:
+        add_layers(self.viewer, found)
+        self.runner.offer(next_steps.find_objects(self.viewer) | next_steps.segment(self.viewer))
 
     def _ask_file(self) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)

@@ -13,8 +13,8 @@ from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.methods import DEFAULT_METHOD, resolve
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.methods.multiview import MultiViewMethod
-from napari_clusterseg.widgets.menu import METHOD_WIDGETS, menu_name
-from napari_clusterseg.widgets.parts import outputs
+from napari_clusterseg.widgets.menu import FIND_OBJECTS, METHOD_WIDGETS, menu_name
+from napari_clusterseg.widgets.parts import next_steps, outputs
 from napari_clusterseg.widgets.parts.controls import Checklist, drop_down
 from napari_clusterseg.widgets.parts.dock import Dock, bring_to_front, button, open_dock
 from napari_clusterseg.widgets.parts.form import MethodSettings
@@ -233,6 +233,7 @@ class MethodWidget(Widget):
         self.live.keep_hints_in_hand(was_painting)
         self._unsettled.append(labels)
         self.runner.say(*outputs.in_words(result))
+        self.runner.offer({} if preview else self._next_steps(labels))
         report = result.report
         self.details.set_title("Why this count" if report.count_scores else "Convergence")
         self.details.setVisible(bool(report.count_scores or report.objective))
@@ -246,6 +247,10 @@ class MethodWidget(Widget):
             self.runner.follow_up(add_extras)
         self.warm_up.prepare(self.settings.default)
         return labels
+
+    def _next_steps(self, labels: Any) -> next_steps.Offer:
+        offered = next_steps.edit(self.viewer, labels) | next_steps.measure(self.viewer, labels)
+        return offered | next_steps.process_folder(self.viewer, self.recipes.for_other_images)
 
     def _settle(self) -> None:
         while self._unsettled:
@@ -265,16 +270,15 @@ class MethodWidget(Widget):
             open_method(self.viewer, recipe, self.inputs.image.value)
 
 
-def open_method(viewer: Any, method: Method | Recipe, layer: Any = None) -> MethodWidget:
+def open_method(viewer: Any, method: Method | Recipe, layer: Any = None) -> Any:
     """Open a method's widget with these settings, and on this image if one is given."""
     recipe = method if isinstance(method, Recipe) else Recipe(method)
-    if recipe.method.finds_objects:
-        raise ValueError('The object finder is no clustering method. Run it in "Process a folder".')
     docked = (
         each for each in viewer.window.dock_widgets.values() if isinstance(each, MethodWidget)
     )
     suitable = [each for each in docked if each.settings.offers(recipe.method)]
-    widget = suitable[0] if suitable else open_dock(viewer, menu_name(recipe.method))
+    name = FIND_OBJECTS if recipe.method.finds_objects else menu_name(recipe.method)
+    widget = suitable[0] if suitable else open_dock(viewer, name)
     bring_to_front(widget)
     if layer is not None:
         widget.inputs.image.value = layer

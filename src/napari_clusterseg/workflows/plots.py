@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_clusterseg.core.arrays import Floats, Integers
+from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.methods.base import Report
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _SIDE = 300  # cells; more samples are pooled, which unlike skipping some loses no link
 _LARGEST_PERPLEXITY = 30
+_MOST_BARS = 50
 
 
 def show_as_typed(figure: "Figure") -> None:
@@ -34,6 +35,21 @@ def show_as_typed(figure: "Figure") -> None:
 def draw_message(figure: "Figure", text: str) -> None:
     """Say why there is nothing to plot."""
     figure.text(0.5, 0.5, text, ha="center", va="center", wrap=True)
+
+
+def draw_histogram(figure: "Figure", values: Floats, is_red: Booleans, heading: str) -> "Axes":
+    """How many objects have each value. Whole numbers get a bar each, if they are few."""
+    axes, known = figure.subplots(), np.isfinite(values)
+    values, is_red = values[known], is_red[known]
+    edges = np.histogram_bin_edges(values, min(_MOST_BARS, 2 + int(2 * np.sqrt(len(values)))))
+    if len(values) and np.ptp(values) < _MOST_BARS and (values == np.rint(values)).all():
+        edges = np.arange(values.min() - 0.5, values.max() + 1)
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    for shown, colour in ((values, "C3"), (values[~is_red], "C0")):
+        axes.stairs(np.histogram(shown, edges)[0], edges, fill=True, color=colour)
+    axes.set(xlabel=heading, ylabel="Objects")
+    axes.locator_params(axis="y", integer=True, nbins=3)
+    return axes
 
 
 def draw_count(figure: "Figure", report: Report, chosen: int | None = None) -> None:

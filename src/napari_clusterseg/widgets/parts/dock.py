@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -95,11 +95,21 @@ class Dock(QWidget):
         section.opened.connect(lambda: reveal.start(_LAYOUT))
         return section
 
+    def scroll_to_top(self) -> None:
+        self._scroll.verticalScrollBar().setValue(0)
+
     def _reveal(self, section: QWidget) -> None:
         """Scroll until it shows whole, or from its top."""
         bar = self._scroll.verticalScrollBar()
         whole = section.geometry().bottom() - self._scroll.viewport().height()
         bar.setValue(min(section.y(), max(bar.value(), whole)))
+
+    def enable(self, widgets: Iterable[QWidget], is_enabled: bool) -> None:
+        """Qt would pass the focus on from one that is greyed out, and scroll to where it went."""
+        for widget in widgets:
+            if not is_enabled and widget.isAncestorOf(self.focusWidget()):
+                self.setFocus()
+            widget.setEnabled(is_enabled)
 
     @property
     def is_in_front(self) -> bool:

@@ -1,76 +1,176 @@
 """Keep the features of a result's layer true to its pixels, whether or not any dock is open."""
 
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import QCoreApplication, QObject, QTimer, Signal
 
-from napari_clusterseg.objects.compartments import Compartments
-from napari_clusterseg.objects.measurements import LabelledImage
-from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.core.arrays import AnyArray
+from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.objects.compartments import Measurements
+from napari_clusterseg.widgets.parts import layers, outputs
+from napari_clusterseg.widgets.parts.layers import TYPE
 from napari_clusterseg.widgets.parts.worker import Jobs
+from napari_clusterseg.workflows.history import History
 
 SETTLING = 100  # ms after a stroke, before anything is measured again
 _EVENTS = ("data", "paint", "set_data", "scale", "units")  # napari's undo announces only set_data
+_PART = "part: "  # starts the role of a layer that follows the objects
 
 
 class LiveMeasurements(QObject):
-    """Measures a layer of objects again after each change, until it leaves the viewer."""
+    """Measures a layer again after each change, until it leaves the viewer.
+
+    Its cells, children and types are layers that follow it too.
+    """
 
     closed = Signal()
 
-    def __init__(self, viewer: Any, layer: Any, *, is_measured: bool) -> None:
+    def __init__(self, viewer: Any, layer: Any) -> None:
         super().__init__(QCoreApplication.instance())
-        self._layers, self._layer = viewer.layers, layer
+        self._viewer, self._layer = viewer, layer
+        self.measurements: Measurements | None = None
+        self.is_behind = False
+        """Whether it has seen a change, and is still measuring that."""
+        self.counted: dict[str, Any] = {}
+        """The layers whose objects are counted in each of these, by the name of their column."""
+        self._shows_types = False
+        self._seen: tuple[tuple[Any, ...], list[AnyArray]] = (), []
         self.jobs = Jobs(self)
         self.jobs.failed.connect(
             lambda why: show_warning(f'The features of "{layer.name}" are out of date. {why}')
         )
+        self.jobs.finished.connect(partial(self._set_behind, False))
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self.jobs.guarded(self._measure))
-        self._seen = self._state() if is_measured else None
-        for name in _EVENTS:
-            layer.events[name].connect(self._notice)
-        self._layers.events.removed.connect(self._end)
-        self._notice()
+        self._watch(layer)
+        viewer.layers.events.removed.connect(self._follow_removal)
+        self._timer.start(0)
 
     @classmethod
-    def of(cls, viewer: Any, layer: Any, *, is_measured: bool = False) -> "LiveMeasurements":
-        """The one that follows this layer. `is_measured` says that its features are up to date."""
+    def find(cls, layer: Any) -> Self | None:
         application: Any = QCoreApplication.instance()
         running = (each for each in application.findChildren(cls) if each._layer is layer)
-        return next(running, None) or cls(viewer, layer, is_measured=is_measured)
+        return None if layer is None else next(running, None)
+
+    @classmethod
+    def of(cls, viewer: Any, layer: Any) -> Self:
+        """The one that follows this layer, which starts now if there is none."""
+        return cls.find(layer) or cls(viewer, layer)
 
     @property
     def is_running(self) -> bool:
         return self._timer.isActive() or self.jobs.is_running
 
-    def _notice(self, _: object = None) -> None:
-        self._timer.start(SETTLING)
+    def count(self, name: str, children: Any) -> None:
+        self.counted[name] = children
+        self._watch(children)
+        self._notice()
 
-    def _state(self) -> tuple[Any, np.ndarray]:
-        result = self._layer.metadata["result"]
-        result, _ = layers.calibrated(result, layers.placement_of(self._layer))
-        return result.image, np.array(layers.labels_of(self._layer))
+    def set_types(self, types: pd.DataFrame) -> None:
+        layers.set_types(self._layer, types)
+        self._shows_types, self._seen = True, ((), [])
+        self._notice()
+
+    def _watch(self, layer: Any) -> None:
+        for name in _EVENTS:
+            layer.events[name].connect(self._notice)
+
+    def _notice(self, event: Any = None) -> None:
+        if self._layer is not None:
+            self._timer.start(0 if event and event.type == "data" else SETTLING)
 
     def _measure(self) -> None:
-        seen, (image, labels) = self._seen, self._state()
-        if seen is None or seen[0].spacing != image.spacing or not np.array_equal(seen[1], labels):
-            self._seen = image, labels
-            measured = Compartments(LabelledImage.on(image, labels))
-            self.jobs.start(lambda progress: measured.measure(progress).table, self._show)
+        if self.jobs.is_running:  # A slider also gives notice, and must not hold the work up.
+            self._notice()
+            return
+        layer = self._layer
+        state = layer.metadata["run"], layers.placement_of(layer).calibration, *self.counted
+        types = layers.features_of(layer) if self._shows_types else None
+        history = layers.calibrated_history(layer)
+        self.jobs.start(
+            partial(self._work, layer, dict(self.counted), state, history, types), self._show
+        )
 
-    def _show(self, table: Any) -> None:
-        layers.set_features(self._layer, table, drop_other_rows=True)
+    def _work(
+        self,
+        layer: Any,
+        counted: dict[str, Any],
+        state: tuple[Any, ...],
+        history: History,
+        types: pd.DataFrame | None,
+        progress: Progress,
+    ) -> Any:
+        """A stroke may spoil these copies, but it also starts the next measurement."""
+        arrays = [
+            layers.snapshot(layer),
+            *(np.array(layers.labels_of(c)) for c in counted.values()),
+        ]
+        if state == self._seen[0] and all(map(np.array_equal, arrays, self._seen[1])):
+            return None
+        self.jobs.post(self._set_behind, True)
+        result = history.seeing(arrays[0]).current
+        for name, children in zip(counted, arrays[1:], strict=True):
+            result = result.with_children(name, children)
+        found = result.measure(progress)
+        parts = {"ring": found.rings, "cells": found.cells}
+        parts |= {name: labels for name, labels in found.children.items() if name not in counted}
+        if types is not None and TYPE in types:
+            parts["types"] = _painted(found, types, progress)
+        return (state, arrays), found, {n: each for n, each in parts.items() if each is not None}
 
-    def _end(self, event: Any) -> None:
+    def _set_behind(self, is_behind: bool) -> None:
+        self.is_behind = is_behind
+
+    def _show(self, outcome: Any) -> None:
+        if outcome is None:
+            return
+        self._seen, self.measurements, parts = outcome
+        viewer, layer, self.is_behind = self._viewer, self._layer, False
+        layers.set_measurements(layer, self.measurements.table)
+        for each in outputs.companions(viewer, layer):
+            role = layers.role_of(each)
+            if role.startswith(_PART) and role.removeprefix(_PART) not in parts:
+                viewer.layers.remove(each)
+        for name, labels in parts.items():
+            outputs.show_companion(
+                viewer, layer, _PART + name, name, "labels", labels.copy(), **_looks(name, layer)
+            )
+
+    def _follow_removal(self, event: Any) -> None:
         if event.value is self._layer:
             self._timer.stop()
             self.closed.emit()
-            self._layers.events.removed.disconnect(self._end)
+            self._viewer.layers.events.removed.disconnect(self._follow_removal)
             for name in _EVENTS:
                 self._layer.events[name].disconnect(self._notice)
-            self._layer = self._seen = None
+            self._layer, self.measurements, self._seen, self.counted = None, None, ((), []), {}
             self.deleteLater()
+        elif event.value in self.counted.values():
+            self.counted = {n: each for n, each in self.counted.items() if each is not event.value}
+            self._notice()
+
+
+def _painted(found: Measurements, features: pd.DataFrame, progress: Progress) -> AnyArray | None:
+    keys = list(found.table.columns.intersection(["label", "frame"]))
+    rows = found.table[keys].merge(features[[*keys, TYPE]]).apply(pd.to_numeric, errors="coerce")
+    columns = {name: values.to_numpy(int) for name, values in rows.dropna().items()}
+    types = columns.pop(TYPE)
+    return found.objects.painted(columns, types, progress) if len(types) else None
+
+
+def _looks(name: str, objects: Any) -> dict[str, Any]:
+    """A cell has the colour of its nucleus. All children have one colour."""
+    if name == "types":
+        return {"colormap": layers.bright_colours(), "opacity": 0.6}
+    if name in ("cells", "ring"):
+        looks = {
+            "colormap": objects.colormap.model_copy(),
+            "contour": 1,
+        }
+        return looks | {"opacity": 1 if name == "cells" else 0.5}
+    return {"colormap": {None: "yellow", 0: "transparent"}, "opacity": 1, "contour": 1}

@@ -1,5 +1,7 @@
 """Our layers: aligned with their input, and carrying their result and measurements."""
 
+import colorsys
+import itertools
 import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,9 +13,12 @@ import numpy as np
 from napari.layers import Image, Labels, Layer
 from napari.utils.colormaps import CyclicLabelColormap
 
-from napari_clusterseg.core.arrays import AnyArray
+from napari_clusterseg.core import image as core
+from napari_clusterseg.core.arrays import AnyArray, Integers
+from napari_clusterseg.finish.draft import Edit
 from napari_clusterseg.finish.edits import Rename
 from napari_clusterseg.widgets.parts.placement import Placement, finest
+from napari_clusterseg.workflows.history import History
 from napari_clusterseg.workflows.result import Result
 
 if TYPE_CHECKING:
@@ -24,7 +29,9 @@ LayerKind: TypeAlias = Literal["labels", "image", "points"]
 RESULT = "result"
 """The role of a labels layer that holds a run's result."""
 CHOICE = "choice"
-"""The role of the outlines of chosen labels."""
+"""The role of what a dock draws for a while, such as the chosen labels."""
+TYPE = "cluster"
+"""The column of the objects' types."""
 _MASK_WORDS = re.compile(r"truth|(?<![a-z])(masks?|labels?|gt)(?![a-z])")
 _LARGEST_SIDE = 16384  # pixels; graphics cards hold no more, so a larger plane needs a pyramid
 _COARSEST_SIDE = 2048
@@ -32,6 +39,8 @@ _MOST_COLOURS = 2**16 - 3  # With a longer cycle, napari fails to draw 32-bit la
 _BLANK_ROWS = 2**16  # the most that may fill the gaps between labels in a layer's features
 _OPACITY = 0.35  # The image's texture keeps two thirds of its contrast.
 _REGION_OPACITY = 0.5  # Any less, and a photograph's own colours would outweigh the labels'.
+_FINE_SIDE = 400  # pixels; on a larger plane, a line of one pixel is hard to see
+_N_HUES, _HUE_STEP = 47, 0.382  # Neighbouring numbers get colours that are far apart.
 LARGEST_LAZY_PLANE = 2**24  # pixels; napari computes a lazy layer's slice on the GUI thread
 
 
@@ -50,7 +59,7 @@ def is_labels(layer: Layer) -> bool:
 
 
 def is_result(layer: Layer) -> bool:
-    return role_of(layer) == RESULT and result_of(layer) is not None
+    return role_of(layer) in (RESULT, "") and result_of(layer) is not None
 
 
 def is_truth(layer: Layer) -> bool:
@@ -64,26 +73,37 @@ def is_picture(layer: Layer) -> bool:
 
 
 def result_of(layer: Layer) -> Result | None:
-    return layer.metadata.get("result") if is_labels(layer) and role_of(layer) else None
+    """Of a run's labels, or of those that were `adopt`ed."""
+    result = layer.metadata.get("result")
+    is_placed = is_labels(layer) and "placement" in layer.metadata
+    return result if is_placed and isinstance(result, Result) else None
 
 
-def is_untouched(layer: Layer, names: Mapping[int, str] | None = None) -> bool:
+def is_untouched(
+    layer: Layer, names: Mapping[int, str] | None = None, repeated: tuple[Edit, ...] = ()
+) -> bool:
     """Whether a layer holds only what its run gave: no paint, edit, step to undo or note.
 
-    It may have been given these `names`, which the caller keeps.
+    It may have been given these `names`, or taken the steps that the caller has `repeated`.
     """
     result = result_of(layer)
     if result is None:
         return False
-    steps, columns = result.recipe.edits, set(layer.features)
+    steps, history = result.recipe.for_other_images().edits, history_of(layer)
+    columns = set(layer.features) - {*layer.metadata.get("measured", ())}
     if names and result.names == names and all(isinstance(step, Rename) for step in steps):
         columns -= {"label", "index", "name"}  # Strokes set the count, so no other step is left.
-    elif steps or getattr(layer.metadata.get("history"), "before", None):
+    elif (
+        steps != repeated
+        or len(steps) < len(result.recipe.edits)
+        or (history.before and (not steps or history.older.any()))
+    ):
         return False
     if columns or layer.metadata.keys() - {
         "role",
         "placement",
         "history",
+        "measured",
         "background",
         *_describe(result),
     }:
@@ -100,16 +120,21 @@ def placement_of(layer: Layer) -> Placement:
     return made.following(layer) if isinstance(made, Placement) else Placement.of(layer)
 
 
-def calibrated(result: Result, placement: Placement) -> tuple[Result, str]:
-    """For measuring: the result with the spacing of its layer's placement, and the unit of that."""
-    spacing, unit = placement.measures(result.image.frame_shape[0] > 1)
-    image = replace(result.image, spacing=spacing)
-    return replace(result, draft=replace(result.draft, image=image)), unit
+def calibrated_image(image: core.Image, placement: Placement) -> core.Image:
+    """For measuring: with the pixel size and the frame interval of a layer's placement."""
+    spacing, unit = placement.measures(image.frame_shape[0] > 1)
+    seconds = placement.calibration.frame_seconds
+    return replace(image, spacing=spacing, unit=unit, frame_seconds=seconds)
+
+
+def calibrated(result: Result, placement: Placement) -> Result:
+    image = calibrated_image(result.image, placement)
+    return replace(result, draft=replace(result.draft, image=image))
 
 
 def comes_from(layer: Layer, identity: object) -> bool:
     """Whether this is one of our layers, made for the image with this `unique_id`."""
-    part = layer.metadata["placement"].part if role_of(layer) else None
+    part = layer.metadata["placement"].part if role_of(layer) or is_result(layer) else None
     return part is not None and part.layer == identity
 
 
@@ -172,6 +197,8 @@ def add_result(
     opacity = _REGION_OPACITY if result.recipe.method.finds_regions else _OPACITY
     options: dict[str, Any] = {"metadata": _describe(result), "opacity": opacity}
     layer = make_layer("labels", _own_labels(result), name, placement, role, **options)
+    if result.recipe.finds_objects:
+        _outline(layer)
     layer.metadata["background"] = result.background_labels
     _clear_background(layer)
     # napari's "shuffle colors" would move the transparency to another label.
@@ -185,6 +212,69 @@ def set_result(layer: Labels, result: Result) -> None:
     layer.data = layer_data(_own_labels(result), layer.metadata["placement"])
     layer._reset_history()  # Or napari's undo would paint the old labels' numbers into these.
     _clear_background(layer)
+
+
+def adopt(layer: Labels, result: Result, placement: Placement) -> None:
+    """Make the user's own layer that of a result. It gets no role, so no run will replace it."""
+    layer.metadata.update(_describe(result), placement=placement)
+    layer.metadata["background"] = result.background_labels
+    for name, value in placement.layer_options().items():
+        setattr(layer, name, value)
+    if result.recipe.finds_objects and result.recipe.has_method:
+        _outline(layer)
+    _clear_background(layer)
+
+
+def history_of(layer: Labels) -> History:
+    """It is kept in the layer's metadata, so that undo outlasts the dock."""
+    history, result = layer.metadata.get("history"), layer.metadata["result"]
+    is_current = isinstance(history, History) and history.result is result
+    return history if is_current else History.of(result)
+
+
+def calibrated_history(layer: Labels) -> History:
+    """With the pixel size that the layer has now."""
+    history = history_of(layer)
+    return replace(history, result=calibrated(history.result, placement_of(layer)))
+
+
+def set_history(layer: Labels, history: History) -> None:
+    layer.metadata["history"] = history
+    if layer.metadata["result"] is not history.result:
+        set_result(layer, history.result)
+    if history.shown is not history.result.labels:
+        layer.data = layer_data(history.shown.copy(), layer.metadata["placement"])
+
+
+def snapshot(layer: Labels) -> Integers:
+    """A copy of what a result's layer shows, in its result's shape."""
+    shown, known = np.array(finest(layer)), history_of(layer).shown
+    placement = layer.metadata["placement"]
+    if shown.shape != placement.fit(known).shape:
+        raise ValueError(f'The data of "{layer.name}" has changed shape. Run the method again.')
+    return placement.unfit(shown, known)
+
+
+def insert_above(shown: Any, under: Layer, layer: Layer, places: int = 1) -> None:
+    """Add a layer to the viewer's list, and leave the user's selection and tool as they are."""
+    active = shown.selection.active
+    shown.insert(shown.index(under) + places, layer)
+    shown.selection.active = active
+
+
+def outline_width(layer: Labels) -> int:
+    return 1 + (max(finest(layer).shape[-2:]) > _FINE_SIDE)
+
+
+def bright_colours() -> CyclicLabelColormap:
+    """Half of napari's own are too dark for a thin line on a dark image."""
+    hues = (colorsys.hsv_to_rgb((0.5 + at * _HUE_STEP) % 1, 0.65, 1) for at in range(_N_HUES))
+    colours = [(0, 0, 0, 0), *((*hue, 1) for hue in hues)]
+    return CyclicLabelColormap(colors=colours, controls=np.linspace(0, 1, len(colours) + 1))
+
+
+def _outline(layer: Labels) -> None:
+    layer.colormap, layer.opacity, layer.contour = bright_colours(), 1, outline_width(layer)
 
 
 def background_of(layer: Layer) -> tuple[int, ...]:
@@ -279,6 +369,39 @@ def set_features(layer: Any, columns: "DataFrame", *, drop_other_rows: bool = Fa
     layer.features = as_features(columns)
 
 
+def set_measurements(layer: Any, table: "DataFrame") -> None:
+    """Replace the last measurements. A column of the user's with one of their names is kept."""
+    earlier = layer.metadata.get("measured", ())
+    with layer.events.features.blocker():
+        _set_aside(layer, table.columns.difference([*earlier, "label", "frame"]))
+        if stale := [name for name in earlier if name in layer.features and name not in table]:
+            layer.features = layer.features.drop(columns=[n for n in stale if n != "index"])
+    layer.metadata["measured"] = (*table, "index")
+    set_features(layer, table, drop_other_rows=True)
+
+
+def set_types(layer: Any, types: "DataFrame") -> None:
+    """Replace the last types. Those that the user has given or changed are set aside."""
+    last, features = layer.metadata.get("types"), features_of(layer)
+    if TYPE in features:
+        given = features.filter(list(types)).dropna()
+        is_numbers = last is not None and given[TYPE].dtype.kind in "iuf"
+        if not (is_numbers and len(given.merge(last)) == len(given)):
+            _set_aside(layer, [TYPE])
+    layer.metadata["types"] = types
+    set_features(layer, types)
+
+
+def _set_aside(layer: Any, names: Iterable[str]) -> None:
+    """Give these columns of the features, if there are any, names that begin with "own_"."""
+    features = layer.features
+    for name in features.columns.intersection(list(names)):
+        spare = ("own_" * times + name for times in itertools.count(1))
+        features = features.rename(columns={name: next(n for n in spare if n not in features)})
+    if features is not layer.features:
+        layer.features = features
+
+
 def as_features(table: "DataFrame") -> "DataFrame":
     """Put label n in row n, where napari's Features table looks for it. Blank rows have label 0."""
     labels = table["label"]
@@ -296,6 +419,13 @@ def show_names(layer: Any, names: Mapping[int, str], labels: Iterable[int]) -> N
     """Put the names of these labels in the layer's features, if it has or had any."""
     if names or "name" in layer.features:
         set_features(layer, name_table(names, labels))
+
+
+def names_in(layer: Any) -> dict[int, str]:
+    if "name" not in getattr(layer, "features", ()):
+        return {}
+    named = features_of(layer)[["label", "name"]].dropna().itertuples(index=False)
+    return {int(label): str(name) for label, name in named if label > 0 and name != ""}
 
 
 def name_table(names: Mapping[int, str], labels: Iterable[int]) -> "DataFrame":

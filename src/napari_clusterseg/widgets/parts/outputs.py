@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from napari_clusterseg.finish.edits import Rename
 from napari_clusterseg.methods.base import Report
 from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.form import setting_label
-from napari_clusterseg.widgets.parts.placement import finest
+from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.widgets.parts.source import LayerInput
 from napari_clusterseg.workflows.plots import draw_convergence, draw_count
 from napari_clusterseg.workflows.predict import (
@@ -31,7 +32,7 @@ from napari_clusterseg.workflows.result import Result
 
 _PREVIEW = "preview"
 _GUIDES = {"mask": "Within the region only.", "superpixels": "From your superpixels."}
-_BENEATH = ("noise", "prepared")  # the labels
+_BENEATH = ("noise", "prepared", "part: cells", "part: ring", "part: types")  # the labels
 _GLOW = {"blending": "additive", "contrast_limits": (0, 1), "rgb": False}
 
 
@@ -90,7 +91,7 @@ EXTRAS = {
         "solver: its own, unfinished labels",
         "labels",
         lambda result, progress: predict_solver_labels(result.model, result.seen, progress),
-        {"opacity": 1},
+        {"opacity": 1, "contour": 1},
     ),
     "memberships": Extra(
         "memberships: one slice each",
@@ -105,7 +106,7 @@ EXTRAS = {
         "superpixel outlines",
         "labels",
         _superpixels,
-        {"colormap": {None: "yellow", 0: "transparent"}},
+        {"colormap": {None: "yellow", 0: "transparent"}, "contour": 1},
     ),
     "landmarks": Extra(
         "landmarks",
@@ -151,7 +152,8 @@ def show_labels(
 ) -> Any:
     """Put a run's labels in the viewer. It supersedes the preview, and perhaps its predecessor."""
     method = result.recipe.method
-    name = f"{source.name}: {method.name}" + f" ({method.preset})" * (method.preset != "default")
+    name = f"{source.name}: {getattr(method, 'kind', method.name)}"
+    name += f" ({method.preset})" * (method.preset != "default")
     previews = _earlier(viewer, source, f"{name} preview", _PREVIEW)
     shown = next(filter(layers.is_untouched, previews), None)
     if preview:
@@ -161,7 +163,9 @@ def show_labels(
             viewer.layers.remove(shown)
         earlier = filter(may_replace, _earlier(viewer, source, name, layers.RESULT))
         result = _with_earlier_names(viewer, result, source)
-        layer = next((each for each in earlier if layers.is_untouched(each, result.names)), None)
+        repeated = result.recipe.for_other_images().edits if method.finds_objects else ()
+        untouched = partial(layers.is_untouched, names=result.names, repeated=repeated)
+        layer = next(filter(untouched, earlier), None)
         if layer is None or not _lies_alike(layer, source):
             layer = layers.add_result(viewer, result, name, source.placement)
         else:
@@ -195,7 +199,7 @@ def _show_alone(viewer: Any, labels: Any) -> None:
     for each in viewer.layers:
         is_rival = layers.result_of(each) is not None and part.meets(layers.placement_of(each).part)
         if is_rival and each.visible != (each is labels):
-            for layer in (each, *_companions(viewer, each)):
+            for layer in (each, *companions(viewer, each)):
                 layer.visible = each is labels and layers.role_of(layer) != "noise"
 
 
@@ -215,7 +219,7 @@ def _lies_alike(layer: Any, source: LayerInput) -> bool:
     return before.part == now.part and np.array_equal(before.to_world, now.to_world)
 
 
-def _companions(viewer: Any, labels: Any) -> list[Any]:
+def companions(viewer: Any, labels: Any) -> list[Any]:
     """Its further layers. One that the user has renamed, copied or painted on is theirs."""
     return [
         each
@@ -237,37 +241,50 @@ def show_extra(viewer: Any, labels: Any, role: str, data: AnyArray) -> None:
     if labels not in viewer.layers:
         return
     extra, placement = EXTRAS[role], layers.placement_of(labels)
-    options = dict(extra.options)
+    options = extra.options | {"visible": role != "noise"}
     if role in ("memberships", "prepared") and data.ndim > len(labels.metadata["axes"]):
         placement = placement.with_leading_axis("cluster" if role == "memberships" else "channel")
     elif role == "landmarks":
         options["size"] = max(finest(labels).shape[-2:]) / 80
         data = data if placement.channels is None else np.insert(data, placement.channels[0], 0, 1)
+    show_companion(viewer, labels, role, role, extra.kind, data, placement, **options)
+
+
+def show_companion(
+    viewer: Any,
+    labels: Any,
+    role: str,
+    name: str,
+    kind: layers.LayerKind,
+    data: AnyArray,
+    placement: Placement | None = None,
+    contour: int = 0,
+    **options: Any,
+) -> None:
+    """Add or update a layer that is made of a labels layer, and named after it."""
+    placement = placement or layers.placement_of(labels)
     metadata = {key: labels.metadata[key] for key in ("settings", "seconds", "converged", "run")}
     metadata["labels"] = labels.unique_id
-    same = (each for each in _companions(viewer, labels) if layers.role_of(each) == role)
+    same = (each for each in companions(viewer, labels) if layers.role_of(each) == role)
     layer = next(same, None)
     if layer is not None and layer.ndim == placement.ndim:
         layer.metadata.update(metadata)
-        layer.data = data if extra.kind == "points" else layers.layer_data(data, placement)
+        layer.data = data if kind == "points" else layers.layer_data(data, placement)
         if role == "prepared":
             layer.reset_contrast_limits()
     else:
-        options |= {"metadata": metadata, "visible": role != "noise"}
-        name = f"{labels.name} {role}"
-        layer = layers.make_layer(extra.kind, data, name, placement, role, **options)
-        if role in ("superpixels", "solver"):
-            layer.contour = 1
-        active = viewer.layers.selection.active
-        viewer.layers.insert(viewer.layers.index(labels) + (role not in _BENEATH), layer)
-        viewer.layers.selection.active = active
-    layer.editable = False  # The next run overwrites it.
+        name = f"{labels.name} {name}"
+        layer = layers.make_layer(kind, data, name, placement, role, metadata=metadata, **options)
+        if contour:
+            layer.contour = contour
+        layers.insert_above(viewer.layers, labels, layer, role not in _BENEATH)
+    layer.editable = False  # The next run or edit overwrites it.
     layer.metadata["made"] = fingerprint(layer)
 
 
 def drop_stale_extras(viewer: Any, labels: Any) -> None:
     """Remove what still describes the run that these labels have replaced."""
-    for layer in _companions(viewer, labels):
+    for layer in companions(viewer, labels):
         if layer.metadata["run"] != labels.metadata["run"]:
             viewer.layers.remove(layer)
 

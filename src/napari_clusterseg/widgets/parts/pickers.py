@@ -96,9 +96,9 @@ class LayerPicker(Control):
         return self._layer
 
     def listen(self, event: str, callback: Callable[[], Any]) -> None:
-        """Follow this event of whichever layer is chosen."""
+        """Follow this event of whichever layer is chosen, if it has one."""
         self._listeners.append((event, callback))
-        if self._layer is not None:
+        if self._layer is not None and event in self._layer.events:
             self._dock.listen(self._layer.events[event], callback)
 
     def refresh(self) -> None:
@@ -133,9 +133,9 @@ class LayerPicker(Control):
             self._box.native.setCurrentIndex(self._offered.index(layer) if self._offered else -1)
         if layer is not self._layer:
             for event, callback in self._listeners:
-                if self._layer is not None:
+                if self._layer is not None and event in self._layer.events:
                     self._dock.ignore(self._layer.events[event], callback)
-                if layer is not None:
+                if layer is not None and event in layer.events:
                     self._dock.listen(layer.events[event], callback)
             self._layer = layer
             self.changed.emit(layer)

@@ -18,7 +18,10 @@ _LOAD_FILTER = "Recipes, and labels that hold one (*.json *.tif *.tiff *.png)"
 
 
 class RecipeControls:
-    """Works on a result layer's recipe, with its edits; without a layer, on `current()`."""
+    """Works on a result layer's recipe, with its edits; without a layer, on `current()`.
+
+    Given the dock's own `layer`, it shows neither a picker nor the choice of a model.
+    """
 
     def __init__(
         self,
@@ -26,10 +29,11 @@ class RecipeControls:
         runner: Runner,
         current: Callable[[], Recipe],
         on_load: Callable[[Recipe], Any],
+        layer: LayerPicker | None = None,
     ) -> None:
         self._dock, self._runner, self._current, self._on_load = dock, runner, current, on_load
         self._saved: tuple[str, Path] | None = None
-        self.layer = LayerPicker(
+        own = LayerPicker(
             dock,
             is_result,
             optional=True,
@@ -37,6 +41,7 @@ class RecipeControls:
             none_text="the settings above",
             label="Recipe of",
         )
+        self.layer = own if layer is None else layer
         self.with_model = CheckBox(
             text="Save the fitted model too",
             tooltip="A value then gets the same class in every image, so all need one exposure. "
@@ -44,8 +49,7 @@ class RecipeControls:
         )
         guarded = runner.guarded
         self.widgets = (
-            self.layer,
-            self.with_model,
+            *((own, self.with_model) if layer is None else ()),
             row(button("Save…", guarded(self._ask_and_save)), button("Load…", guarded(self._ask))),
             row(
                 button("Copy as Python", guarded(self.copy_python)),
@@ -53,14 +57,21 @@ class RecipeControls:
             ),
         )
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+    def for_other_images(self) -> Recipe:
         result = self.layer.value and result_of(self.layer.value)
         recipe = result.fitted_recipe if result else self._current()
         is_hinted = recipe.model is not None and recipe.model.numbers is not None
         recipe = recipe if self.with_model.value or is_hinted else recipe.without_model()
+        return recipe.for_other_images()
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        recipe, shown = self.for_other_images(), self._shown()
         recipe.save(path, overwrite=overwrite)
-        self._saved = self._shown().to_json(), Path(path)
-        self._runner.say(f"Saved {Path(path).name}, with{'' if recipe.model else 'out'} a model.")
+        self._saved = shown.for_other_images().to_json(), Path(path)
+        model = f", with{'' if recipe.model else 'out'} a model" * (not recipe.method.finds_objects)
+        self._runner.say(f"Saved {Path(path).name}{model}.")
+        if len(recipe.edits) < len(shown.edits):
+            self._runner.note("It leaves out your corrections, which suit this image only.")
 
     def load(self, path: str | Path) -> None:
         from napari_clusterseg.workflows.folders.run import load_recipe
@@ -80,7 +91,7 @@ class RecipeControls:
         return result.recipe if result else self._current()
 
     def _copy(self, as_text: Callable[..., str]) -> None:
-        recipe = self._shown()
+        recipe = self._shown().for_other_images()
         is_saved = self._saved is not None and self._saved[0] == recipe.to_json()
         file = self._saved[1] if self._saved and is_saved else "recipe.json"
         QApplication.clipboard().setText(as_text(recipe, recipe_file=file))

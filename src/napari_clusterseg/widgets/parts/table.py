@@ -31,8 +31,9 @@ _Role = Qt.ItemDataRole
 _BEST = QColor(60, 170, 90, 90)  # translucent, so that they suit both themes
 _TINT = QColor(230, 50, 50, 90)
 _WIDEST_COLUMN = 220  # pixels
+_WIDEST_KEPT = 80  # pixels
 _MOST_AT_ONCE = 100_000  # cells; more are copied and exported in a worker
-_NO_ROWS = np.empty(0, np.intp)
+_NO_ROWS: Integers = np.empty(0, np.intp)
 
 
 def _is_missing(value: object) -> bool:
@@ -97,7 +98,9 @@ class _FrameModel(QAbstractTableModel):
         return len(self._headings)
 
     def headerData(self, section: int, orientation: Any, role: Any = _Role.DisplayRole) -> Any:
-        if orientation != Qt.Orientation.Horizontal or section >= len(self._headings):
+        if orientation != Qt.Orientation.Horizontal:
+            return self.data(self.index(section, 0)) if role == _Role.DisplayRole else None
+        if section >= len(self._headings):
             return None
         heading, tooltip = self._headings[section]
         is_tooltip = role == _Role.ToolTipRole
@@ -159,7 +162,11 @@ class RowsView(QTableView):
         self.selectionModel().select(selection, QItemSelectionModel.SelectionFlag.ClearAndSelect)
 
     def reveal(self, row: int) -> None:
-        self.scrollTo(self.model().index(row, max(0, self.columnAt(0))))
+        """Scroll up or down to it. The next click on any row then counts as going to that."""
+        across = self.horizontalScrollBar().value()
+        self.scrollTo(self.model().index(row, 0))
+        self.horizontalScrollBar().setValue(across)
+        self.selectionModel().clearCurrentIndex()
 
 
 class Table(QWidget):
@@ -182,6 +189,7 @@ class Table(QWidget):
         self.view.horizontalHeader().setMaximumSectionSize(_WIDEST_COLUMN)
         self.view.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.DescendingOrder)
         self.view.setSortingEnabled(True)
+        self.view.horizontalScrollBar().valueChanged.connect(self._follow_scroll)
         self.view.selectionModel().currentRowChanged.connect(self._announce)
         self.view.selectionModel().selectionChanged.connect(self._note_choice)
         self._model.modelReset.connect(lambda: self.choose(self._chosen))
@@ -208,6 +216,12 @@ class Table(QWidget):
 
     def reveal(self, position: int) -> None:
         self.view.reveal(int(np.argmax(self._model.order == position)))
+
+    def reveal_column(self, name: str) -> None:
+        left = self.view.horizontalHeader().sectionPosition(self.frame.columns.get_loc(name))
+        self._follow_scroll(left)
+        self.view.updateGeometries()
+        self.view.horizontalScrollBar().setValue(left)
 
     def tint(self, is_tinted: np.ndarray) -> None:
         """Tint these rows red, until the next frame."""
@@ -262,6 +276,11 @@ class Table(QWidget):
     def _ask_and_export(self) -> None:
         if path := ask_to_save(self, "Export CSV", self.file_name, "CSV (*.csv)"):
             self.export(path, overwrite=True)  # The dialog has asked.
+
+    def _follow_scroll(self, position: int) -> None:
+        """A narrow first column says whose each row is, so it stays in sight."""
+        width = self.view.columnWidth(0)
+        self.view.verticalHeader().setVisible(width <= min(position, _WIDEST_KEPT))
 
     def _note_choice(self) -> None:
         self._chosen = np.sort(self._model.order[self.view.chosen_rows])

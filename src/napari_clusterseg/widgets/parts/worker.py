@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 from napari.qt.threading import create_worker
-from qtpy.QtCore import QEventLoop, QObject, QThreadPool, QTimer, Signal
-from qtpy.QtWidgets import QProgressBar, QWidget
+from qtpy.QtCore import QEventLoop, QObject, Qt, QThreadPool, QTimer, Signal
+from qtpy.QtWidgets import QLabel, QProgressBar, QWidget
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.image import Image
@@ -32,6 +32,7 @@ _STARTING = "Working", 0, 1
 _REPORT_EVERY = 250  # ms; each repaint composes the whole window anew
 _BRIEF = 400  # ms; work that the user did not start with Run shows no bar if it ends sooner
 _LONGEST_MESSAGE = 700  # characters
+_LINK = '<a href="{0}" style="color: #3d95e8; white-space: nowrap">{0}</a>'  # suits both themes
 _SIDE = 48  # pixels, of the warm-up's picture
 
 _current = threading.local()
@@ -245,7 +246,8 @@ class Runner(QWidget):
     def __init__(self, dock: Dock, on_run: Callable[[], Any] | None = None) -> None:
         super().__init__()
         self._jobs = jobs = Jobs(dock)
-        self.finished, self.cancel, self.guarded = jobs.finished, jobs.cancel, jobs.guarded
+        self.started, self.finished = jobs.started, jobs.finished
+        self.cancel, self.guarded = jobs.cancel, jobs.guarded
         self.post, self.follow_up = jobs.post, jobs.follow_up
         self._lines: list[str] = []
         self.has_failed = False
@@ -255,10 +257,14 @@ class Runner(QWidget):
         self.bar.setMaximumHeight(self.cancel_button.sizeHint().height())
         self._working = row(self.bar, self.cancel_button)
         self._label = text_label()
+        self._offered: dict[str, Callable[[], Any]] = {}
+        self.links = QLabel(wordWrap=True, visible=False)
+        self.links.setTextInteractionFlags(Qt.TextInteractionFlag.TextBrowserInteraction)
+        self.links.linkActivated.connect(self.guarded(lambda text: self._offered[text]()))
         # In one row, so that a slider below does not jump away from the mouse at each run.
         controls = row(*filter(None, [self.run_button]))
         controls.layout().addWidget(self._working, 1)
-        column(controls, self._label, within=self)
+        column(controls, self._label, self.links, within=self)
         self._timer = QTimer(self)
         self._timer.timeout.connect(self._show_progress)
         self._working.hide()
@@ -305,6 +311,12 @@ class Runner(QWidget):
         self.has_failed = False
         self._lines = []
         self.note(*lines)
+
+    def offer(self, steps: dict[str, Callable[[], Any]]) -> None:
+        """Show what could be done next, as links that stay until others are offered."""
+        self._offered = steps
+        self.links.setText("Next: " + ", ".join(map(_LINK.format, steps)))
+        self.links.setVisible(bool(steps))
 
     def note(self, *lines: str) -> None:
         """Add those lines that the message does not have yet."""
@@ -353,10 +365,13 @@ def _rehearse(method: Method, progress: Progress) -> None:
     picture[:, _SIDE // 2 :] += 150
     for data in (picture[..., 0], picture):
         result = run_recipe(Recipe(method), Image.from_array(data), progress)
-    result.noise  # noqa: B018
-    hints = np.zeros((_SIDE, _SIDE), np.uint16)
-    hints[:4, :4], hints[:4, -4:] = 1, 2
-    run_recipe(Recipe(method), Image.from_array(picture, hints=hints), progress)
+    if method.finds_objects:
+        result.measure(progress)
+    else:
+        result.noise  # noqa: B018
+        hints = np.zeros((_SIDE, _SIDE), np.uint16)
+        hints[:4, :4], hints[:4, -4:] = 1, 2
+        run_recipe(Recipe(method), Image.from_array(picture, hints=hints), progress)
     import_for_labels()
     import_module("matplotlib.figure")
     _warm.add(method.name)

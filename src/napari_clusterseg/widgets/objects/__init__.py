@@ -1,0 +1,1 @@
+"""The "Find and measure objects" dock."""

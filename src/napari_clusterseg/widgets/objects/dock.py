@@ -1,0 +1,396 @@
+"""The "Find and measure objects" dock: from an image, or any labels, to a table of objects."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from qtpy.QtWidgets import QSpinBox
+
+from napari_clusterseg.core.arrays import Floats
+from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.finish import edits
+from napari_clusterseg.io.outlines import write_outlines
+from napari_clusterseg.methods import MULTIVIEW_METHODS
+from napari_clusterseg.widgets.menu import CLUSTER_OBJECTS
+from napari_clusterseg.widgets.method import open_method
+from napari_clusterseg.widgets.objects.compartments import Cells, Children
+from napari_clusterseg.widgets.objects.filters import Filters
+from napari_clusterseg.widgets.objects.finder import Finder
+from napari_clusterseg.widgets.objects.sheet import ObjectSheet, objects_in_words
+from napari_clusterseg.widgets.objects.stroke import CutButton
+from napari_clusterseg.widgets.parts import layers, next_steps
+from napari_clusterseg.widgets.parts.controls import drop_down
+from napari_clusterseg.widgets.parts.dock import (
+    PLUGIN,
+    Dock,
+    Fold,
+    ask_to_save,
+    button,
+    column,
+    labelled_rows,
+    open_dock,
+    row,
+    text_label,
+)
+from napari_clusterseg.widgets.parts.features import LiveMeasurements
+from napari_clusterseg.widgets.parts.form import Form
+from napari_clusterseg.widgets.parts.given import GivenLayer
+from napari_clusterseg.widgets.parts.layers import TYPE
+from napari_clusterseg.widgets.parts.placement import Placement
+from napari_clusterseg.widgets.parts.recipes import RecipeControls
+from napari_clusterseg.widgets.parts.steps import ShownLabels, Steps, steps_in_order
+from napari_clusterseg.workflows import collections
+from napari_clusterseg.workflows.cluster import multiview_method
+from napari_clusterseg.workflows.recipe import Recipe
+from napari_clusterseg.workflows.result import Result
+
+_LARGEST_SIZE = 9_999_999  # pixels
+_POLLING = 300  # ms; a table that is out of date for longer is greyed out
+_OUTLINES = {"ImageJ ROIs": "zip", "QuPath GeoJSON": "geojson"}
+
+
+def _holds_labels(layer: Any) -> bool:
+    """napari opens 8-bit and 16-bit masks as images."""
+    is_mask = layers.is_input(layer) and not layers.is_picture(layer)
+    return is_mask or layers.is_labels(layer)
+
+
+def _has_objects(recipe: Recipe) -> bool:
+    """Labels from elsewhere may just as well be a mask, or classes."""
+    was_split = any(isinstance(edit, edits.SplitObjects) for edit in recipe.edits)
+    return was_split or (recipe.has_method and recipe.finds_objects)
+
+
+class FindObjects(Dock):
+    """Image, channel, kind and Run are in view. All else comes with the objects."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.finder = Finder(self)
+        self.inputs, self.runner = inputs, runner = self.finder.inputs, self.finder.runner
+        self.layer = ShownLabels(
+            self, _holds_labels, label="Objects", tooltip="What Run has found, or any other labels."
+        )
+        self.steps = Steps(self, self.layer, runner, measures=True)
+        self.sheet = ObjectSheet(self, self.layer, runner)
+        self.table = self.sheet.table
+        self.filters = Filters(self, runner.guarded(self.remove_rejected))
+        self.cells = Cells(inputs, self.steps, runner)
+        self.spots = Children(self, inputs, self.steps, runner, self.sheet)
+        self.cut = CutButton(self, runner, self.steps.in_sight, self._cut)
+        self.least = QSpinBox(maximum=_LARGEST_SIZE, prefix="from ", suffix=" px")
+        self.least.setSpecialValueText("without specks")
+        self.least.setToolTip("The least size of an object (min_size). 1 keeps all.")
+        self.sorter = drop_down([(m.title, m.name) for m in MULTIVIEW_METHODS], label="Method")
+        self.sorter.value = collections.OBJECTS_METHOD
+        self.n_types = Form(type(MULTIVIEW_METHODS[0]), only=["n_clusters"]).controls["n_clusters"]
+        self.n_types.label, self.n_types.value = "Types", "auto"
+        self.recipes = RecipeControls(
+            self, runner, self.finder.recipe, partial(open_method, self.viewer), self.layer
+        )
+        self.recipe_steps = text_label()
+        self.buttons = self._make_buttons()
+        self._lay_out()
+        self._poll = self.timer(self._refresh)
+        self._connect()
+        self.finder.start()
+        self._show_unit()
+        self._follow_layer()
+
+    def _make_buttons(self) -> dict[str, Any]:
+        actions: dict[str, tuple[Callable[[], Any], str]] = {
+            "Measure": (self.measure, "Measure these labels in the image that is chosen above."),
+            "Split into objects": (
+                self.split_objects,
+                "Number the separate objects of the chosen rows, or of the foreground.",
+            ),
+            "Delete": (self.delete, "First click objects or rows. Ctrl-click adds one."),
+            "Merge": (self.merge, "Make one object of those that are chosen."),
+            "Sort into types": (self.sort, "By their intensity, shape and texture."),
+            "More choices…": (self._open_sorting, "Choose what tells types apart, and see a map."),
+            "Save labels…": (self._ask_to_save, "With their steps, to carry on another day."),
+            **{
+                f"{kind}…": (partial(self._ask_to_export, kind), "Export the objects' outlines.")
+                for kind in _OUTLINES
+            },
+            "Process a folder…": (self._process_folder, "Do the same to every image of a folder."),
+        }
+        return {
+            text: button(text, self.runner.guarded(action), tooltip)
+            for text, (action, tooltip) in actions.items()
+        }
+
+    def _lay_out(self) -> None:
+        named = self.buttons
+        self._choosing = labelled_rows(self.layer)
+        self._splitting = row(named["Split into objects"], self.least)
+        self.pin(*self.finder.main, self._choosing, self.sheet.count)
+        self.add(named["Measure"], self._splitting)
+        undo = self.steps.undo_button
+        self._corrections = row(named["Delete"], named["Merge"], self.cut.button, undo)
+        self._listing = column(self.table, self._corrections)
+        self._listing.layout().setStretch(0, 1)
+        self.add(self._listing, stretch=1)
+        sorting = row(named["Sort into types"], named["More choices…"])
+        outlines = row(*(named[f"{kind}…"] for kind in _OUTLINES))
+        self.filter_fold = self.fold("Histogram and filters", *self.filters.widgets)
+        self._folds = (
+            self.filter_fold,
+            self.fold("Cells around nuclei", *self.cells.widgets),
+            self.fold("Spots in each object", *self.spots.widgets),
+            self.fold("Types", self.sorter, self.n_types, sorting),
+            self.fold("Save labels and outlines", named["Save labels…"], outlines),
+        )
+        self.fold("Size, polarity and region", *self.finder.more)
+        folder = named["Process a folder…"]
+        self.fold("Recipe and folders", self.recipe_steps, *self.recipes.widgets, folder)
+
+    def _connect(self) -> None:
+        self.finder.found.connect(self._show_found)
+        self.layer.changed.connect(self._follow_layer)
+        self.layer.moved.connect(self._choose_its_image)
+        self.layer.listen("set_data", lambda: self._poll.start(_POLLING))
+        self.inputs.image.changed.connect(self._follow_image)
+        self.inputs.axes.changed.connect(self._show_unit)
+        self.sheet.filled.connect(self._follow_table)
+        self.sheet.widened.connect(self.scroll_to_top)
+        for fold in self.findChildren(Fold):
+            fold.opened.connect(partial(self._close_others, fold))
+        self.filters.previewed.connect(lambda: self.sheet.show_rejected(self.filters.rejected))
+        self.table.view.horizontalHeader().sectionClicked.connect(self._follow_heading)
+        self.steps.taken.connect(self._refresh)
+        self.runner.started.connect(self._refresh)
+        self.runner.finished.connect(self._refresh)
+        self.listen(self.viewer.layers.events.removed, self._refresh)
+        self.listen(self.viewer.layers.events.inserted, self._refresh)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether all work has ended, and the table shows its outcome."""
+        return self.sheet.is_current and not self.runner.is_running
+
+    def set_recipe(self, recipe: Recipe) -> None:
+        """Show a recipe's settings. Run repeats its steps."""
+        self.finder.set_recipe(recipe)
+        self._show_settings_of(recipe)
+
+    def take(self, layer: Any, labels: tuple[int, ...] = ()) -> None:
+        """Go on from another dock's result: to objects of these labels, or of its foreground."""
+        self.layer.value = layer
+        self._choose_its_image()
+        recipe = (result := layers.result_of(layer)) and result.recipe
+        is_classes = recipe and not (recipe.finds_objects or recipe.method.finds_regions)
+        self.runner.guarded(partial(self.split_objects, labels) if is_classes else self.measure)()
+
+    def measure(self) -> None:
+        layer = self.steps.in_sight()
+        if not self._needs_adopting(layer):
+            result = layers.calibrated_history(layer).seeing(layers.snapshot(layer)).current
+            self.runner.start(result.measure, lambda _: self._show_found(layer))
+            return
+        image = self.inputs.image.value
+        source = None if image in (None, layer) else self.inputs.source()
+        given = GivenLayer.of(self.viewer, layer, source)
+
+        def work(progress: Progress) -> Result:
+            result = given.result(progress)
+            result.measure(progress)
+            return result
+
+        def show(result: Result) -> None:
+            self._show_found(given.show(self.viewer, result))
+            self.runner.say(f'Measured in "{source.name}".' if source else "Measured shapes only.")
+
+        self.runner.start(work, show)
+
+    def split_objects(self, labels: tuple[int, ...] = ()) -> None:
+        layer = self.steps.in_sight()
+        history, shown = layers.calibrated_history(layer), layers.snapshot(layer)
+        chosen = labels or tuple(self.sheet.chosen["label"].unique().tolist())
+        edit = edits.SplitObjects(labels=chosen, min_size=self.least.value() or None)
+        placement, name = layers.placement_of(layer), f"{layer.name} objects"
+
+        def work(progress: Progress) -> Result:
+            result = history.seeing(shown).edited(edit, progress).result
+            result.measure(progress)
+            return result
+
+        def show(result: Result) -> None:
+            self._show_found(layers.add_result(self.viewer, result, name, placement))
+            layer.visible = False
+            self.runner.say(f"Done: {edit}.")
+
+        self.runner.start(work, show)
+
+    def delete(self) -> None:
+        chosen = self._chosen("the objects to delete")
+        message = f"Deleted {objects_in_words(len(chosen))}."
+        self.steps.edit(*_deletions(chosen, self.sheet.rows), message=message)
+
+    def merge(self) -> None:
+        chosen = self._chosen("two or more objects", least=2)
+        frames = chosen["frame"].unique().tolist() if "frame" in chosen else [None]
+        if len(frames) > 1:
+            raise ValueError("Only objects of one frame can be merged.")
+        self.steps.edit(edits.Merge(labels=tuple(chosen["label"].tolist()), frame=frames[0]))
+        self.table.choose(())  # Or the next merge would take these in too.
+
+    def remove_rejected(self) -> None:
+        """A filter on a column that only this layer has, such as a note, is a correction."""
+        found, steps = self.sheet.measurements, list[edits.Edit]()
+        counts = tuple(f"{name}_count" for name in self.sheet.live.counted)
+        for step in self.filters.steps():
+            if step.column in found.table and not step.column.endswith(counts):
+                steps.append(step)
+            else:
+                steps += _deletions(self.sheet.rows[step.rejects(self.sheet.rows)], self.sheet.rows)
+        count = int(self.filters.rejected.sum())
+        self.steps.edit(*steps, message=f"Removed {objects_in_words(count)}.")
+        self.filters.clear()
+
+    def sort(self) -> None:
+        found, live = self.sheet.measurements, self.sheet.live
+        task: Any = "objects or whole images"
+        method = multiview_method(self.sorter.value, task, n_clusters=self.n_types.value)
+
+        def show(types: collections.ObjectClustering) -> None:
+            live.set_types(types.table)
+            sizes = ", ".join(map(str, types.table[TYPE].value_counts().sort_index()))
+            self.runner.say(f'Objects of each type: {sizes}. The column "{TYPE}" says which.')
+
+        self.runner.start(
+            partial(collections.sort_objects, found.objects, method, None, None), show
+        )
+
+    def export_outlines(self, path: str | Path) -> None:
+        found, rows = self.sheet.measurements, self.sheet.rows
+        types = rows[TYPE].map("type {}".format, na_action="ignore") if TYPE in rows else None
+        noted = {"table": self.table.frame, "classes": types, "cells": found.cells}
+        write = partial(write_outlines, path, found.labels, found.objects.labels.axes, **noted)
+
+        def say(count: int) -> None:
+            self.runner.say(f"Saved {objects_in_words(count, 'outline')} in {Path(path).name}.")
+
+        self.runner.start(lambda progress: write(overwrite=True, progress=progress), say)
+
+    def _cut(self, points: Floats) -> None:
+        self.steps.edit(edits.Cut(points=tuple(map(tuple, points.tolist()))))
+
+    def _chosen(self, what: str, least: int = 1) -> pd.DataFrame:
+        if len(self.sheet.chosen) < least:
+            raise ValueError(f"First click {what}, in the image or the table. Ctrl-click adds one.")
+        return self.sheet.chosen
+
+    def _ask_to_save(self) -> None:
+        layer, name = self.layer.required(), f"{self.sheet.file_stem}.labels.tif"
+        if path := ask_to_save(self, "Save labels", name, "Labels (*.labels.tif)"):
+            (saved,) = layer.save(path, plugin=PLUGIN)
+            self.runner.say(f"Saved {Path(saved).name}. To go on, open it with its image.")
+
+    def _ask_to_export(self, kind: str) -> None:
+        name, pattern = f"{self.sheet.file_stem}.{_OUTLINES[kind]}", f"*.{_OUTLINES[kind]}"
+        if path := ask_to_save(self, f"Export {kind}", name, f"{kind} ({pattern})"):
+            self.export_outlines(path)
+
+    def _open_sorting(self) -> None:
+        open_dock(self.viewer, CLUSTER_OBJECTS).inputs.objects.value = self.layer.required()
+
+    def _process_folder(self) -> None:
+        next_steps.open_folder_dock(self.viewer, self.recipes.for_other_images())
+
+    def _show_found(self, layer: Any) -> None:
+        LiveMeasurements.of(self.viewer, layer)
+        self.layer.value = layer
+        self._show_settings_of(layer.metadata["result"].recipe)
+        self.scroll_to_top()
+
+    def _show_settings_of(self, recipe: Recipe) -> None:
+        self.cells.follow(recipe)
+        self.spots.follow(recipe)
+
+    def _needs_adopting(self, layer: Any) -> bool:
+        """Whether it is no result yet, or one of another image than the chosen one."""
+        image = self.inputs.image.value
+        is_elsewhere = image is not None and not layers.comes_from(layer, image.unique_id)
+        return not layers.is_result(layer) or (is_elsewhere and layers.is_picture(image))
+
+    def _follow_image(self) -> None:
+        """The table is never that of another image, unless the user asks for it."""
+        image, layer = self.inputs.image.value, self.layer.value
+        if image is not None and layer is not None and layers.placement_of(layer).part:
+            own = (each for each in self.viewer.layers if layers.comes_from(each, image.unique_id))
+            shown = [each for each in own if layers.is_result(each) and each.visible]
+            if not layers.comes_from(layer, image.unique_id):
+                self.layer.value = shown[-1] if shown else None
+        self._show_unit()
+        self._refresh()
+
+    def _show_unit(self) -> None:
+        image, axes = self.inputs.image.value, self.inputs.axes.value or "YX"
+        unit = "pixel" if image is None else Placement.of(image, axes).measures("Z" in axes)[1]
+        lengths = *self.cells.form.controls.values(), self.spots.form.controls["size"]
+        for control in (*lengths, self.finder.size):
+            control.label = f"{control.name.capitalize()} ({unit.replace('pixel', 'px')})"
+
+    def _close_others(self, opened: Fold) -> None:
+        """So the table stays near."""
+        for fold in self.findChildren(Fold):
+            fold.expand(fold is opened)
+
+    def _choose_its_image(self) -> None:
+        for image in filter(layers.is_input, self.viewer.layers):
+            is_its = layers.comes_from(self.layer.value, image.unique_id)
+            if is_its and image not in self.inputs.image.layers:
+                self.inputs.image.value = image
+
+    def _follow_layer(self) -> None:
+        result = self.layer.value and layers.result_of(self.layer.value)
+        if result and _has_objects(result.recipe):
+            LiveMeasurements.of(self.viewer, self.layer.value)
+        self.filters.clear()
+        self.sheet.refill()
+
+    def _follow_table(self) -> None:
+        self.filters.set_table(self.sheet.rows, self.sheet.headings)
+        if self.sheet.is_measured:
+            self.finder.follow(self.layer.value.metadata["result"].recipe)
+        self._refresh()
+
+    def _follow_heading(self, at: int) -> None:
+        name = self.sheet.rows.columns[at]
+        if name in self.filters.column.choices and not any(self.filters.limits.value):
+            self.filters.column.value = name
+
+    def _refresh(self, *_: object) -> None:
+        layer, is_measured = self.layer.value, self.sheet.is_measured
+        recipe = layer.metadata["result"].recipe if layer and layers.is_result(layer) else None
+        self._choosing.setVisible(any(map(_holds_labels, self.viewer.layers)))
+        is_waiting = LiveMeasurements.find(layer) is None or self._needs_adopting(layer)
+        self.buttons["Measure"].setVisible(layer is not None and is_waiting)
+        self._splitting.setVisible(recipe is not None and not _has_objects(recipe))
+        for widget in (self.sheet.count, self._listing, *self._folds):
+            widget.setVisible(is_measured)
+        # A second job would overtake the first, which would then be lost.
+        is_ready = not (self.runner.is_running or self.sheet.is_behind)
+        starters = self.buttons["Measure"], self._splitting, self._corrections, self.runner.links
+        self.enable((*starters, *self._folds), is_ready)
+        self.enable([self.table], not self.sheet.is_behind)
+        if not self.sheet.is_current:
+            self._poll.start(_POLLING)
+        offered = {"sort into types": self.sort, "process a folder": self._process_folder}
+        self.runner.offer(offered if is_measured and len(self.sheet.rows) else {})
+        self.steps.refresh()
+        self.recipe_steps.setText(steps_in_order(recipe))
+        self.recipe_steps.setVisible(bool(recipe and recipe.edits))
+
+
+def _deletions(rows: pd.DataFrame, table: pd.DataFrame) -> list[edits.Edit]:
+    """One step, or one for each frame where frames share their numbers."""
+    groups: Any = [(None, rows)] if table["label"].is_unique else rows.groupby("frame")
+    return [
+        edits.MakeBackground(labels=tuple(part["label"].tolist()), frame=frame)
+        for frame, part in groups
+        if len(part)
+    ]

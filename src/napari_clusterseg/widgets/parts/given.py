@@ -1,0 +1,162 @@
+"""Take on labels that no run here has made: yesterday's file, or another tool's masks."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from napari.layers import Labels
+
+from napari_clusterseg.core import notices
+from napari_clusterseg.core.arrays import AnyArray
+from napari_clusterseg.core.image import as_array
+from napari_clusterseg.core.limits import require_memory
+from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.finish.edits import Rename
+from napari_clusterseg.io.folders import note_of
+from napari_clusterseg.metrics.colours import colors_as_ids
+from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts.channels import channel_layers
+from napari_clusterseg.widgets.parts.origin import axes_of, origin_of, truth_of
+from napari_clusterseg.widgets.parts.placement import Placement
+from napari_clusterseg.widgets.parts.source import LayerInput, shape_of
+from napari_clusterseg.workflows.given_labels import result_of_labels
+from napari_clusterseg.workflows.recipe import Recipe
+from napari_clusterseg.workflows.result import Result
+
+
+def is_editable(layer: Any) -> bool:
+    """Whether steps can change this very layer. Any other is worked on as a copy."""
+    is_own = isinstance(layer, Labels) and layers.role_of(layer) in ("", layers.RESULT)
+    return is_own and isinstance(layer.data, np.ndarray) and layer.data.flags.writeable
+
+
+def images_under(viewer: Any, layer: Any) -> list[LayerInput]:
+    """The images that these labels fit: those that show first, and of those the topmost."""
+    found = {}
+    images = [each for each in reversed(viewer.layers) if layers.is_input(each)]
+    for image in sorted(images, key=lambda each: (not layers.is_picture(each), not each.visible)):
+        channels = channel_layers(image, viewer.layers)
+        if image is not layer and channels[0] not in found:
+            found[channels[0]] = _fitted(layer, LayerInput.of(channels[0], channels=channels))
+    return [source for source in found.values() if source is not None]
+
+
+def _without_channels(values: tuple[Any, ...], axes: str) -> tuple[Any, ...]:
+    return tuple(value for value, axis in zip(values, axes, strict=True) if axis != "C")
+
+
+def _fitted(layer: Any, source: LayerInput) -> LayerInput | None:
+    """The part of an image that these labels cover, or None if they do not fit it."""
+    whole, shape = _part_of(source, [0] * len(source.axes), source.part.level), shape_of(layer)
+    if shape in (whole.shape, _without_channels(whole.shape, source.axes)):
+        return whole
+    # Only labels of ours say where they lie. Others of another shape belong to another image.
+    if "placement" not in layer.metadata and "recipe" not in layer.metadata:
+        return None
+    if layer.ndim != (under := whole.placement).ndim:
+        return None
+    to_image = np.linalg.solve(under.to_world, Placement.of(layer).to_world)
+    start, leading = np.rint(to_image[:-1, -1]), whole.shape[: len(whole.shape) - layer.ndim]
+    is_inside = (start >= 0).all() and (start + shape <= whole.shape[len(leading) :]).all()
+    if not (is_inside and np.allclose(to_image[:, :-1], np.eye(layer.ndim + 1, layer.ndim))):
+        return None
+    is_plane = shape[-2:] == whole.shape[-2:] or layer.metadata.get("placement")
+    start = [0] * len(leading) + start.astype(int).tolist()
+    return _part_of(source, start, (*leading, *shape)) if is_plane else None
+
+
+def _part_of(source: LayerInput, start: list[int], shape: tuple[int, ...]) -> LayerInput:
+    window = tuple(slice(at, at + size) for at, size in zip(start, shape, strict=True))
+    shift = [new.start - old.start for new, old in zip(window, source.part.window, strict=True)]
+    part = replace(source.part, window=window)
+    return replace(source, part=part, grid=source.grid.moved(shift), guides={})
+
+
+def _misfit(viewer: Any, layer: Any, source: LayerInput) -> str:
+    needed = _without_channels(source.part.level, source.axes)
+    others = ", ".join(f'"{each.name}"' for each in images_under(viewer, layer))
+    return f'"{layer.name}" has shape {shape_of(layer)}, but "{source.name}" needs {needed}. ' + (
+        f"It fits {others}." if others else "Open the image that it was made on, or check Axes."
+    )
+
+
+def noted_in(layer: Any) -> tuple[str | None, tuple[int, ...]]:
+    """Its recipe and its background, also if napari's own reader has opened our file."""
+    if isinstance(recipe := layer.metadata.get("recipe"), str):
+        return recipe, layers.background_of(layer)
+    origin = origin_of(layer)
+    note = note_of(origin.path) if origin and origin.path else None
+    return (None, ()) if note is None else (note.recipe, note.background)
+
+
+@dataclass(frozen=True, eq=False)
+class GivenLayer:
+    """A layer of labels and the image under it, as they were at the click."""
+
+    layer: Any
+    labels: AnyArray
+    source: LayerInput | None
+    placement: Placement
+    recipe: str | None
+    background: tuple[int, ...]
+    names: dict[int, str]
+
+    @classmethod
+    def of(cls, viewer: Any, layer: Any, image: LayerInput | None) -> Self:
+        source = image and _fitted(layer, image)
+        if image is not None and source is None:
+            raise ValueError(_misfit(viewer, layer, image))
+        own = layers.placement_of(layer)
+        own = own if own.axes else Placement.of(layer, axes_of(layer))
+        placement = own if source is None else source.placement
+        if own.calibration.unit and not placement.calibration.unit and own.ndim == placement.ndim:
+            placement = replace(own, part=placement.part, channels=placement.channels)
+        labels = as_array(truth_of(layer), "labels")
+        require_memory(3 * labels.nbytes, f'Measuring "{layer.name}"', "Work on a part of it.")
+        labels = colors_as_ids(labels, False) if getattr(layer, "rgb", False) else labels.copy()
+        return cls(layer, labels, source, placement, *noted_in(layer), layers.names_in(layer))
+
+    def result(self, progress: Progress) -> Result:
+        """For the worker."""
+        progress("Reading", 0, 1)
+        labels, recipe, source = np.asarray(self.labels), self._recipe(), self.source
+        axes = self.placement.axes if source is None else source.axes
+        if "C" in axes and labels.ndim == len(axes):  # napari gives a new layer that axis too.
+            labels = labels.max(axis=axes.index("C"))
+        axes, per_slice = axes.replace("C", ""), bool(recipe and recipe.method.per_slice)
+        image, reading = None, dict[str, Any]()
+        if source is None:
+            sizes = dict(zip(axes, labels.shape, strict=True))
+            reading = {"axes": axes, **self.placement.calibration.image_arguments(sizes)}
+        else:
+            image = layers.calibrated_image(source.image(per_slice), self.placement)
+        result = result_of_labels(
+            labels, image, recipe, background=self.background, progress=progress, **reading
+        )
+        names = sorted(self.names.items() - result.names.items())
+        return result.edited(*(Rename(label=label, name=name) for label, name in names))
+
+    def _recipe(self) -> Recipe | None:
+        try:
+            return Recipe.from_json(self.recipe) if self.recipe else None
+        except ValueError as error:
+            notices.warn(f'The recipe in "{self.layer.name}" is left out. {error}')
+            return None
+
+    def show(self, viewer: Any, result: Result) -> Any:
+        """The layer that holds this result: the given one if it can, and else a copy."""
+        layer, placement = self.layer, self.placement
+        is_taken = layers.result_of(layer) is not None and layers.placement_of(layer).part
+        if is_editable(layer) and not is_taken and self._shows(result):
+            layers.adopt(layer, result, placement)
+            return layer
+        name = f"{self.source.name}: {layer.name}" if is_taken and self.source else layer.name
+        layer.visible = False
+        return layers.add_result(viewer, result, name, placement)
+
+    def _shows(self, result: Result) -> bool:
+        """Strokes since the click count as paint, unless the layer has a slider for channels."""
+        shown = self.placement.fit(result.labels)
+        if self.placement.channels is None:
+            return shown.shape == self.layer.data.shape
+        return np.array_equal(shown, self.layer.data)

@@ -1,0 +1,182 @@
+"""Measuring and correcting any labels."""
+
+import json
+
+import numpy as np
+import pytest
+import roifile
+from matplotlib.backend_bases import MouseEvent
+from numpy.testing import assert_allclose, assert_array_equal
+from qtpy.QtCore import Qt
+
+from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts.features import LiveMeasurements
+from tests.workflows.test_collections import agree, cells
+
+BOXES = np.zeros((60, 100), np.uint8)
+BOXES[:10, :10], BOXES[20:40, 20:40], BOXES[20:30, 60:90] = 1, 2, 7
+IMAGE = 10 * BOXES
+
+
+@pytest.fixture
+def boxes(viewer, press):
+    viewer.add_image(IMAGE, name="image")
+    layer = viewer.add_labels(BOXES.copy(), name="boxes")
+    press("Measure")
+    viewer.reset_view()
+    return layer
+
+
+def lit(viewer, name, labels=BOXES):
+    return (
+        np.unique(labels[viewer.layers[name].data[:] > 0]).tolist() if name in viewer.layers else []
+    )
+
+
+def test_rows_and_objects_go_to_each_other(viewer, dock, boxes, click, qtbot):
+    dock.table.view.sortByColumn(1, Qt.SortOrder.DescendingOrder)
+    qtbot.wait(50)
+    click(25, 70)
+    assert (dock.table.view.chosen_rows.tolist(), lit(viewer, "chosen")) == ([1], [7])
+    click(5, 5, Qt.KeyboardModifier.ControlModifier)
+    dock.table.view.sortByColumn(0, Qt.SortOrder.AscendingOrder)
+    assert dock.sheet.chosen["label"].tolist() == [1, 7]
+    click(50, 50)
+    assert "chosen" not in viewer.layers
+    dock.table.view.selectRow(1)
+    assert_allclose(viewer.scene.camera.center[-2:], (29.5, 29.5))
+    assert viewer.layers.selection.active is boxes
+
+
+def test_delete_merge_cut_and_undo(viewer, dock, boxes, press, settle, on_canvas, qtbot):
+    assert press("Delete", 1).index.tolist() == [2, 7]
+    assert press("Merge", 2, 7)["area"].tolist() == [700]
+    press(dock.steps.undo_button)
+    press(dock.cut.button)
+    (canvas, start), (_, end) = on_canvas(10, 80), on_canvas(40, 80)
+    qtbot.mousePress(canvas, Qt.MouseButton.LeftButton, pos=start)
+    qtbot.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=end)
+    qtbot.waitUntil(lambda: "cut" not in viewer.layers)
+    assert settle()["area"].tolist() == pytest.approx([400, 200, 100], abs=10)
+    assert viewer.layers.selection.active is boxes
+    press(dock.steps.undo_button)
+    press(dock.steps.undo_button)
+    assert_array_equal(boxes.data, BOXES)
+    press("Merge", 2)
+    assert "two or more" in dock.runner.message
+
+
+def test_measurements_follow_paint_undo_and_scale_and_keep_notes(viewer, dock, boxes, settle, wait):
+    layers.set_features(boxes, dock.sheet.rows[["label"]].assign(note=["a", "b", "c"]))
+    boxes.fill((25, 25), 0)
+    assert settle()["note"].to_dict() == {1: "a", 7: "c"}
+    assert boxes.features["label"].tolist() == [0, 1, 0, 0, 0, 0, 0, 7]
+    boxes.undo()
+    assert settle()["note"].to_dict() == {1: "a", 2: "b", 7: "c"}
+    viewer.window.remove_dock_widget(dock)
+    boxes.scale = (2, 2)
+    wait(LiveMeasurements.find(boxes))
+    assert boxes.features["area"][2] == 1600
+
+
+def test_a_row_of_naparis_table_selects_its_own_object(viewer, boxes):
+    _, widget = viewer.window.add_plugin_dock_widget("napari", "Features table widget")
+    model = widget.table.model()
+    widget.table.setCurrentIndex(model.index(int(boxes.features["mean_intensity"].idxmax()), 1))
+    assert boxes.selected_label == 7
+    for column, role in np.ndindex(model.columnCount(), 11):  # A blank row can be drawn.
+        model.index(3, column).data(role)
+    assert "mean_intensity: 70" in boxes._get_tooltip_text((25, 70))
+
+
+def test_a_filter_shows_what_it_would_remove_first(viewer, dock, boxes, press, qtbot):
+    filters = dock.filters
+    dock.filter_fold.expand()
+    qtbot.waitUntil(lambda: bool(filters.plot.figure.axes))
+    canvas = filters.plot.canvas
+    canvas.draw()
+    for name, area in (("press", 90), ("motion", 350), ("release", 350)):
+        name = "motion_notify_event" if name == "motion" else f"button_{name}_event"
+        place = canvas.figure.axes[0].transData.transform((area, 0.5))
+        canvas.callbacks.process(name, MouseEvent(name, canvas, *place, 1))
+    qtbot.waitUntil(lambda: lit(viewer, "to remove") == [2])
+    assert filters.limits.numbers() == [None, pytest.approx(350, abs=3)]
+    filters.edge.value = True
+    assert filters.remove_button.text() == "Remove 2 objects"
+    assert_array_equal(boxes.data, BOXES)
+    assert press(filters.remove_button).index.tolist() == [7]
+    assert "to remove" not in viewer.layers
+    filters.limits.value = "1,5", None
+    qtbot.waitUntil(lambda: "decimal point" in filters.problem.text())
+
+
+def test_frames_that_share_numbers_are_corrected_apart(viewer, dock, press, settle, qtbot):
+    viewer.add_image(np.stack([IMAGE, IMAGE // 2]), axis_labels="tyx", scale=(30, 1, 1))
+    layer = viewer.add_labels(np.stack([BOXES, BOXES]))
+    assert press("Measure")["mean_intensity"].tolist() == [10, 20, 70, 5, 10, 35]
+    dock.table.view.selectRow(4)
+    qtbot.waitUntil(lambda: "chosen" in viewer.layers)
+    assert viewer.dims.point[0] == 30
+    assert viewer.layers["chosen"].data[:, 25, 25].tolist() == [0, 1]
+    dock.buttons["Delete"].click()
+    settle()
+    assert layer.data[:, 25, 25].tolist() == [2, 0]
+
+
+def test_a_mask_that_opened_as_an_image_is_split_as_a_copy(viewer, dock, press):
+    viewer.add_image(IMAGE, name="image", scale=(2, 2))
+    mask = viewer.add_image(255 * (BOXES > 0).astype(np.uint8), name="image mask")
+    assert press("Measure").index.tolist() == [255]
+    assert sorted(press("Split into objects")["area"]) == [400, 1200, 1600]
+    assert (mask.visible, mask.data.max()) == (False, 255)
+
+
+def test_labels_that_do_not_fit_name_the_images_that_do(viewer, dock, press):
+    viewer.add_image(IMAGE, name="right")
+    viewer.add_image(IMAGE[:50], name="wrong")
+    viewer.add_labels(BOXES.copy())
+    press("Measure")
+    assert 'needs (50, 100). It fits "right"' in dock.runner.message
+
+
+def test_the_users_own_columns_stay(viewer, dock, press):
+    own = {"index": [1, 2, 7], "area": ["north", "south", "east"], "score": [5, 0, 5]}
+    layer = viewer.add_labels(BOXES.copy(), features=own)
+    assert press("Measure").loc[2, ["own_area", "area"]].tolist() == ["south", 400]
+    dock.filters.column.value = "score"
+    dock.filters.limits.value = 1, None
+    dock.filters.edge.value = True
+    assert press(dock.filters.remove_button).index.tolist() == [7]
+    assert [step.column for step in layers.result_of(layer).recipe.object_steps] == ["touches_edge"]
+
+
+def test_another_layers_objects_are_counted_as_they_change(viewer, dock, boxes, press, settle):
+    spots = np.zeros_like(BOXES)
+    spots[25, [25, 30, 70, 95]] = 1, 2, 3, 4
+    dock.spots.layer.value = children = viewer.add_labels(spots)
+    dock.layer.value = boxes
+    assert press(dock.spots.button)["spots_count"].tolist() == [0, 2, 1]
+    children.fill((25, 25), 0)
+    assert settle()["spots_count"].tolist() == [0, 1, 1]
+    viewer.layers.remove(children)
+    assert "spots_count" not in settle()
+
+
+def test_types_follow_edits_and_go_into_the_outlines(viewer, dock, press, settle, tmp_path):
+    objects, image = cells("intensity")
+    viewer.add_image(image)
+    layer = viewer.add_labels(objects.copy(), name="nuclei")
+    press("Measure")
+    dock.n_types.value = 2
+    assert agree(press("Sort into types")["cluster"])
+    layer.features.loc[10, "cluster"] = 3
+    assert press("Sort into types").loc[10, "own_cluster"] == 3
+    rows = press("Delete", 10)
+    assert_array_equal(viewer.layers["nuclei types"].data > 0, layer.data > 0)
+    for name in ("a.zip", "a.geojson"):
+        dock.export_outlines(tmp_path / name)
+        settle()
+    assert len(roifile.roiread(tmp_path / "a.zip")) == len(rows)
+    first = json.loads((tmp_path / "a.geojson").read_text("utf-8"))["features"][0]["properties"]
+    assert first["classification"]["name"] == f"type {rows['cluster'][20]}"
+    assert first["measurements"]["area (px²)"] == rows["area"][20]
