@@ -1,13 +1,34 @@
 import pytest
+from napari.components import ViewerModel
 
-from napari_clusterseg.widgets.objects.finder import WarmUp
+from napari_clusterseg.widgets.objects.dock import FindObjects
 from napari_clusterseg.widgets.parts.dock import open_dock
+from napari_clusterseg.widgets.parts.worker import WarmUp, pool
 
 
 @pytest.fixture
-def dock(viewer, monkeypatch):
+def viewer(request, viewer, qtbot):
+    """One without a canvas, which is much quicker, unless the test asks for `window`."""
+    if "window" in request.fixturenames:
+        yield viewer
+    else:
+        yield (model := ViewerModel())
+        model.layers.clear()
+        qtbot.waitUntil(lambda: pool().activeThreadCount() == 0)
+
+
+@pytest.fixture
+def window():
+    """See `viewer`."""
+
+
+@pytest.fixture
+def dock(viewer, monkeypatch, qtbot):
     monkeypatch.setattr(WarmUp, "prepare", lambda *_: None)
-    return open_dock(viewer, "Find and measure objects")
+    if hasattr(viewer, "window"):
+        return open_dock(viewer, "Find and measure objects")
+    qtbot.addWidget(alone := FindObjects(viewer), before_close_func=lambda it: it.closed.emit())
+    return alone
 
 
 @pytest.fixture

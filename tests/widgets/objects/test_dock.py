@@ -33,6 +33,7 @@ def lit(viewer, name, labels=BOXES):
     )
 
 
+@pytest.mark.usefixtures("window")
 def test_rows_and_objects_go_to_each_other(viewer, dock, boxes, click, qtbot):
     dock.table.view.sortByColumn(1, Qt.SortOrder.DescendingOrder)
     qtbot.wait(50)
@@ -48,6 +49,7 @@ def test_rows_and_objects_go_to_each_other(viewer, dock, boxes, click, qtbot):
     assert viewer.layers.selection.active is boxes
 
 
+@pytest.mark.usefixtures("window")
 def test_delete_merge_cut_and_undo(viewer, dock, boxes, press, settle, on_canvas, qtbot):
     assert press("Delete", 1).index.tolist() == [2, 7]
     assert press("Merge", 2, 7)["area"].tolist() == [700]
@@ -73,12 +75,13 @@ def test_measurements_follow_paint_undo_and_scale_and_keep_notes(viewer, dock, b
     assert boxes.features["label"].tolist() == [0, 1, 0, 0, 0, 0, 0, 7]
     boxes.undo()
     assert settle()["note"].to_dict() == {1: "a", 2: "b", 7: "c"}
-    viewer.window.remove_dock_widget(dock)
+    dock.layer.value = None
     boxes.scale = (2, 2)
     wait(LiveMeasurements.find(boxes))
     assert boxes.features["area"][2] == 1600
 
 
+@pytest.mark.usefixtures("window")
 def test_a_row_of_naparis_table_selects_its_own_object(viewer, boxes):
     _, widget = viewer.window.add_plugin_dock_widget("napari", "Features table widget")
     model = widget.table.model()
@@ -91,6 +94,7 @@ def test_a_row_of_naparis_table_selects_its_own_object(viewer, boxes):
 
 def test_a_filter_shows_what_it_would_remove_first(viewer, dock, boxes, press, qtbot):
     filters = dock.filters
+    dock.show()
     dock.filter_fold.expand()
     qtbot.waitUntil(lambda: bool(filters.plot.figure.axes))
     canvas = filters.plot.canvas

@@ -116,6 +116,7 @@ def test_an_empty_field_has_an_empty_table(viewer, dock, press):
     assert (dock.sheet.count.text(), dock.runner.has_failed) == ("0 objects", False)
 
 
+@pytest.mark.usefixtures("window")
 def test_a_method_offers_to_count_its_foreground(viewer, dock, run, settle):
     viewer.add_image(100 * (cell_sheet() > 0).astype(np.uint8))
     method = open_method(viewer, resolve("fcm"))
@@ -126,6 +127,7 @@ def test_a_method_offers_to_count_its_foreground(viewer, dock, run, settle):
     assert_array_equal(dock.layer.value.data > 0, cell_sheet() > 0)
 
 
+@pytest.mark.usefixtures("window")
 def test_a_folder_is_processed_with_the_steps_in_view(viewer, dock, found, press, run, tmp_path):
     import tifffile
 
