@@ -40,7 +40,8 @@ def test_samples_need_no_viewer():
 
 @pytest.mark.parametrize("key", samples.SAMPLES)
 def test_a_sample_opens_with_its_truth(key):
-    image, *truth = getattr(samples, f"open_{key}")()
+    image, *others = getattr(samples, f"open_{key}")()
+    truth = [layer for layer in others if layer[2] != "image"]
     assert image[0].std() > 10
     assert len(truth) == ("with truth" in samples.TITLES[key])
     for labels, options, kind in truth:

@@ -195,11 +195,10 @@ def _stained_cells() -> SampleImage:
         body = np.clip(3 * (1.1 - np.hypot(y, x / 1.2) / reach), 0, 1)
         body[np.hypot(y, x / 1.2) < radius] = 0.35
         cells = np.maximum(cells, body * (130 if is_bright else 60))
-        places = (
-            0.6 * rng.permutation(sites)[: rng.integers(4, 8) if is_bright else rng.integers(3)]
-        )
-        for at in middle + places * radius:
-            foci[np.linalg.norm(grid - at, axis=-1) < 1.6] = 330
+        count = rng.integers(4, 8) if is_bright else rng.integers(3)
+        for row, column in (middle + 0.6 * radius * rng.permutation(sites)[:count]).astype(int):
+            if min(row, column) >= 0:
+                foci[row : row + 3, column : column + 3] = 300
     channels = (gaussian_filter(each, 1.3) + 12 for each in (nuclei, cells, foci))
     image = add_noise(np.stack([*channels]).clip(0, 255).astype(np.uint8), photons=400)
     return SampleImage(

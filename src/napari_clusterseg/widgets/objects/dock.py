@@ -87,9 +87,7 @@ class FindObjects(Dock):
         self.sorter.value = collections.OBJECTS_METHOD
         self.n_types = Form(type(MULTIVIEW_METHODS[0]), only=["n_clusters"]).controls["n_clusters"]
         self.n_types.label, self.n_types.value = "Types", "auto"
-        self.recipes = RecipeControls(
-            self, runner, self.finder.recipe, partial(open_method, self.viewer), self.layer
-        )
+        self.recipes = RecipeControls(self, runner, self.finder.recipe, self.set_recipe, self.layer)
         self.recipe_steps = text_label()
         self.buttons = self._make_buttons()
         self._lay_out()
@@ -172,7 +170,10 @@ class FindObjects(Dock):
         return self.sheet.is_current and not self.runner.is_running
 
     def set_recipe(self, recipe: Recipe) -> None:
-        """Show a recipe's settings. Run repeats its steps."""
+        """Show a recipe's settings, and let Run repeat its steps. A method's opens its widget."""
+        if not recipe.method.finds_objects:
+            open_method(self.viewer, recipe, self.inputs.image.value)
+            return
         self.finder.set_recipe(recipe)
         self._show_settings_of(recipe)
 
