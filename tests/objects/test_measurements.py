@@ -5,6 +5,7 @@ from scipy import ndimage
 from skimage.measure import regionprops_table
 
 import napari_clusterseg as cs
+from napari_clusterseg.objects.columns import with_units
 from napari_clusterseg.objects.measurements import LabelledImage
 
 
@@ -15,13 +16,13 @@ def test_agrees_with_scikit_image(shape, spacing):
     image = rng.random((*shape, 2))
     ours = cs.measure_objects(objects, image, spacing=spacing)
     names = ["label", "area", "centroid", "axis_major_length", "equivalent_diameter_area"]
-    names += [f"intensity_{name}" for name in ("mean", "std", "min", "max")]
+    names += [f"intensity_{name}" for name in ("mean", "median", "std", "min", "max")]
     theirs = regionprops_table(objects, image, names, spacing=spacing)
     assert ours["label"].tolist() == theirs["label"].tolist()
     assert_allclose(ours["area" if len(shape) == 2 else "volume"], theirs["area"])
     assert_allclose(ours["diameter"], theirs["equivalent_diameter_area"])
     assert_allclose(ours["centroid_x"], theirs[f"centroid-{len(shape) - 1}"])
-    for name in ("mean", "std", "min", "max"):
+    for name in ("mean", "median", "std", "min", "max"):
         assert_allclose(ours[f"{name}_intensity_1"], theirs[f"intensity_{name}-1"], atol=1e-12)
     is_long = (
         ours["length"] > 25
@@ -67,3 +68,34 @@ def test_wrong_input_is_named():
 def test_a_summary_leaves_nan_out_of_its_means_but_not_its_areas():
     summary = LabelledImage.from_arrays([[1, 1, 1, 2]], [[4, np.nan, 8, np.nan]]).summary()
     assert_allclose(summary[["label", "area", "mean"]], [[1, 3, 6], [2, 1, np.nan]])
+
+
+def test_medians_of_whole_numbers_with_many_ties():
+    rng = np.random.default_rng(0)
+    objects, image = rng.integers(1, 200, (30, 40)), rng.integers(0, 5, (30, 40), "u1")
+    table = cs.measure_objects(objects, image)
+    wanted = [np.median(image[objects == label]) for label in table["label"]]
+    assert table["median_intensity"].tolist() == wanted
+
+
+def test_columns_bear_the_channels_names_and_headings_the_units():
+    table = cs.measure_objects([[1]], [[[2]], [[3]]], axes="CYX", channel_names=["DAPI", "area"])
+    headings = with_units(table, "µm").columns
+    assert {"area (µm²)", "perimeter (µm)", "solidity", "mean_intensity_area"} <= set(headings)
+    assert "mean_intensity_2" in cs.measure_objects([[1]], [[[1, 2, 3]]], axes="YXC")
+
+
+@pytest.mark.parametrize(
+    ("shape", "image", "cause"),
+    [
+        ((6, 8), (5, 6, 8), "one plane or frame"),
+        ((4, 6, 8), (5, 6, 8), "another number of planes"),
+        ((6, 8, 3), (6, 8), "colour picture"),
+        ((8, 6), (6, 8), "another order"),
+        ((3, 4), (6, 8), "another resolution"),
+        ((5, 8), (6, 8), "another image"),
+    ],
+)
+def test_labels_that_do_not_fit_are_told_why(shape, image, cause):
+    with pytest.raises(ValueError, match=cause):
+        cs.measure_objects(np.ones(shape, int), np.ones(image), axes="ZYX"[-len(image) :])

@@ -35,12 +35,14 @@ class _Tuned:
     reach = 2.0  # within which a cell's border is expected
     tail = 0.03  # the share of those pixels that is taken for background or membrane
     walled = 1.25  # how much more they must rise than fall, for a stain of the membranes
-    block = 0.35  # over which the background is averaged
-    background_span = 24  # blocks; no cluster of cells is taken to be wider
-    edge = 0.2  # of the contrast, at which a cell ends
+    block = 0.15  # over which the background is averaged
+    stiffness = 0.01  # keeps the background level where little of it shows
+    rounds = 8  # of fitting it
+    edge = 0.17  # of the contrast, at which a cell ends
     noise = 4.0  # deviations, which a cell must exceed
+    gap = 0.2  # of a nucleus's size; anything smaller and dark is no background
     wall = 0.3  # of the membranes' contrast
-    distance_cost = 0.5  # of one width, beside a change by the whole contrast
+    distance_cost = 0.3  # of one width, beside a change by the whole contrast
     climb_cost = 0.3  # towards a border, beside 1 away from it
 
 
@@ -120,13 +122,13 @@ def _cells(runs: Runs, block: Block, has_stain: bool, distance: float | None) ->
     own = levels.astype(np.float32)[nearest]
     low, middle, high = np.quantile((stain - own)[around], [_Tuned.tail, 0.5, 1 - _Tuned.tail])
     is_walled = high > -_Tuned.walled * low
-    if is_walled and middle < high / 2:
+    if is_walled and middle < high / 4:
         heights, nobody = stain / high, _behind_walls(stain, seeds, high, widths, runs.sizes)
         seeds = np.where(nobody, -1, seeds)
     else:
         sign = np.float32(-1 if is_walled else 1)  # Bright all around is a background.
         heights, is_cell = _cytoplasm(sign * stain, sign * own, is_collar, widths)
-        room &= _without_small_gaps(is_cell | (seeds > 0), np.median(runs.sizes))
+        room &= _without_small_gaps(is_cell | (seeds > 0), _Tuned.gap * np.median(runs.sizes))
     return _spread(np.where(room, seeds, -1), seeds < 0, heights, np.divide(block.spacing, width))
 
 
@@ -151,7 +153,7 @@ def _cytoplasm(
     stain: Floats, own: Floats, is_collar: Booleans, widths: Floats
 ) -> tuple[Floats, Booleans]:
     """Heights that rise towards the cells' borders, and what is no background."""
-    background = _background(stain, widths)
+    background = _background(stain, own, is_collar, widths)
     above, contrasts = stain - background, own - background
     contrast = float(np.median(contrasts[is_collar]))
     noise = math.sqrt(np.square(above[above < 0]).sum() / max(np.count_nonzero(above < 0), 1))
@@ -163,13 +165,24 @@ def _cytoplasm(
     return heights, above > np.maximum(_Tuned.edge * contrasts, least)
 
 
-def _background(stain: Floats, widths: Floats) -> Floats:
-    """The darkest level far around each pixel, which follows uneven light."""
-    sides = np.maximum(np.rint(_Tuned.block * widths), 1).astype(int)
-    means = scipy.ndimage.uniform_filter(stain, sides)[*(slice(None, None, s) for s in sides)]
-    floor = scipy.ndimage.grey_opening(means, _Tuned.background_span + 1, mode="nearest")
-    floor = scipy.ndimage.uniform_filter(floor, _Tuned.background_span // 4 + 1, mode="nearest")
-    return floor[np.ix_(*(np.arange(n) // s for n, s in zip(stain.shape, sides, strict=True)))]
+def _background(stain: Floats, own: Floats, is_collar: Booleans, widths: Floats) -> Floats:
+    """(Y, X): a quadratic surface, which follows uneven light, through all that is far too dark."""
+    sides = np.maximum(np.rint(_Tuned.block * widths), (1, 4, 4)).astype(int)
+    sides[1:] = np.minimum(sides[1:], stain.shape[1:])
+    means = scipy.ndimage.uniform_filter(stain, sides)[:, :: sides[1], :: sides[2]]
+    y, x = (np.polynomial.legendre.legvander(np.linspace(-1, 1, n), 2) for n in stain.shape[1:])
+    terms = np.einsum("yi,xj->yxij", y[:: sides[1]], x[:: sides[2]]).reshape(*means.shape[1:], 9)
+    weights = np.append(np.quantile(means, _Tuned.tail / 3), np.zeros(8))
+    margin = _Tuned.edge / 2 * max(np.median(own[is_collar]) - weights[0], 0)
+    stiffness = np.diag([0] + [_Tuned.stiffness] * 8)
+    for _ in range(_Tuned.rounds):
+        is_dark = means <= terms @ weights + margin
+        if not is_dark.any():
+            break
+        known = np.broadcast_to(terms, (*means.shape, 9))[is_dark]
+        normal = known.T @ known + len(known) * stiffness
+        weights = np.linalg.solve(normal, known.T @ means[is_dark])
+    return (y @ weights.reshape(3, 3) @ x.T).astype(np.float32)
 
 
 def _without_small_gaps(is_cell: Booleans, least: float) -> Booleans:

@@ -306,9 +306,31 @@ def _statistics(values: Floats, sizes: Integers) -> Floats:
                 total += value
         found[5, i] = total
         if n:
-            own, mean = own[:n], total / n
+            own, mean, least, most = own[:n], total / n, own[0], own[0]
             for value in own:
                 squares += (value - mean) ** 2
-            found[0, i], found[1, i], found[2, i] = mean, np.median(own), math.sqrt(squares / n)
-            found[3, i], found[4, i] = own.min(), own.max()
+                least, most = min(least, value), max(most, value)
+            found[0, i], found[1, i], found[2, i] = mean, _median(own), math.sqrt(squares / n)
+            found[3, i], found[4, i] = least, most
     return found
+
+
+@kernel
+def _median(values: Floats) -> float:
+    """By Hoare's selection, in place. numba's own takes seconds to compile."""
+    middle, low, high = len(values) // 2, 0, len(values) - 1
+    while low < high:
+        pivot, i, j = values[(low + high) // 2], low, high
+        while i <= j:
+            while values[i] < pivot:
+                i += 1
+            while values[j] > pivot:
+                j -= 1
+            if i <= j:
+                values[i], values[j] = values[j], values[i]
+                i, j = i + 1, j - 1
+        low, high = (i if j < middle else low), (j if middle < i else high)
+    below = values[(len(values) - 1) // 2]
+    for value in values[: (len(values) + 1) // 2]:
+        below = max(below, value)
+    return below / 2 + values[middle] / 2
