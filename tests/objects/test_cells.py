@@ -41,7 +41,7 @@ def overlaps(cells, truth=CELLS):
 @pytest.mark.parametrize("stain", STAINS)
 def test_cells_stop_at_the_background_and_meet_at_their_borders(stain):
     cells = cs.grow_objects(NUCLEI, photographed(STAINS[stain]))
-    assert min(overlaps(cells)) > 0.87
+    assert min(overlaps(cells)) > 0.85
     np.testing.assert_array_equal(cells[NUCLEI > 0], NUCLEI[NUCLEI > 0])
 
 

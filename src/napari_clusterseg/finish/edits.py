@@ -180,7 +180,7 @@ class RemoveSpecks(_OnLabels):
         return f"Remove specks of {self._listed or 'all labels'} up to {self.size} px"
 
     def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
-        from napari_clusterseg.numerics.components import without_specks
+        from napari_clusterseg.numerics.specks import without_specks
 
         work = partial(without_specks, chosen=self.labels, size=self.size)
         return replace(draft, labels=draft.by_frame(work, progress, "Removing specks")), self

@@ -11,7 +11,7 @@ import scipy  # Both load their parts on first use, which keeps start-up short.
 import skimage
 
 from napari_clusterseg.core.arrays import Booleans, Floats, Integers
-from napari_clusterseg.core.image import Image, Spacing
+from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.numerics.adjacency import components
 from napari_clusterseg.numerics.compiled import kernel
@@ -26,6 +26,16 @@ def by_label(labels: Integers, values: np.ndarray) -> np.ndarray:
     shared = np.zeros(labels.max() + 1, values.dtype)
     shared[labels] = values
     return shared
+
+
+def run_lengths(labels: np.ndarray) -> tuple[Integers, Integers, Integers]:
+    """The runs of one label along the last axis: their first flat places, lengths and labels."""
+    flat = labels.ravel()
+    is_first = np.empty(flat.size, bool)
+    np.not_equal(flat[1:], flat[:-1], out=is_first[1:])
+    is_first[:: labels.shape[-1]] = True
+    firsts = np.flatnonzero(is_first)
+    return firsts, np.diff(firsts, append=flat.size), flat[firsts]
 
 
 def split_pieces(clusters: Integers, image: Image) -> Integers:
@@ -138,28 +148,6 @@ def without_holes(labels: Integers, *, chosen: Sequence[int], size: int | None) 
         is_hole[0] = False
         filled[is_hole[gaps]] = number
     return filled
-
-
-def without_specks(
-    labels: Integers, scored: Booleans, spacing: Spacing, *, chosen: Sequence[int], size: int
-) -> Integers:
-    """Each pixel of a piece of at most `size` takes the nearest other label. No `chosen` is all.
-
-    Unlike `absorb_specks`, it goes by place alone, so it suits labels that were drawn or edited.
-    """
-    require_memory(40 * labels.size, "Removing specks", "Work on a part of the image.")
-    # Pixels that meet at a corner are one piece, so that a slanting line is not a row of specks.
-    pieces = skimage.measure.label(labels * np.isin(labels, chosen) if chosen else labels)
-    is_speck = np.bincount(pieces.ravel()) <= size
-    is_speck[0] = False
-    specks = is_speck[pieces]
-    donors = scored & ~specks
-    if not specks.any() or not donors.any():
-        return labels
-    nearest = scipy.ndimage.distance_transform_edt(~donors, spacing, False, return_indices=True)
-    cleared = labels.copy()
-    cleared[specks] = labels[*nearest[:, specks]]
-    return cleared
 
 
 def absorb_specks(labels: Integers, values: Floats, least: float) -> tuple[Integers, Integers]:

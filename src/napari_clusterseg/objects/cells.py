@@ -35,7 +35,7 @@ class _Tuned:
     reach = 2.0  # within which a cell's border is expected
     tail = 0.03  # the share of those pixels that is taken for background or membrane
     walled = 1.25  # how much more they must rise than fall, for a stain of the membranes
-    block = 0.15  # over which the background is averaged
+    block = 0.3  # over which the background is averaged
     stiffness = 0.01  # keeps the background level where little of it shows
     rounds = 8  # of fitting it
     edge = 0.17  # of the contrast, at which a cell ends
@@ -120,8 +120,9 @@ def _cells(runs: Runs, block: Block, has_stain: bool, distance: float | None) ->
     )
     levels = np.where(counts > 0, sums / np.maximum(counts, 1), stain[is_collar].mean())
     own = levels.astype(np.float32)[nearest]
-    low, middle, high = np.quantile((stain - own)[around], [_Tuned.tail, 0.5, 1 - _Tuned.tail])
-    is_walled = high > -_Tuned.walled * low
+    rises = (stain - own)[around]
+    low, middle, high = np.quantile(rises, [_Tuned.tail, 0.5, 1 - _Tuned.tail])
+    is_walled = rises.mean() > 0 and high > -_Tuned.walled * low
     if is_walled and middle < high / 4:
         heights, nobody = stain / high, _behind_walls(stain, seeds, high, widths, runs.sizes)
         seeds = np.where(nobody, -1, seeds)

@@ -15,6 +15,7 @@ from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.numerics.compiled import kernel
 from napari_clusterseg.objects import shapes
 from napari_clusterseg.objects.centerlines import centerline_lengths, mean_widths
+from napari_clusterseg.objects.hulls import convex_sizes
 from napari_clusterseg.objects.runs import Runs
 
 if TYPE_CHECKING:
@@ -213,7 +214,7 @@ class LabelledImage:
             **self.size(runs),
             "diameter": diameter,
             **outline,
-            "solidity": runs.sizes / shapes.convex_sizes(runs, n_dims),
+            "solidity": runs.sizes / convex_sizes(runs, n_dims),
             **proportions,
             **{f"centroid_{a}": at for a, at in zip("zyx"[-n_dims:], centroids, strict=True)},
             "touches_edge": at_edge[:, -n_dims:].any(axis=1),

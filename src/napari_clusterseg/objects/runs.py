@@ -14,6 +14,7 @@ from napari_clusterseg.core.arrays import AnyArray, Booleans, Integers
 from napari_clusterseg.core.image import Block, Image, Window
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.numerics.components import run_lengths
 
 _PLANE_BATCH, _VOLUME_BATCH = (1, 1024, 1024), (64, 512, 512)
 _SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
@@ -33,12 +34,7 @@ class Runs:
     @classmethod
     def of(cls, labels: np.ndarray, origin: Sequence[int] = (0, 0, 0)) -> Self:
         _, height, width = labels.shape
-        flat = labels.ravel()
-        is_first = np.empty(flat.size, bool)
-        np.not_equal(flat[1:], flat[:-1], out=is_first[1:])
-        is_first[::width] = True
-        firsts = np.flatnonzero(is_first)
-        values, lengths = flat[firsts], np.diff(firsts, append=flat.size)
+        firsts, lengths, values = run_lengths(labels)
         is_object = values != 0
         line, x = np.divmod(firsts[is_object], width)
         rows = np.stack([*np.divmod(line, height), x, x + lengths[is_object]], axis=1)
