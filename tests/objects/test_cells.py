@@ -71,10 +71,18 @@ def test_distances_are_in_the_units_of_the_spacing():
     np.testing.assert_array_equal(limited, expand_labels(NUCLEI, 4))
 
 
-def test_each_frame_grows_alone_and_a_lazy_image_gives_lazy_cells():
+def test_each_frame_grows_alone_also_in_a_lazy_image():
     frames, stain = np.stack([NUCLEI, 0 * NUCLEI]), np.stack([photographed(BODIES)] * 2)
-    cells = cs.grow_objects(frames, da.from_array(stain, 64), axes="TYX").compute()
+    cells = cs.grow_objects(frames, da.from_array(stain, 64), axes="TYX")
     np.testing.assert_array_equal(cells, [cs.grow_objects(NUCLEI, stain[0]), 0 * NUCLEI])
+
+
+def test_cells_too_large_for_memory_grow_tile_by_tile(monkeypatch):
+    monkeypatch.setattr("napari_clusterseg.core.tiles.PLANE_TILE_PIXELS", 2**11)
+    monkeypatch.setattr("napari_clusterseg.objects.cells.has_memory", lambda _: False)
+    cells = cs.grow_objects(da.from_array(NUCLEI), distance=6)
+    assert cells.npartitions > 4
+    np.testing.assert_array_equal(cells.compute(), expand_labels(NUCLEI, 6))
 
 
 def test_absent_pixels_stay_empty_and_a_blank_stain_is_no_error():

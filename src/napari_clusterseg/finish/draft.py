@@ -52,6 +52,10 @@ class Analysis:
     def has_cells(self) -> bool:
         return self.cell_channel is not None or self.cell_distance is not None
 
+    @property
+    def grows(self) -> bool:
+        return self.has_cells or self.ring_width is not None
+
 
 class _Memory:
     """What has been measured on an image. All drafts that come from one run share it."""

@@ -119,7 +119,7 @@ class MakeBackground(_InFrame, Removal):
         return f"Make {self._listed} background"
 
     def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
-        return self._remove(draft, {self.frame: self.labels}, draft.analysis.has_cells)
+        return self._remove(draft, {self.frame: self.labels}, draft.analysis.grows)
 
     def renamed(self, names: Mapping[int, str]) -> Mapping[int, str]:
         return {label: name for label, name in names.items() if label not in self.labels}

@@ -195,7 +195,7 @@ class Filter(Removal, ObjectStep):
         frames = gone["frame"] if "frame" in gone else np.zeros(len(gone), int)
         old: Chosen = {int(at): labels.to_numpy() for at, labels in gone["label"].groupby(frames)}
         # An object at the edge is a true nucleus, also for cells that are grown later.
-        leaves_room = draft.analysis.has_cells or self._is_on_edge
+        leaves_room = draft.analysis.grows or self._is_on_edge
         return self._settled(draft)._remove(draft, old, leaves_room)
 
 

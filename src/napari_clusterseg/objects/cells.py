@@ -14,9 +14,9 @@ import numpy as np
 import scipy
 
 from napari_clusterseg.core import cache, tiles
-from napari_clusterseg.core.arrays import AnyArray, Booleans, Floats, Integers
+from napari_clusterseg.core.arrays import AnyArray, Booleans, Floats, Integers, is_lazy
 from napari_clusterseg.core.image import Block, Image, Spacing
-from napari_clusterseg.core.limits import require_memory
+from napari_clusterseg.core.limits import has_memory, require_memory
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.numerics.compiled import kernel
 from napari_clusterseg.numerics.filters import flat_offsets, gaussian_blur, offsets_within
@@ -25,12 +25,14 @@ from napari_clusterseg.objects.runs import Runs
 
 _STAGE = "Growing cells"
 _BYTES_A_PIXEL = 80
+_ROOM_TO_SPARE = 8
 
 
 class _Tuned:
     """Lengths are in widths of a nucleus. A contrast is that of the stain next to the nuclei."""
 
     blur = 0.05
+    blur_pixels = 1, 3  # the least and the most
     collar = 0.25  # where a cell's own brightness is read
     reach = 2.0  # within which a cell's border is expected
     tail = 0.03  # the share of those pixels that is taken for background or membrane
@@ -53,7 +55,7 @@ def grown(
     removed: Mapping[int, Runs],
     progress: Progress,
 ) -> AnyArray:
-    """Cells with the numbers of their objects; lazy if the labels or the stain are.
+    """Cells with the numbers of their objects; lazy only if they are too large for memory.
 
     The objects that were `removed` from each frame keep their room, so no neighbour takes it.
     """
@@ -73,6 +75,8 @@ def grown(
     cells = tiles.map_tiles(
         image, work, halo=(z, y, x), dtype=dtype, progress=progress, stage=_STAGE
     )
+    if is_lazy(cells) and has_memory(_ROOM_TO_SPARE * cells.nbytes):  # Or each use grows them anew.
+        (cells,) = tiles.compute([cells], progress, _STAGE)
     return labels.to_user_axes(cells[0])
 
 
@@ -146,7 +150,7 @@ def _smoothed(block: Block, widths: Floats) -> Floats:
     stain = block.pixels.mean(axis=0, dtype=np.float64)
     valid = np.broadcast_to(True if block.valid is None else block.valid, stain.shape)
     stain = np.where(valid, stain - stain[valid].min(), 0)
-    sigma = widths * max(_Tuned.blur, 1 / widths.max())
+    sigma = widths / widths.max() * np.clip(_Tuned.blur * widths.max(), *_Tuned.blur_pixels)
     return gaussian_blur((stain / (stain.max() or 1))[None], sigma.tolist())[0]
 
 

@@ -91,7 +91,7 @@ class LabelledImage:
             axes = axes and axes.upper().replace("C", "")
             return cls(labels_as_image(labels, axes, reading.get("spacing")), None)
         data = as_array(data, "image")
-        if axes is None and labels.ndim in (2, 3):
+        if axes is None and labels.ndim in (2, 3) and data.ndim <= labels.ndim + 1:
             axes = "ZYX"[-min(labels.ndim, data.ndim) :]
             if data.ndim == labels.ndim + 1:
                 is_last = data.shape[:-1] == labels.shape or (

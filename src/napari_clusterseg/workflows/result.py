@@ -142,7 +142,7 @@ class Result:
     @property
     def table(self) -> "DataFrame":
         """One row a label, measured in every channel, as by `measure_objects`."""
-        return self.measure().table
+        return self.measure().table.copy()
 
     def with_children(self, name: str, labels: AnyArray) -> Self:
         """Count these labels in each object too. Unlike `CountChildren`, no recipe records it."""
