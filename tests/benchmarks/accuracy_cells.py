@@ -44,8 +44,8 @@ def mean_overlap(cells, truth):
 
 
 SETS = {
-    "Whole-cell GFP with dim processes": ("msc_cytoplasm", 1),
-    "A sheet with dark borders": ("alizarine_endothelium", 1),
+    "Whole-cell GFP with dim processes (MSC)": ("msc_cytoplasm", 1),
+    "A sheet with dark borders (Alizarine)": ("alizarine_endothelium", 1),
     "That sheet inverted, like stained membranes": ("alizarine_endothelium", -1),
 }
 

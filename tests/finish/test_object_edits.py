@@ -125,6 +125,15 @@ def test_reopened_clusters_split_into_objects():
     assert reopened.edited(edits.SplitObjects(min_size=1)).labels.max() == 4
 
 
+def test_faint_children_can_be_left_out(start):
+    spots = np.zeros_like(NUCLEI)
+    spots[14, 22], spots[14, 27], spots[14, 50] = 1, 2, 3
+    image = Image.from_array(100 * (NUCLEI == 3) + np.array([0, 30, 5, 5])[spots])
+    draft = replace(start.draft, image=image, find_objects=lambda *_: spots)
+    counted = replace(start, draft=draft).edited(edits.CountChildren(min_contrast=10))
+    assert counted.table["spots_count"].tolist() == [0, 1, 0, 0]
+
+
 def test_a_recipe_carries_cells_children_and_filters_but_no_corrections():
     y, x = np.mgrid[:96, :144]
     centres = [(24, 24), (24, 72), (70, 40), (66, 110)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from napari_clusterseg.core.arrays import Booleans
+from napari_clusterseg.core.arrays import AnyArray, Booleans
 from napari_clusterseg.core.channels import Channel, channel_indices
 from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.progress import Progress
@@ -17,6 +17,7 @@ from napari_clusterseg.objects.network import Kind
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_SURROUNDINGS = 3  # pixels around a child
 _Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
 
 
@@ -102,6 +103,8 @@ class CountChildren(ObjectStep):
     """Their usual width, in the units of the spacing. Left unset, it is found."""
     polarity: Literal["auto", "bright", "dark"] = "auto"
     """Whether they are brighter or darker than their surroundings."""
+    min_contrast: float | None = Field(None, gt=0)
+    """The grey levels by which a child's peak must differ from the pixels around it."""
     name: str = Field("spots", min_length=1, max_length=60)
     """Their column is this and `_count`. Another step with the same name takes this one's place."""
 
@@ -121,7 +124,24 @@ class CountChildren(ObjectStep):
     def resume(self, draft: Draft, progress: Progress) -> Draft:
         settings = self.model_dump(include={"channel", "size", "polarity"})
         found = draft.find_objects(draft.image, settings | {"kind": self.child_kind}, progress)
+        if self.min_contrast is not None:
+            found = self._without_faint(found, draft.image.only(self.channel), progress)
         return draft.analysing(children={**draft.analysis.children, self.name: found})
+
+    def _without_faint(self, found: AnyArray, image: Image, progress: Progress) -> AnyArray:
+        from napari_clusterseg.objects.cells import grown
+        from napari_clusterseg.objects.compartments import Compartments
+        from napari_clusterseg.objects.measurements import LabelledImage
+
+        children = LabelledImage.on(image, found)
+        rings = grown(children, None, _SURROUNDINGS * min(image.spacing[1:]), {}, progress)
+        table = Compartments(children, rings=rings).measure(progress).table
+        least, most, around = (
+            table.filter(regex=f"^{name}_intensity").to_numpy()
+            for name in ("min", "max", "ring_median")
+        )
+        is_faint = np.maximum(most - around, around - least).max(axis=1) < self.min_contrast
+        return found * ~np.isin(found, table["label"][is_faint].to_numpy())
 
 
 class MeasureCenterlines(ObjectStep):
