@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -23,7 +24,8 @@ SETS = {  # Each one's folder, and its class ids from its stored truth. 0 is not
     "brainweb_1.5T": ("microscopy", lambda truth: np.minimum(truth, 4) + 1),
 }
 PARTS = {"all": slice(None), "tuning": slice(0, None, 2), "held-out": slice(1, None, 2)}
-COUNTS = 16, 30, 100
+COUNTS = 30, 100
+EARLY_COUNTS, N_SEEDS = (pool._Tuned.n_clusters, 30), 3  # where the solver can make a difference
 FOREST_PIXELS = 200  # of each answer
 SCORED_STRIDE = 13  # The forest predicts only every so many pixels.
 
@@ -49,16 +51,16 @@ def scores(labels, truths):
     return 100 * hits.sum() / table.sum(), 100 * np.mean(hits[1:] / np.maximum(unions[1:], 1))
 
 
-def answer_all(project, truths):
+def answer_all(project, truths, counts):
     """The scores at each count, and the answers. A region with no truth is passed over."""
     answers, found = [], []
-    for count in range(1, COUNTS[-1] + 1):
+    for count in range(1, counts[-1] + 1):
         question = project.question()
         votes = np.bincount(truths[question.image][question.region], minlength=2)[1:]
         label = int(votes.argmax()) + 1 if votes.any() else None
         project.answer(question, label)
         answers.append((question.image, question.region, label))
-        if count in COUNTS:
+        if count in counts:
             found.append(scores(map(project.labels, truths), truths.values()))
     return found, answers
 
@@ -83,49 +85,63 @@ def forest(folder, truths, answers):
         yield scores(map(model.predict, scored), wanted)
 
 
-def by_kmeans(points, views, progress):
-    return KMeans(pool._Tuned.n_clusters, n_init=3, random_state=0).fit_predict(points)
-
-
-def run(scratch, truths, learned, cluster):
-    """The cache outlasts the project, so a rerun in the same scratch folder is quick."""
-    path, kept = scratch / "project", scratch / f"cache-{learned}"
+def run(scratch, truths, view, counts):
+    """The cache outlasts the project, so that a further run is quick."""
+    path, kept = scratch / "project", scratch / f"cache-{view}"
     names = [f"class {n}" for n in range(max(truth.max() for truth in truths.values()))]
-    cs.Project.create(path, scratch / "images", names, learned).close()
+    cs.Project.create(path, scratch / "images", names, view == "learned").close()
     if kept.exists():
         shutil.copytree(kept, path / "cache", dirs_exist_ok=True)
-    with mock.patch.object(pool, "cluster", cluster), cs.Project.open(path) as project:
-        found = answer_all(project, truths)
+    with cs.Project.open(path) as project:
+        found = answer_all(project, truths, counts)
     shutil.copytree(path / "cache", kept, dirs_exist_ok=True)
     shutil.rmtree(path)
     return found
 
 
+def beside_the_forest(scratch, truths, view):
+    found, answers = run(scratch, truths, view, COUNTS)
+    yield view, found
+    if view == "plain":
+        yield "random forest", list(forest(scratch / "images", truths, answers))
+
+
+def by_kmeans(seed, points, views, progress):
+    return KMeans(pool._Tuned.n_clusters, n_init=7, random_state=seed).fit_predict(points)
+
+
+def beside_kmeans(scratch, truths, view):
+    """k-means gets the same features, and as many starts as the solver's own last step."""
+    for title, name, stand_in in (
+        ("k-LRMC", "KLRMC", lambda seed: partial(cs.methods.KLRMC, seed=seed)),
+        ("k-means", "cluster", lambda seed: partial(by_kmeans, seed)),
+    ):
+        found = []
+        for seed in range(N_SEEDS):
+            with mock.patch.object(pool, name, stand_in(seed)):
+                found.append(run(scratch, truths, view, EARLY_COUNTS)[0])
+        yield f"{view}, {title}", np.mean(found, axis=0)
+
+
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--sets", nargs="+", default=list(SETS))
-    arguments.add_argument("--parts", nargs="+", default=["all"], choices=list(PARTS))
+    arguments.add_argument("--part", default="all", choices=list(PARTS))
     arguments.add_argument("--views", nargs="+", default=["plain", "learned"])
-    arguments.add_argument("--peers", nargs="*", default=["k-means", "forest"])
+    arguments.add_argument("--solver", action="store_true", help="compare k-LRMC with k-means")
     arguments.add_argument("--scratch", type=Path, help="a folder in which caches are kept")
-    options = arguments.parse_args()
-    rows = []
+    options, rows = arguments.parse_args(), []
+    measure, counts = (
+        (beside_kmeans, EARLY_COUNTS) if options.solver else (beside_the_forest, COUNTS)
+    )
     with tempfile.TemporaryDirectory() as temporary:
-        for name, part in ((name, part) for name in options.sets for part in options.parts):
-            scratch = (options.scratch or Path(temporary)) / name / part
-            truths = copy_part(options.data, name, part, scratch / "images")
-            results = {}
+        for name in options.sets:
+            scratch = (options.scratch or Path(temporary)) / name / options.part
+            truths = copy_part(options.data, name, options.part, scratch / "images")
             for view in options.views:
-                results[view], answers = run(scratch, truths, view == "learned", pool.cluster)
-                if "k-means" in options.peers:
-                    results[f"{view}, k-means"], _ = run(
-                        scratch, truths, view == "learned", by_kmeans
-                    )
-                if "forest" in options.peers and view == "plain":
-                    results["random forest"] = list(forest(scratch / "images", truths, answers))
-            for way, found in results.items():
-                rows.append([name, part, way, *(f"{a:.1f} / {b:.0f}" for a, b in found)])
-    print(markdown(["Set", "Images", "", *(f"{count} answers" for count in COUNTS)], rows))
+                for way, found in measure(scratch, truths, view):
+                    rows.append([name, way, *(f"{a:.1f} / {b:.0f}" for a, b in found)])
+    print(markdown(["Set", "", *(f"{count} answers" for count in counts)], rows))
 
 
 if __name__ == "__main__":

@@ -20,8 +20,8 @@ from napari_clusterseg.prepare.learned import (
     _check_config,
     _download,
     _fetch,
-    _load,
     _normalisation,
+    load_encoder,
     patch_features,
     picture_features,
 )
@@ -112,14 +112,14 @@ def test_pixels_are_normalised_as_the_models_own_processor_does(stated, tmp_path
 
     photo = data.chelsea()[:32, :32]
     expected = ViTImageProcessorPil(do_resize=False, **stated)(photo)["pixel_values"][0]
-    encoder = _load(tiny_model(tmp_path, processor=stated), silent)
+    encoder = load_encoder(tiny_model(tmp_path, processor=stated), silent)
     assert_allclose((planes(photo) - encoder.mean) / encoder.spread, expected, atol=1e-3)
 
 
 @learned
 def test_a_vit_that_states_no_normalisation_gets_googles_and_a_warning(tmp_path):
     with pytest.warns(cs.ClusterSegWarning, match="preprocessor_config"):
-        encoder = _load(tiny_model(tmp_path), silent)
+        encoder = load_encoder(tiny_model(tmp_path), silent)
     assert_allclose([encoder.mean, encoder.spread], 0.5)
 
 
@@ -134,7 +134,7 @@ def test_a_vit_that_states_no_normalisation_gets_googles_and_a_warning(tmp_path)
 )
 def test_a_model_that_does_not_fit_is_refused(kind, changes, message, tmp_path):
     with pytest.raises(ValueError, match=message):
-        _load(tiny_model(tmp_path, kind, **changes), silent)
+        load_encoder(tiny_model(tmp_path, kind, **changes), silent)
 
 
 @learned
@@ -143,7 +143,7 @@ def test_weights_of_another_model_are_refused_rather_than_left_random(changes, t
     model, path = tiny_model(tmp_path, "dinov2"), tmp_path / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     with pytest.raises(ValueError, match="does not fit its config"):
-        _load(model, silent)
+        load_encoder(model, silent)
 
 
 @learned
@@ -152,14 +152,14 @@ def test_a_file_that_was_cut_short_is_named(name, tmp_path):
     model = tiny_model(tmp_path, "dinov2")
     os.truncate(tmp_path / name, 100)
     with pytest.raises(ValueError, match=f"{name} is damaged"):
-        _load(model, silent)
+        load_encoder(model, silent)
 
 
 @learned
 def test_a_model_of_the_wrong_type_is_refused_before_its_weights_come(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(ValueError, match="of type 'resnet'"):
-        _load("microsoft/resnet-50", silent)
+        load_encoder("microsoft/resnet-50", silent)
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
@@ -198,7 +198,7 @@ def xet_hub(monkeypatch, tmp_path):
 @pytest.mark.parametrize(("suffix", "revision"), [("", "main"), ("@v2", "v2")])
 def test_xet_brings_all_files_from_one_commit_and_only_once(xet_hub, suffix, revision):
     for _ in range(2):
-        assert_allclose(_load(f"someone/tiny{suffix}", silent).mean, 0.25)
+        assert_allclose(load_encoder(f"someone/tiny{suffix}", silent).mean, 0.25)
     assert xet_hub == [revision, "a" * 40, "a" * 40]
 
 
@@ -222,7 +222,7 @@ def test_a_download_reports_on_the_callers_thread_and_stops_when_cancelled(monke
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", slow_download)
     with pytest.raises(cs.Cancelled):
-        _load("someone/slow", cancel_midway)
+        load_encoder("someone/slow", cancel_midway)
     assert set(reports) == {threading.current_thread()}
     assert ended.wait(30)
 

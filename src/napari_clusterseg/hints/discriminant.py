@@ -61,6 +61,8 @@ class Discriminant(NamedTuple):
         *,
         looks: Floats | None = None,
         prior: Floats | None = None,
+        labelled_share: float = _Tuned.labelled_share,
+        sharpness: float = _Tuned.sharpness,
     ) -> Self:
         """The labelled points give a first guess, which the unlabelled ones then steady.
 
@@ -77,6 +79,8 @@ class Discriminant(NamedTuple):
             What a class is split into components by, in place of all features.
         prior : (n_classes, n_unlabelled), optional
             Log odds that do not come from the features.
+        labelled_share, sharpness : float, optional
+            The labelled points' part of all weight, and how firmly the others hold their guesses.
         """
         by_looks = labelled if looks is None else Points(looks, labelled.clusters)
         components, owners = split_classes(by_looks, classes)
@@ -91,9 +95,9 @@ class Discriminant(NamedTuple):
         odds = 0 if prior is None else prior[owners][:, in_play]
         clusters = np.unique(unlabelled.clusters[in_play], return_inverse=True)[1]
         features = np.hstack([labelled.features, others])
-        share, ridge = _Tuned.labelled_share, _Tuned.later_ridge * ridge
+        share, ridge = labelled_share, _Tuned.later_ridge * ridge
         for _ in range(_Tuned.rounds):
-            scores = _Tuned.sharpness * (slopes @ others + offsets[:, None] + odds)
+            scores = sharpness * (slopes @ others + offsets[:, None] + odds)
             consensus = group_means(softmax(scores).T, clusters)[clusters].T
             guessed = softmax(scores + np.log(consensus + 0.02)) / len(clusters)
             shares = np.hstack([share * known, (1 - share) * guessed])

@@ -63,7 +63,7 @@ class Encoder(NamedTuple):
 
 def patch_features(picture: Floats, model: str, progress: Progress = silent) -> Floats:
     """Unit vectors, (rows, columns, D), on a grid that covers a (C, Y, X) picture in 0..1."""
-    encoder = _load(model, progress)
+    encoder = load_encoder(model, progress)
     sides = np.divide(picture.shape[1:], encoder.patch_size)
     zoom = math.sqrt(np.clip(sides.prod(), _FEWEST_PATCHES, _MOST_PATCHES) / sides.prod())
     rows, columns = np.clip(np.rint(sides * zoom), 1, _MOST_PATCHES).astype(int).tolist()
@@ -73,7 +73,7 @@ def patch_features(picture: Floats, model: str, progress: Progress = silent) -> 
 
 def picture_features(pictures: Sequence[Floats], model: str, progress: Progress = silent) -> Floats:
     """One unit vector for each (C, Y, X) picture in 0..1. Their sizes may differ."""
-    encoder = _load(model, progress)
+    encoder = load_encoder(model, progress)
     typical = np.median([max(picture.shape[1:]) for picture in pictures])
     side = _THUMBNAIL_PATCHES * (1 + (typical > _THUMBNAIL_PATCHES * encoder.patch_size))
     batch = _BATCH_PATCHES // side**2
@@ -135,7 +135,7 @@ def picking_encoder(model: str, progress: Progress) -> Encoder:
     return _picking_encoder(_located(model, _check_picking_config, progress))
 
 
-def _load(model: str, progress: Progress) -> Encoder:
+def load_encoder(model: str, progress: Progress) -> Encoder:
     """The vision transformer of the learned view."""
     folder = _located(model, _check_config, progress)
     encoder = _encoder(folder)

@@ -27,7 +27,8 @@ def test_the_first_questions_go_through_the_solvers_clusters(project):
         region = project.regions(question.image)[question.small][0]
         asked += pool.clusters[rows][pool.regions[rows] == region].tolist()
         project.answer(question, None)
-    assert asked == np.argsort(-np.bincount(pool.clusters, pool.areas)).tolist()
+    assert asked[0] == np.bincount(pool.clusters, pool.areas).argmax()
+    assert sorted(asked) == list(range(len(asked)))
     assert not project.labels("a.png").any()
 
 

@@ -13,8 +13,9 @@ from cachetools import LRUCache, cached
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import Integers
-from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.core.progress import Cancelled, Progress, silent
 from napari_clusterseg.io.writing import writing
+from napari_clusterseg.prepare.learned import DEFAULT_MODEL, load_encoder
 from napari_clusterseg.workflows.projects.description import VERSION, Description
 from napari_clusterseg.workflows.projects.reading import Fingerprint, Reduced, read_picture
 
@@ -48,8 +49,12 @@ class Catalogue:
     def _blaming(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:
-            self.problems[name] = missing(name) if type(error) is FileNotFoundError else str(error)
+        except Cancelled:
+            raise
+        except Exception as error:  # Whatever it is, the other images go on.
+            cause = missing(name) if type(error) is FileNotFoundError else str(error)
+            is_named = Path(name).name in cause
+            self.problems[name] = cause if is_named else f"Cannot label {name}. {cause}"
             raise ImageProblem(self.problems[name]) from error
 
     def description(self, name: str, progress: Progress = silent) -> Description:
@@ -72,10 +77,11 @@ class Catalogue:
         file = self._cache and self._cache / cache_name(name)
         if file and (found := _recall(file, stamp)):
             return found
-        with self._blaming(name):
-            reduced = Reduced.read(self.paths[name])
         with _network_lock if self.is_learned else nullcontext(), notices.collecting():
-            found = Description.of(reduced, self.is_learned, progress)
+            if self.is_learned:  # If it cannot be had, that is no fault of this image.
+                load_encoder(DEFAULT_MODEL, progress)
+            with self._blaming(name):
+                found = Description.of(Reduced.read(self.paths[name]), self.is_learned, progress)
         if file:
             # A full disk, or another viewer that is reading the file, only costs time later.
             with suppress(OSError), writing(file, overwrite=True) as draft:

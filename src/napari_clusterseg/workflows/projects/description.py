@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import PIL.Image
 from scipy import sparse
-from scipy.interpolate import RegularGridInterpolator
+from scipy.interpolate import interpn
 
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.finish.enlargement import cell_middles, owning_cells
 from napari_clusterseg.finish.merge_cost import measure_cues
 from napari_clusterseg.finish.merging import border_costs, merge_order
-from napari_clusterseg.numerics.adjacency import AdjacencyGraph, components, symmetric_matrices
+from napari_clusterseg.numerics.adjacency import AdjacencyGraph, components
 from napari_clusterseg.numerics.kmeans import group_means
 from napari_clusterseg.prepare import learned
 from napari_clusterseg.prepare.superpixels import Superpixels, grid_steps, smoothed
@@ -31,7 +31,7 @@ from napari_clusterseg.prepare.views import (
 )
 from napari_clusterseg.workflows.projects.reading import Fingerprint, Reduced
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to what is measured here. Caches are then made anew."""
 REGION_COUNTS = (400, 120, 40, 12)
 """In an image, at each coarseness above that of the superpixels."""
@@ -48,7 +48,8 @@ class _Tuned:
     coarse = 4  # the reduction at which texture is measured again
     near, middle, far = 3, 11, 24  # steps of diffusion between superpixels
     edge = 2.0  # times the median contrast of a border
-    smoothing, firmest = 3.0, 3.0
+    smoothing, firmest = 2.0, 3.0
+    learned_rank, learned_steps = 96, 16
 
 
 class Trait(NamedTuple):
@@ -87,12 +88,11 @@ class Description:
     levels: Integers
     """(n_levels, n_superpixels): each one's region, from the finest level to the coarsest."""
     sizes: Floats
-    places: Floats
-    """(n_superpixels, 2) in 0..1."""
     traits: Floats
     """(n_superpixels, D), in the order of `TRAITS`."""
-    patches: Floats
-    """(rows, columns, D) of the learned view. Empty without it."""
+    learned_scores: Floats
+    learned_axes: Floats
+    """The learned view is the product of these two, which is smaller to keep. Empty without it."""
     links: Integers
     """(2, n): the superpixels that touch."""
     strengths: Floats
@@ -119,11 +119,12 @@ class Description:
         traits |= _surroundings(traits, borders, borders.contrasts(smooth, 1).sum(axis=1))
         costs = border_costs(cues.graph, cues.cost)
         firmness = np.minimum(np.exp(_typical(costs) - costs), _Tuned.firmest)
-        patches: Floats = np.zeros((0, 0, 0))
+        scores: Floats = np.zeros((found.count, 0))
+        axes: Floats = np.zeros((0, 0))
         if is_learned:
-            patches = learned.patch_features(
-                canvas.layers[0][:, 0], learned.DEFAULT_MODEL, progress
-            )
+            scores, axes = _learned_view(canvas, places, progress)
+            # The network's patches are coarse and noisy. Averaged within edges, they follow things.
+            scores = _Diffusion(borders, np.square(firmness))(scores, _Tuned.learned_steps)
         preview = io.BytesIO()
         PIL.Image.fromarray(reduced.preview).save(preview, "JPEG", quality=92, subsampling=0)
         return cls(
@@ -133,9 +134,9 @@ class Description:
             packed_ids=np.frombuffer(zlib.compress(found.ids.astype("<u2").data, 1), np.uint8),
             levels=np.array([components(found.count, *ends) for ends in merges], np.int32),
             sizes=found.sizes,
-            places=places,
             traits=np.hstack([traits[name] for name in TRAITS], dtype=np.float32),
-            patches=patches.astype(np.float16),
+            learned_scores=scores.astype(np.float16),
+            learned_axes=axes.astype(np.float16),
             links=np.array([borders.first, borders.second], np.int32),
             strengths=_Tuned.smoothing * firmness * borders.lengths / _typical(borders.lengths),
         )
@@ -178,13 +179,9 @@ class Description:
         return self.levels[coarseness]
 
     def features(self, which: Integers | slice = slice(None)) -> Floats:
-        """Of these superpixels: their traits, then the learned view at their middles."""
-        if not self.patches.size:
-            return self.traits[which]
-        padded = np.pad(self.patches, [(1, 1), (1, 1), (0, 0)], "edge").astype(np.float32)
-        middles = [(np.arange(n + 2) - 0.5) / n for n in self.patches.shape[:2]]
-        seen = RegularGridInterpolator(middles, padded)(self.places[which])
-        return np.hstack([self.traits[which], seen], dtype=np.float32)
+        """Of these superpixels: their traits, then the learned view."""
+        seen = self.learned_scores[which].astype(np.float32) @ self.learned_axes.astype(np.float32)
+        return np.hstack([self.traits[which], seen])
 
     def full_size_ids(self, picture: Integers) -> Integers:
         """Each pixel's superpixel, with borders moved to the edges of the full-size picture."""
@@ -236,31 +233,48 @@ def _surroundings(
     own: Mapping[str, Floats], borders: AdjacencyGraph, contrasts: Floats
 ) -> dict[str, Floats]:
     edges = np.square(contrasts / (_Tuned.edge * _typical(contrasts) + 1e-3))
-    weights = borders.lengths * np.array([np.ones(len(edges)), np.exp(-np.minimum(edges, 20))])
-    graphs = symmetric_matrices(borders.count, borders.first, borders.second, weights)
-    anywhere, within_edges = map(_lazy_walk, graphs)
+    anywhere = _Diffusion(borders, np.ones(len(edges)))
+    within_edges = _Diffusion(borders, np.exp(-np.minimum(edges, 20)))
     colour = own["stretched colour"]
     lightness = colour[:, :1]
-    contrast = lightness - _diffused(lightness, anywhere, _Tuned.middle)
+    contrast = lightness - anywhere(lightness, _Tuned.middle)
     # Spread within edges, contrast tells a thing from a background that is just as bright.
-    side = _diffused(np.hstack([contrast, np.abs(contrast)]), within_edges, _Tuned.far)
+    side = within_edges(np.hstack([contrast, np.abs(contrast)]), _Tuned.far)
     return {
-        "surrounding colour": _diffused(colour, anywhere, _Tuned.far),
-        "surrounding energy": _diffused(own["energy"], anywhere, _Tuned.middle),
-        "surrounding grain": _diffused(own["grain"], anywhere, _Tuned.middle),
-        "contrast": np.hstack([lightness - _diffused(lightness, anywhere, _Tuned.near), contrast]),
+        "surrounding colour": anywhere(colour, _Tuned.far),
+        "surrounding energy": anywhere(own["energy"], _Tuned.middle),
+        "surrounding grain": anywhere(own["grain"], _Tuned.middle),
+        "contrast": np.hstack([lightness - anywhere(lightness, _Tuned.near), contrast]),
         "side of the edges": side[:, :1] / (side[:, 1:] + 0.1),
     }
 
 
-def _lazy_walk(graph: Any) -> Any:
-    """One step of diffusion. At most half of a value leaves, and less where all links are weak."""
-    degrees = graph.sum(axis=1)
-    moves = sparse.diags_array(0.5 / (degrees + 0.05 * degrees.mean() + 1e-9)) @ graph
-    return (moves + sparse.diags_array(1 - moves.sum(axis=1))).tocsr().astype(np.float32)
+def _learned_view(canvas: Canvas, places: Floats, progress: Progress) -> tuple[Floats, Floats]:
+    """The network's features at these (n, 2) places in 0..1, as scores on their main axes."""
+    patches = learned.patch_features(canvas.layers[0][:, 0], learned.DEFAULT_MODEL, progress)
+    rows = patches.reshape(-1, patches.shape[2])
+    axes = np.linalg.eigh(rows.T @ rows)[1][:, -_Tuned.learned_rank :]
+    padded = np.pad(patches @ axes, [(1, 1), (1, 1), (0, 0)], "edge")
+    middles = [(np.arange(n + 2) - 0.5) / n for n in patches.shape[:2]]
+    return interpn(middles, padded, places), axes.T
 
 
-def _diffused(values: Floats, walk: Any, n_steps: int) -> Floats:
-    for _ in range(n_steps):
-        values = walk @ values
-    return values
+class _Diffusion:
+    """Between touching superpixels, by the length of their border times a weight."""
+
+    def __init__(self, borders: AdjacencyGraph, weights: Floats) -> None:
+        own = np.arange(borders.count)
+        starts = np.concatenate([borders.first, borders.second])
+        ends = np.concatenate([borders.second, borders.first])
+        links = np.tile(borders.lengths * weights, 2)
+        degrees = np.bincount(starts, links, borders.count)
+        # In a step half of a value moves on, or less where all links are weak.
+        rates = 0.5 / (degrees + 0.05 * degrees.mean() + 1e-9)
+        shares = np.append(rates[starts] * links, 1 - rates * degrees).astype(np.float32)
+        self._step = sparse.csr_array((shares, (np.append(starts, own), np.append(ends, own))))
+
+    def __call__(self, values: Floats, n_steps: int) -> Floats:
+        values = values.astype(np.float32)
+        for _ in range(n_steps):
+            values = self._step @ values
+        return values

@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.hints.discriminant import Points
 from napari_clusterseg.methods.klrmc import KLRMC
 from napari_clusterseg.methods.multiview.problem import View
 from napari_clusterseg.numerics.kmeans import group_means, kmeans
@@ -23,9 +24,10 @@ _N_TRAITS = sum(trait.width for trait in TRAITS.values())
 class _Tuned:
     """Chosen on every second image of CamVid, WBC and the superalloy."""
 
-    n_learned, learned_weight = 64, 5.0
+    n_learned, learned_weight = 96, 5.0
     n_landmarks, falloff = 128, 0.5
     n_clusters, n_clustered = 16, 1500
+    blend = 0.9  # Alone, the views of few columns would link unlike regions.
     n_neighbours = 30
 
 
@@ -121,6 +123,8 @@ class Pool:
     expanded: Floats
     clusters: Integers
     centers: Floats
+    sample: Points
+    """The regions that the solver saw, with their `expanded` features."""
     neighbours: Integers
     reach: float
     """The usual squared distance to the last of the `neighbours`."""
@@ -138,6 +142,7 @@ class Pool:
         found = cluster(points[clustered], space.views, progress)
         clusters = found[nearest(points, 1, progress, among=points[clustered])[0][:, 0]]
         clusters = np.unique(clusters, return_inverse=True)[1]
+        expanded = space.expanded(points)
         neighbours, distances = nearest(points, _Tuned.n_neighbours, progress)
         return cls(
             space,
@@ -147,9 +152,10 @@ class Pool:
             regions,
             areas,
             points,
-            space.expanded(points),
+            expanded,
             clusters,
             group_means(points, clusters),
+            Points(expanded[:, clustered], clusters[clustered]),
             neighbours,
             float(np.median(distances.max(axis=1, initial=1e-6))),
         )
@@ -159,4 +165,4 @@ def cluster(points: Floats, views: tuple[str, ...], progress: Progress) -> Integ
     """k-LRMC's clusters. `views` names the view of each column."""
     tables = {name: points[:, np.equal(views, name)] for name in dict.fromkeys(views)}
     given = [View(name, table, prepared=True) for name, table in tables.items()]
-    return KLRMC(n_clusters=_Tuned.n_clusters).solve(given, progress).labels
+    return KLRMC(n_clusters=_Tuned.n_clusters, blend=_Tuned.blend).solve(given, progress).labels

@@ -22,7 +22,7 @@ class Preparation:
     def __init__(self, catalogue: Catalogue, hurry: bool) -> None:
         self.catalogue = catalogue
         self._glimpses: dict[str, Glimpse] = {}
-        self._n_tried = 0
+        self._tried: set[str] = set()
         self._pool: Pool | None = None
         self._failure: Exception | None = None
         self._has_pool, self._is_closed = threading.Event(), threading.Event()
@@ -34,7 +34,9 @@ class Preparation:
     def prepared(self) -> tuple[int, int]:
         """Images that cannot be read count too. The last one counts once all are pooled."""
         total = len(self.catalogue.paths)
-        return (min(self._n_tried, max(0, total - 1)) if self._thread.is_alive() else total), total
+        return (
+            min(len(self._tried), max(0, total - 1)) if self._thread.is_alive() else total
+        ), total
 
     def close(self) -> None:
         self._is_closed.set()
@@ -84,7 +86,6 @@ class Preparation:
             while waiting and (lack := max(stop, n_cached) - len(self._glimpses)) > 0:
                 batch, waiting = waiting[: min(lack, _BATCH)], waiting[min(lack, _BATCH) :]
                 map_threads(self._prepare, batch, self._stop_if_closed, at_once=at_once)
-                self._n_tried += len(batch)
             if len(self._glimpses) > len(self._pool.glimpses if self._pool else ()):
                 self._pool = Pool.of(self._glimpses, self._stop_if_closed)
                 self._has_pool.set()
@@ -94,3 +95,4 @@ class Preparation:
             glimpse = Glimpse.of(self.catalogue.description(name, self._stop_if_closed))
             count = max(_GLIMPSED, POOL_SIZE // len(self.catalogue.paths))
             self._glimpses[name] = glimpse.first(count)
+        self._tried.add(name)

@@ -176,8 +176,8 @@ class Project:
         return self._state.preparation.prepared
 
     def wait(self, progress: Progress = silent) -> None:
-        """Return when all images are prepared."""
-        self._state.preparation.wait(progress)
+        """Return when all images are prepared. The labels then draw on all of them."""
+        self._state.wait(progress)
 
     def _description(self, name: str) -> Description:
         return self._state.catalogue.description(_listed(name))

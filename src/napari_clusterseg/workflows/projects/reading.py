@@ -25,6 +25,7 @@ from napari_clusterseg.prepare.learned import as_rgb
 
 MAX_IMAGES = 20_000
 MAX_PIXELS = 200_000_000
+_LARGEST_VALUE = 1e30  # More would overflow, and spoil the features of the whole folder.
 _WORKING_PIXELS = 400_000
 _JPEG_REDUCTION = 8  # the most that its decoder offers
 _FINGERPRINT_SIDE = 16
@@ -71,12 +72,14 @@ class Reduced(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        image, shape, decoded_at = _jpeg(path) or _any_format(path)
+        image, shape, decoded_at = _jpeg(path, _JPEG_REDUCTION) or _any_format(path)
         factor = _factor(shape)
         rest = factor // decoded_at
         block = next(reduced_frames(image.as_grey_if_grey(), (1, rest, rest), silent))
         if block.is_empty:
-            raise ValueError(f"Cannot label {path}. {NO_USABLE_PIXEL}")
+            raise ValueError(NO_USABLE_PIXEL)
+        if (np.isfinite(block.pixels) & (np.abs(block.pixels) > np.float64(_LARGEST_VALUE))).any():
+            raise ValueError(f"It has values beyond {_LARGEST_VALUE:g}. Scale them down.")
         plain = replace(block, spacing=(1.0, 1.0, 1.0), reusable=False)
         return cls(plain, shape, factor, _white(image))
 
@@ -94,7 +97,7 @@ class Reduced(NamedTuple):
 
 def read_picture(path: Path) -> Integers:
     """uint8 (Y, X) or (Y, X, 3). All but 8-bit grey and RGB are stretched to fill that range."""
-    image, shape, _ = _any_format(path)
+    image, shape, _ = _jpeg(path, 1) or _any_format(path)
     require_memory(20 * math.prod(shape), f"Showing {path.name}", "Cut it into tiles.")
     block = Block(np.asarray(image.data[0]), rgb=image.rgb, reusable=False)
     return _shown(block, _white(image))
@@ -104,17 +107,16 @@ def _factor(shape: tuple[int, int]) -> int:
     return 2 ** max(0, math.ceil(math.log(math.prod(shape) / _WORKING_PIXELS, 4)))
 
 
-def _jpeg(path: Path) -> tuple[Image, tuple[int, int], int] | None:
+def _jpeg(path: Path, most: int) -> tuple[Image, tuple[int, int], int] | None:
     """A JPEG, its full shape, and by how much its decoder reduced it, which saves most time."""
     if path.suffix.lower() not in (".jpg", ".jpeg"):
         return None
     with reading(path), PIL.Image.open(path) as picture:
         width, height = picture.size
-        factor = min(_factor((height, width)), _JPEG_REDUCTION)
-        if factor == 1 or min(height, width) < factor or picture.mode not in ("L", "RGB"):
+        if picture.format not in ("JPEG", "MPO") or picture.mode not in ("L", "RGB"):
             return None
-        if not picture.draft(None, (width // factor, height // factor)):
-            return None  # It only bears the name of a JPEG.
+        factor = min(_factor((height, width)), most) if min(height, width) >= most else 1
+        picture.draft(None, (width // factor, height // factor))
         orientation = picture.getexif().get(ExifTags.Base.Orientation)
         orientation = orientation if isinstance(orientation, int) else 1
         pixels = np.asarray(picture)
@@ -141,10 +143,12 @@ def _white(image: Image) -> int:
 
 def _shown(block: Block, white: int) -> Integers:
     if white == 255 and (block.rgb or len(block.pixels) == 1):
-        planes = np.nan_to_num(block.pixels[:, 0])
+        planes = block.pixels[:, 0]
     else:
         planes = 255 * IntensityScale.fit([block]).apply(block)[:, 0]
     if len(planes) not in (1, 3):
         planes = as_rgb(planes)
     picture = planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, -1)
-    return np.ascontiguousarray(picture.round(), np.uint8)
+    if picture.dtype != np.uint8:
+        picture = np.nan_to_num(picture).round()
+    return np.ascontiguousarray(picture, np.uint8)

@@ -11,6 +11,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from napari_clusterseg.core.arrays import Booleans, Integers
+from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.workflows.projects.catalogue import ImageProblem
 from napari_clusterseg.workflows.projects.description import ASKED, Description
 from napari_clusterseg.workflows.projects.lessons import Lesson
@@ -68,13 +69,19 @@ class ProjectState:
         return labels
 
     def teaching(self) -> Teaching:
+        """A newer pool waits for the next action, so no labels change before the user's eyes."""
         pool = self.preparation.pool()
         with self._lock:
             contents = self._store.contents()
-            key = pool, contents.history, set(self.catalogue.problems)
+            key = contents.history, contents.by_image.keys() & set(self.catalogue.problems)
             if self._teaching is None or self._teaching[0] != key:
                 self._teaching = key, Teaching(pool, dict(self._all_lessons(pool, contents)))
             return self._teaching[1]
+
+    def wait(self, progress: Progress) -> None:
+        self.preparation.wait(progress)
+        with self._lock:
+            self._teaching = None
 
     def _all_lessons(self, pool: Pool, contents: Contents) -> Iterator[tuple[str, Lesson]]:
         finished = [each for each in contents.history if each.kind == "done"]

@@ -13,17 +13,20 @@ from napari_clusterseg.workflows.projects.description import Description
 from napari_clusterseg.workflows.projects.lessons import Lesson
 from napari_clusterseg.workflows.projects.pool import Pool
 
-_MOST_SAMPLES = 4000  # that the classes are fitted to
+_MOST_SAMPLES = 3000  # that the classes are fitted to
 _MOST_MARKS = 600
 
 
 class _Tuned:
     """Chosen on every second image of CamVid, WBC and the superalloy."""
 
-    ridge = 0.004
-    balance = 0.5  # At 1 all classes weigh the same, and at 0 all answers do.
-    temperature = 2.0
-    typical_area, helpful_area = 0.3, 0.5  # the powers by which a larger region is preferred
+    # The more columns the points have, the less a few answers say. These two are for each column.
+    ridge, pool_weight = 2.4e-4, 0.2
+    evidence = 45.0  # the weight of about 30 answers, beyond which the ridge shrinks
+    sharpness = 1.0
+    balance = 0.3  # At 1 all classes weigh the same, and at 0 all answers do.
+    temperature, curiosity = 2.0, 0.02
+    typical_area, helpful_area = 0.3, 0.4  # the powers by which a larger region is preferred
 
 
 class Teaching:
@@ -79,37 +82,37 @@ class Teaching:
     def worth_asking(self) -> Iterator[int]:
         """Rows of the pool, best first.
 
-        Each cluster is asked about once, the largest first, through its most typical region.
-        After that a region is worth the doubt about it and its neighbours, unless one like it
-        has been named already.
+        Each cluster is asked about once, through its most typical region: first those that are
+        large and far from all that was named. After that a region is worth the doubt about it
+        and its neighbours, unless one like it has been named already.
         """
-        pool = self.pool
+        pool, gaps = self.pool, self._gaps()
         is_seen = np.zeros(len(pool.areas), bool)
         for name in self._lessons.keys() & pool.rows.keys():
             is_seen[pool.rows[name]] = self._are_seen(name, pool.regions[pool.rows[name]])
-        sizes = np.bincount(pool.clusters, pool.areas)
         misses = np.square(pool.points - pool.centers[pool.clusters]).sum(axis=1)
-        for cluster in np.argsort(-sizes):
+        for cluster in np.argsort(-np.bincount(pool.clusters, pool.areas * gaps)):
             rows = np.flatnonzero(pool.clusters == cluster)
             if not is_seen[rows].any():
                 order = np.argsort(misses[rows] / pool.areas[rows] ** _Tuned.typical_area)
                 yield from rows[order].tolist()
-        need = self._doubt(self._pool_scores) * self._novelty()
+        # A discriminant is surest far from all that it knows, which is where a new class lies.
+        doubt = self._doubt(self._pool_scores) + _Tuned.curiosity * gaps / (gaps.mean() + 1e-9)
+        need = doubt * np.square(1 - np.exp(-gaps / (2 * pool.reach)))
         at_stake = need * pool.areas
         around = at_stake + at_stake[pool.neighbours].sum(axis=1)
         order = np.argsort(-need * around * pool.areas**_Tuned.helpful_area)
         yield from order[~is_seen[order]].tolist()
 
-    def _novelty(self) -> Floats | float:
-        """0 for a region just like one that was named or passed over, and 1 far from all."""
+    def _gaps(self) -> Floats:
+        """Each region's squared distance to the nearest that was named or passed over."""
         marks = [lesson.marks for lesson in self._lessons.values() if len(lesson.marks)]
         if not marks:
-            return 1.0
-        # Each image keeps as many as can be, so that single answers outlast whole images.
+            return np.ones(len(self.pool.areas))
+        # The images take turns, so that single answers are not crowded out by finished images.
         ranks = np.concatenate([np.arange(len(each)) for each in marks])
         kept = np.concatenate(marks)[np.argsort(ranks, kind="stable")[:_MOST_MARKS]]
-        gaps = squared_distances(kept, self.pool.points).min(axis=0)
-        return 1 - np.exp(-gaps / (2 * self.pool.reach))
+        return squared_distances(kept, self.pool.points).min(axis=0)
 
     def look_alikes(self, row: int) -> Iterator[int]:
         """The likest row of each other image, likest first."""
@@ -124,13 +127,20 @@ def _fit(pool: Pool, lessons: list[Lesson]) -> tuple[Integers, Discriminant]:
     named = np.concatenate([lesson.classes for lesson in lessons])
     weights = np.concatenate([lesson.weights for lesson in lessons])
     ids, classes = np.unique(named, return_inverse=True)
+    total = weights.sum()
     weights /= np.bincount(classes, weights)[classes] ** _Tuned.balance
     chances = np.minimum(1, _MOST_SAMPLES / len(ids) / np.bincount(classes))[classes]
     kept = np.random.default_rng(0).random(len(classes)) < chances
     points = np.concatenate([lesson.points for lesson in lessons])[kept]
     clusters = nearest(points, 1, among=pool.centers)[0][:, 0]
     labelled = Points(pool.space.expanded(points), clusters)
-    # Unlabelled points would drown the answers that were asked for near the classes' borders.
-    nothing = Points(labelled.features[:, :0], clusters[:0])
-    weights = (weights / chances)[kept]
-    return ids, Discriminant.fit(labelled, classes[kept], weights, nothing, _Tuned.ridge)
+    ridge = _Tuned.ridge * points.shape[1] * np.clip(_Tuned.evidence / total, 0.03, 4) ** 0.6
+    return ids, Discriminant.fit(
+        labelled,
+        classes[kept],
+        (weights / chances)[kept],
+        pool.sample,
+        ridge,
+        labelled_share=total / (total + _Tuned.pool_weight * points.shape[1]),
+        sharpness=_Tuned.sharpness,
+    )
