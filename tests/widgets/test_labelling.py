@@ -6,6 +6,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from qtpy.QtCore import QPoint, QSettings, Qt
+from qtpy.QtGui import QColor
 from qtpy.QtTest import QTest
 
 import napari_clusterseg as cs
@@ -82,10 +83,12 @@ def user(viewer, qtbot, folder):
 
 
 def test_answers_label_every_image_and_are_exported(user, folder):
-    asked = user.sight.question
-    assert user.layers.outlines.data[..., 3].any()
-    assert not user.layers.outlines.data[asked.small].any()
+    asked, outlines = user.sight.question, np.asarray(user.layers.outlines.data[0])
+    assert outlines[..., 3].any()
+    assert not outlines[asked.region].any()
     assert {name for name, _ in user.sight.look_alikes} == {*user.project.names} - {asked.image}
+    for each in user.project.classes:
+        assert QColor.fromRgbF(*user.layers.classes.get_color(each.id)).name() == each.colour
     user.press("s")
     user.press("z", held=CTRL)
     assert np.array_equal(user.sight.question.region, asked.region)
@@ -132,7 +135,8 @@ def test_review_by_keys_clicks_and_the_brush(user):
     user.click(20, 5)
     region = user.project.region_at(first, (20, 5), 0).region
     assert np.array_equal(user.project.corrections(first), region)
-    assert user.layers.classes.data[0].all()
+    assert np.array_equal(user.layers.classes.data[0], user.project.labels(first))
+    assert np.array_equal(user.layers.image.data[0], user.project.image(first))
     # A stroke that agrees with the prediction is kept too.
     user.press("p")
     user.layers.corrections.brush_size = 5

@@ -12,7 +12,7 @@ from napari_clusterseg import methods
 from napari_clusterseg.core import cache
 from napari_clusterseg.widgets.parts.dock import open_dock
 from tests.benchmarks.harness import limits_table, seconds, under
-from tests.benchmarks.speed import clicking, inputs
+from tests.benchmarks.speed import clicking, inputs, labelling_dock
 from tests.benchmarks.speed.limits import NOISE_LEVELS
 
 REPEATS = 5
@@ -102,4 +102,4 @@ def compare_dock():
 
 
 def table(data):
-    return limits_table([start_up(), *method_widget(), *compare_dock()])
+    return limits_table([start_up(), *method_widget(), *compare_dock(), *labelling_dock.rows()])

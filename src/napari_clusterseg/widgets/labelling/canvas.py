@@ -6,30 +6,24 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels
-from napari.utils.colormaps import DirectLabelColormap
+from napari.utils.colormaps import CyclicLabelColormap
 from qtpy.QtCore import QObject, Qt, Signal
+from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QApplication
 
+from napari_clusterseg.widgets.labelling.pyramid import Pyramid
 from napari_clusterseg.widgets.labelling.sight import Sight
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.pickers import PaintWatcher
-from napari_clusterseg.widgets.parts.placement import Placement, finest
+from napari_clusterseg.widgets.parts.placement import Placement
 from napari_clusterseg.workflows.projects import LabelClass
 
-_COARSEST_SIDE = 1024  # pixels
 _TINT = 0.35
 _BRUSHES_ACROSS = 40  # the image's longer side
 _CLICK_SLIP = 4  # screen pixels; a longer drag pans
 _HELP = "Hold H to see the bare picture."
 _POINTED_AT = 255, 255, 255, 110
 _PAINTING = ("paint", "erase", "fill", "polygon")
-
-
-def _pyramid(array: np.ndarray) -> list[np.ndarray]:
-    levels = [array, array[::2, ::2]]  # napari takes no pyramid of one level.
-    while max(levels[-1].shape[:2]) > _COARSEST_SIDE:
-        levels.append(levels[-1][::2, ::2])
-    return levels
 
 
 def _is_dragging() -> bool:
@@ -47,6 +41,8 @@ class ProjectLayers(QObject):
     """The (row, column), and napari's mouse event."""
     painted = Signal(str, object, object, tuple)
     """The image's name; of a crop, the new corrections and where they changed; its origin."""
+    pointed = Signal(str)
+    """The name of the class under the pointer."""
     took_brush = Signal()
 
     def __init__(self, dock: Dock) -> None:
@@ -58,15 +54,16 @@ class ProjectLayers(QObject):
         self._classes: Sequence[LabelClass] = ()
         self._sight: Sight | None = None
         self._pointed_at: int | None = None
-        self._help = _HELP
-        colour, blank = np.zeros((2, 2, 4), np.uint8), self._saved
-        self.image = Image(_pyramid(colour[..., :3]), name="image", rgb=True, multiscale=True)
-        # A pyramid shows quickly, and cannot be painted by mistake.
-        self.classes = Labels(_pyramid(blank), name="classes", opacity=_TINT, multiscale=True)
-        self.corrections = Labels(blank.copy(), name="corrections", opacity=_TINT)
-        self.outlines = Image(colour, name="outlines", rgb=True)
-        self.outlines.metadata.update(role="outlines", placement=Placement.of(self.outlines))
+        self._colormap: Any = None
+        rgb, blank, rgba = (Pyramid((2, 2), np.zeros((1, 1, *n), np.uint8)) for n in ([3], [], [4]))
+        self.image = Image(rgb.levels, name="image", rgb=True)
+        self.classes = Labels(blank.levels, name="classes", opacity=_TINT)
+        self.corrections = Labels(self._saved.copy(), name="corrections", opacity=_TINT)
+        self.outlines = Image(rgba.levels, name="outlines", rgb=True)
+        self._pyramids = {self.image: rgb, self.classes: blank, self.outlines: rgba}
         self._all = self.image, self.classes, self.corrections, self.outlines
+        for layer in (self.image, self.outlines):  # They change, so no other dock may run on them.
+            layer.metadata.update(role="labelling", placement=Placement.of(layer))
         self._opacities = {layer: layer.opacity for layer in self._all}
         for layer in self._all:
             layer.mouse_drag_callbacks.append(self._follow_click)
@@ -75,8 +72,10 @@ class ProjectLayers(QObject):
         dock.listen(self._viewer.events.help, self._show_help)
         dock.listen(self.corrections.events.mode, self._follow_mode)
         # napari announces a stroke of a script before it paints it.
-        timer = dock.timer(lambda: None if _is_dragging() else self.announce_strokes())
-        self._watcher = PaintWatcher(dock, lambda _: timer.start(0))
+        self._stroke_ended = dock.timer(
+            lambda: None if _is_dragging() else self._announce_strokes()
+        )
+        self._watcher = PaintWatcher(dock, lambda _: self._stroke_ended.start(0))
         self._watcher.watch([self.corrections])
 
     def bind(self, keys: Mapping[str, Callable[[], Any]]) -> None:
@@ -95,17 +94,21 @@ class ProjectLayers(QObject):
                 layer.bind_key(key, press(action), overwrite=True)
 
     def colour(self, classes: Sequence[LabelClass]) -> None:
+        """napari's map from labels to colours would take seconds to compile, so this is a cycle."""
         if classes != self._classes:
-            self._classes, colours = classes, {each.id: each.colour for each in classes}
-            clear: dict[Any, str] = dict.fromkeys([None, 0], "transparent")
-            for layer in (self.classes, self.corrections):
-                layer.colormap = DirectLabelColormap(color_dict=clear | colours)
+            colours = np.zeros((256, 4))
+            for each in classes:
+                colours[each.id] = QColor(each.colour).getRgbF()
+            self._classes, self._colormap = classes, CyclicLabelColormap(colors=colours)
+        for layer in (self.classes, self.corrections):
+            if not np.array_equal(layer.colormap.colors, self._colormap.colors):
+                layer.colormap = self._colormap.model_copy()
 
     def show(self, sight: Sight, *, is_editable: bool) -> None:
         """The image's preview. If it is showing at full size, that stays until `sharpen`."""
         is_new, shape = sight.name != self.name, sight.corrections.shape
         if is_new:
-            self.announce_strokes()
+            self.flush()
             self.name, self.is_sharp = sight.name, False
         if shape != self._saved.shape:
             self.corrections.brush_size = max(max(shape) // _BRUSHES_ACROSS, 1)
@@ -124,8 +127,7 @@ class ProjectLayers(QObject):
     def sharpen(self, picture: np.ndarray | None, labels: np.ndarray) -> None:
         """Show the full size. The picture is needed only once."""
         if picture is not None:
-            colours = np.broadcast_to(np.atleast_3d(picture), (*picture.shape[:2], 3))
-            self._fill(self.image, colours)
+            self._fill(self.image, picture)
         self._fill(self.classes, labels)
         self.is_sharp = True
 
@@ -157,7 +159,13 @@ class ProjectLayers(QObject):
         if is_held != (self.corrections.mode in _PAINTING):
             self.corrections.mode = "paint" if is_held else "pan_zoom"
 
-    def announce_strokes(self) -> None:
+    def flush(self) -> None:
+        """Emit `painted` now for any stroke that has just ended, or is under way."""
+        if self._stroke_ended.isActive() or _is_dragging():
+            self._stroke_ended.stop()
+            self._announce_strokes()
+
+    def _announce_strokes(self) -> None:
         """Emit `painted`, if the corrections differ from what was last shown or announced."""
         shown = self.corrections.data
         if not self.name or shown.shape != self._saved.shape:
@@ -172,7 +180,7 @@ class ProjectLayers(QObject):
             self.painted.emit(self.name, np.array(shown[crop]), changed[crop].copy(), origin)
 
     def clear(self) -> None:
-        self.announce_strokes()
+        self.flush()
         self.name, self._sight = "", None
         for layer in self._all:
             if layer in self._viewer.layers:
@@ -180,21 +188,31 @@ class ProjectLayers(QObject):
 
     def _correct(self, corrections: np.ndarray) -> None:
         """Show these, with any stroke that is under way."""
-        shown, before, self._saved = self.corrections.data, self._saved, corrections.copy()
+        shown, before, self._saved = self.corrections.data, self._saved, corrections
         if not shown.shape == before.shape == corrections.shape:
             self.corrections.data = corrections.copy()
         elif not np.array_equal(before, corrections):
             np.copyto(shown, corrections, where=shown == before)
-            self.corrections.refresh()
+            self.corrections.refresh(extent=False)
 
-    def _fill(self, layer: Any, array: np.ndarray) -> None:
-        layer.data = _pyramid(array) if layer.multiscale else array
-        self._place(layer)
+    def _fill(self, layer: Any, picture: np.ndarray) -> None:
+        pyramid = self._pyramids[layer]
+        if pyramid.shape != self._saved.shape or layer.data[0] is not pyramid.levels[0]:
+            self._pyramids[layer] = Pyramid(self._saved.shape, picture)
+            layer.data = self._pyramids[layer].levels
+        elif not np.array_equal(pyramid.picture, picture):
+            pyramid.exchange(picture)
+            layer.refresh(extent=False)
 
-    def _place(self, layer: Any) -> bool:
-        """Lay a layer of any size on the image's pixels. True if it lay there already."""
-        scale = np.divide(self._saved.shape, finest(layer).shape[:2])
-        wanted = {"scale": scale, "translate": (scale - 1) / 2, "rotate": np.eye(2), "shear": [0]}
+    @staticmethod
+    def _place(layer: Any) -> bool:
+        """Undo any move of a layer. True if there was none."""
+        wanted: dict[str, Any] = {
+            "scale": [1, 1],
+            "translate": [0, 0],
+            "rotate": np.eye(2),
+            "shear": [0],
+        }
         wrong = [name for name in wanted if not np.allclose(getattr(layer, name), wanted[name])]
         if not np.allclose(layer.affine.affine_matrix, np.eye(3)):
             wrong.append("affine")
@@ -219,21 +237,21 @@ class ProjectLayers(QObject):
         """Name the class under the pointer, and light up the region that a click would take."""
         if (sight := self._sight) is None:
             return
-        point = np.rint(self.outlines.world_to_data(event.position)).astype(int)
+        place = np.add(self.corrections.world_to_data(event.position), 0.5) / self._saved.shape
+        point = np.floor(place * sight.labels.shape).astype(int)
         at = tuple(point) if ((point >= 0) & (point < sight.labels.shape)).all() else None
         names = [each.name for each in self._classes if at and each.id == sight.labels[at]]
-        self._help = f"This is {names[0]}.  {_HELP}" if names else _HELP
-        self._show_help()
+        self.pointed.emit("".join(names))
         region = sight.regions[at] if at and sight.regions is not None else None
         if region != self._pointed_at:
             self._pointed_at, lit = region, sight.outlines.copy()
             lit[sight.regions == region] = _POINTED_AT
-            self.outlines.data = lit
+            self._fill(self.outlines, lit)
 
     def _show_help(self) -> None:
         """In place of napari's, which tells of number keys that name classes here."""
         if self._viewer.layers.selection.active in self._all:
-            self._viewer.help = self._help
+            self._viewer.help = _HELP
 
     def _hide_while_held(self, _: Any) -> Iterator[None]:
         tints = self.classes, self.corrections

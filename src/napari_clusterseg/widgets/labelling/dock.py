@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QProgressBar, QTabBar
+from qtpy.QtWidgets import QLabel, QProgressBar, QTabBar
 
 from napari_clusterseg.samples import write_landscapes
 from napari_clusterseg.widgets.labelling.classes import ClassButtons, key_button
@@ -18,6 +18,7 @@ from napari_clusterseg.widgets.parts.worker import Runner
 from napari_clusterseg.workflows.projects import Action, Project
 
 _POLL = 500  # ms between looks at the preparation
+_NAME_WIDTH = 90  # pixels
 _MOST_LISTED = 200  # images that cannot be used
 
 
@@ -42,6 +43,7 @@ class LabelFolder(Dock):
         for title in self._pages:
             self.tabs.addTab(title)
         self.prompt, self.status, self.problems = text_label(), text_label(), text_label()
+        self._pointed_at = QLabel(textFormat=Qt.TextFormat.PlainText, maximumWidth=_NAME_WIDTH)
         self.bar = QProgressBar(format="Preparing: %v of %m. You can work meanwhile.")
         undo, redo = session.action(self.undo), session.action(self.redo)
         self.undo_button = key_button("Undo (Ctrl+Z)", undo)
@@ -57,7 +59,7 @@ class LabelFolder(Dock):
         self._problems = Fold("", self.problems)
         pages = self._pages.values()
         self._work = column(self.tabs, self.prompt, self.classes, *pages, self._problems)
-        self._footer = column(self.bar, self._steps, self.status)
+        self._footer = column(self.bar, self._steps, row(self.status, self._pointed_at))
         self.add(self._opening, self.runner, self._work)
         self.layout().addWidget(self._footer)
         for widget in (self._work, self.bar, self._steps):
@@ -69,6 +71,7 @@ class LabelFolder(Dock):
         self.form.classes.native.returnPressed.connect(self.runner.run_button.click)
         self.listen(session.layers.corrections.events.selected_label, self._follow_label)
         session.layers.bind({"Control-Z": undo, "Control-Shift-Z": redo})
+        session.layers.pointed.connect(self._pointed_at.setText)
         session.updated.connect(self._refresh)
 
     @property
@@ -152,9 +155,8 @@ class LabelFolder(Dock):
         self.bar.setValue(n_ready)
         self.bar.setVisible(n_ready < n_images)
         n_answers = Counter(action.kind for action in project.history)["answer"]
-        done = f"{len(project.done):,} of {len(project.names):,}"
-        self.status.setText(f"Answers: {n_answers:,}.  Images done: {done}.")
+        done = f"{len(project.done):,} of {len({*project.names, *project.done}):,}"
+        self.status.setText(f"Answers: {n_answers:,}.  Done: {done}.")
         self._problems.setVisible(bool(problems))
         self._problems.set_title(f"⚠ Images that cannot be used: {len(problems):,}")
-        listed = list(problems.items())[:_MOST_LISTED]
-        self.problems.setText("\n".join(f"{name}: {why}" for name, why in listed))
+        self.problems.setText("\n".join(list(problems.values())[:_MOST_LISTED]))

@@ -164,7 +164,7 @@ class ExportPage(QWidget):
         self.button = key_button("Export", self.runner.guarded(self.export))
         rows = labelled_rows(self.format, self.background, self.images, self.output)
         hint = text_label("To label another folder with these classes, choose it under Images.")
-        column(rows, self.button, self.runner, hint, within=self)
+        column(rows, hint, self.button, self.runner, within=self)
         self._classes: Any = None
         self.format.changed.connect(self._refresh)
         self.images.changed.connect(self._refresh)

@@ -108,7 +108,7 @@ class Session(QObject):
 
     def change(self, work: Callable[[Project], T], then: Callable[[T], Any] | None = None) -> None:
         """Call `work` after all earlier changes, and `then` here with its result."""
-        self.layers.announce_strokes()
+        self.layers.flush()
         self._stop_looking()
         self._n_waiting += 1
         future = self._queue.submit(work, self.project)
@@ -160,9 +160,13 @@ class Session(QObject):
             if sight.question is not None:
                 labels = np.where(sight.question.region, 0, labels)
             progress("Reading", 1, 2)
-            return None if has_picture else project.image(sight.name), labels
+            return None if has_picture else _as_rgb(project.image(sight.name)), labels
 
         self._sharpening.start(read, lambda found: self.layers.sharpen(*found))
+
+
+def _as_rgb(picture: np.ndarray) -> np.ndarray:
+    return picture if picture.ndim == 3 else np.dstack([picture] * 3)
 
 
 def usable_from(project: Project, name: str, step: int = 0) -> str:

@@ -11,6 +11,7 @@ from napari_clusterseg.workflows.projects import Project, Question, Region
 
 THUMBNAIL = 150, 96  # width and height
 _CONTEXT = 1.6  # A look-alike's picture is this much larger than the region.
+_OUTLINE_WIDTHS = 300  # across the image
 _ASKED, _OBJECT, _BORDER = (255, 255, 0, 255), (255, 255, 255, 255), (255, 255, 255, 80)
 _RIM = 0, 0, 0, 255
 
@@ -45,9 +46,9 @@ def look_at(
     look_alikes: tuple[tuple[str, np.ndarray], ...] = ()
     if question is not None:
         labels = np.where(question.small, 0, labels)  # A tint would suggest the answer.
-        _outline(outlines, question.small, width=2)
+        _outline(outlines, question.small, width=1 + max(labels.shape) // _OUTLINE_WIDTHS)
         look_alikes = tuple((r.image, _thumbnail(project, r)) for r in question.look_alikes)
-    corrections = project.corrections(name)
+    corrections = project.corrections(name).copy()  # The canvas adds its strokes to it.
     return Sight(name, preview, labels, outlines, regions, corrections, question, look_alikes)
 
 
