@@ -9,9 +9,12 @@ import tempfile
 from pathlib import Path
 
 import napari
+import numpy as np
 import PIL.Image
 import tifffile
+from qtpy.QtCore import QSettings
 from qtpy.QtTest import QTest
+from scipy.ndimage import binary_erosion
 
 import napari_clusterseg as cs
 from napari_clusterseg import samples
@@ -145,6 +148,33 @@ def choosing(viewer):
         capture(viewer, "choosing-folder")
 
 
+def labelling(viewer):
+    def truth():
+        return samples.landscape(int(session.sight.name[9:-4])).truth
+
+    def press(*keys):
+        for key in keys:
+            QTest.keyClick(dock, key)
+            settle(viewer)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, scratch)
+        dock = open_dock(viewer, "Label a folder")
+        session = dock.session
+        dock.try_sample(Path(scratch))
+        settle(viewer)
+        session.project.wait()
+        for _ in range(12):
+            press(str(np.bincount(truth()[session.sight.question.region]).argmax()))
+        capture(viewer, "labelling-question")
+        press("u", "p", "4")
+        for row, column in np.argwhere(binary_erosion(truth() == 4, iterations=10))[:2000:40]:
+            session.layers.corrections.paint((row, column), 4)
+        press("w")
+        capture(viewer, "labelling-review")
+        clear(viewer)
+
+
 def clear(viewer):
     viewer.window.remove_dock_widget("all")
     viewer.layers.clear()
@@ -155,7 +185,7 @@ if __name__ == "__main__":
     viewer = napari.Viewer()
     viewer.theme = "dark"
     viewer.window.resize(1366, 768)
-    for scene in (nuclei, photograph, choosing):
+    for scene in (nuclei, photograph, labelling, choosing):
         if scene.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             scene(viewer)
             clear(viewer)

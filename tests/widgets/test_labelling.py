@@ -53,9 +53,9 @@ class User:
         QTest.mouseClick(self.canvas, button, held, at)
         self.wait()
 
-    def answer(self):
+    def answer(self, wrongly=False):
         is_bright = self.project.image(self.sight.name)[self.sight.question.region].mean() > 120
-        self.press("2" if is_bright else "1")
+        self.press("2" if is_bright != wrongly else "1")
 
     def close(self):
         self.viewer.window.remove_dock_widget(self.dock)
@@ -82,7 +82,7 @@ def user(viewer, qtbot, folder):
     return user
 
 
-def test_answers_label_every_image_and_are_exported(user, folder):
+def test_answers_label_every_image_and_are_exported(user, viewer, folder):
     asked, outlines = user.sight.question, np.asarray(user.layers.outlines.data[0])
     assert outlines[..., 3].any()
     assert not outlines[asked.region].any()
@@ -92,9 +92,16 @@ def test_answers_label_every_image_and_are_exported(user, folder):
     user.press("s")
     user.press("z", held=CTRL)
     assert np.array_equal(user.sight.question.region, asked.region)
-    for _ in range(6):
+    user.answer(wrongly=True)
+    for _ in range(4):
         user.answer()
-    assert user.kinds == ["answer"] * 6
+    wrong = user.project.history[0]
+    user.dock.questions.earlier.activated.emit(5)
+    user.wait()
+    assert np.array_equal(user.sight.question.region, asked.region)
+    user.answer()
+    assert user.kinds == ["answer"] * 5
+    assert wrong not in user.project.history
     assert user.layers.corrections.mode == "pan_zoom"  # napari's 1 and 2 are eraser and brush.
     user.dock.tabs.tabBarClicked.emit(2)
     user.dock.export.format.value = "coco"
@@ -104,13 +111,14 @@ def test_answers_label_every_image_and_are_exported(user, folder):
     dark = [each["area"] for each in coco["annotations"] if each["category_id"] == 1]
     assert dark == pytest.approx([40 * 25, 40 * 30, 40 * 35], abs=20)
 
-
-def test_a_key_answers_only_a_question_that_was_seen(user, viewer):
+    # A key answers only a question that was seen.
+    user.dock.tabs.tabBarClicked.emit(0)
+    user.wait()
     for key in "12":
         QTest.keyClick(user.dock, key)
     user.wait()
     QTest.keyClicks(user.dock.classes.new, "1 sad")
-    assert user.kinds == ["answer"]
+    assert user.kinds == ["answer"] * 6
     user.layers.image.name = "renamed"
     for hide in (
         partial(setattr, user.layers.outlines, "visible", False),
@@ -164,15 +172,13 @@ def test_review_by_keys_clicks_and_the_brush(user):
     visited = {user.press("u") or user.sight.name for _ in range(3)}
     assert visited == {*user.project.names} - {first}
 
-
-def test_labels_that_changed_unseen_are_not_marked_done(user):
-    user.press("d")
+    # Labels that changed unseen are not marked done.
     with cs.Project.open(user.project.path) as other_viewer:
         other_viewer.paint(user.sight.name, np.ones(SHAPE, int))
     user.press("g")
     assert "just changed" in user.dock.runner.message
     user.press("g")
-    assert len(user.project.done) == 1
+    assert len(user.project.done) == 2
 
 
 def test_further_clicks_correct_an_object(user, monkeypatch):
@@ -184,7 +190,10 @@ def test_further_clicks_correct_an_object(user, monkeypatch):
             mask[point] = False
         return mask
 
-    user.press("t", "2")
+    QTest.keyClicks(user.dock.classes.new, "<b>car\r")
+    user.wait()
+    assert user.dock.classes.buttons[3].text() == "3 <b>car"
+    user.press("t", "3")
     monkeypatch.setattr("napari_clusterseg.prepare.learned.find_spec", lambda _: None)
     user.click(10, 10)
     assert "[learned]" in user.dock.runner.message
@@ -198,7 +207,7 @@ def test_further_clicks_correct_an_object(user, monkeypatch):
     user.click(30, 50, held=CTRL)
     objects = user.project.objects(user.sight.name)
     assert np.bincount(objects.ravel())[1:].tolist() == [48, 49]
-    assert np.array_equal(user.layers.corrections.data, 2 * (objects > 0))
+    assert np.array_equal(user.layers.corrections.data, 3 * (objects > 0))
 
 
 def test_closing_loses_nothing_and_the_next_dock_goes_on_there(user, viewer, qtbot, folder):
@@ -209,7 +218,8 @@ def test_closing_loses_nothing_and_the_next_dock_goes_on_there(user, viewer, qtb
     user.close()
     assert not viewer.layers
     busy.set()
-    qtbot.waitUntil(lambda: len(project.history) == 1)
+    user.dock.session.after_changes()
+    assert len(project.history) == 1
     (folder / "broken.png").write_text("no picture")
     again = User(viewer, qtbot)
     again.run()
@@ -218,8 +228,8 @@ def test_closing_loses_nothing_and_the_next_dock_goes_on_there(user, viewer, qtb
     qtbot.waitUntil(lambda: "broken.png" in again.dock.problems.text())
     assert {again.press("d") or again.sight.name for _ in range(3)} == {"a.png", "b.png", "c.png"}
 
-
-def test_a_project_follows_only_the_folder_that_the_user_gives_it(user, folder):
+    # A project follows only the folder that the user gives it.
+    user = again
     form, path = user.dock.form, user.project.path
     moved = folder.rename(folder.with_name("moved"))
     user.run()
@@ -233,17 +243,10 @@ def test_a_project_follows_only_the_folder_that_the_user_gives_it(user, folder):
     assert form.folder.value is None
 
 
-def test_the_sample_pictures(viewer, qtbot, folder, monkeypatch):
-    picture = samples.landscape(1)
-    assert np.unique(picture.truth).tolist() == [1, 2, 3, 4, 5]
-    small = samples.SampleImage("", picture.image[::8, ::8])
-    monkeypatch.setattr(samples, "landscape", lambda _: small)
-    user = User(viewer, qtbot)
-    user.run()
-    assert "Choose the folder" in user.dock.runner.message
-    user.dock.try_sample(folder)
-    user.wait()
-    assert tuple(each.name for each in user.project.classes) == samples.LANDSCAPE_CLASSES
-    QTest.keyClicks(user.dock.classes.new, "<b>car\r")
-    user.wait()
-    assert user.dock.classes.buttons[6].text() == "6 <b>car"
+def test_the_sample_pictures_have_every_class_and_replace_nothing(tmp_path):
+    assert np.unique(samples.landscape(1).truth).tolist() == [1, 2, 3, 4, 5]
+    for number in range(2, 13):
+        (tmp_path / f"landscape{number}.png").write_text("mine")
+    samples.write_landscapes(tmp_path)
+    assert cs.read_image(tmp_path / "landscape1.png").rgb
+    assert (tmp_path / "landscape2.png").read_text() == "mine"

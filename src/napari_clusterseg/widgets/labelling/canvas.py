@@ -1,7 +1,6 @@
 """The four layers that show a project's image, with the keys, clicks and strokes made on them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,12 @@ from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.pickers import PaintWatcher
 from napari_clusterseg.widgets.parts.placement import Placement
 from napari_clusterseg.workflows.projects import LabelClass
+from napari_clusterseg.workflows.projects.patches import Patch
 
 _TINT = 0.35
 _BRUSHES_ACROSS = 40  # the image's longer side
 _CLICK_SLIP = 4  # screen pixels; a longer drag pans
+_DRAG_POLL = 30  # ms
 _HELP = "Hold H to see the bare picture."
 _POINTED_AT = 255, 255, 255, 110
 _PAINTING = ("paint", "erase", "fill", "polygon")
@@ -72,9 +73,7 @@ class ProjectLayers(QObject):
         dock.listen(self._viewer.events.help, self._show_help)
         dock.listen(self.corrections.events.mode, self._follow_mode)
         # napari announces a stroke of a script before it paints it.
-        self._stroke_ended = dock.timer(
-            lambda: None if _is_dragging() else self._announce_strokes()
-        )
+        self._stroke_ended = dock.timer(self._follow_stroke)
         self._watcher = PaintWatcher(dock, lambda _: self._stroke_ended.start(0))
         self._watcher.watch([self.corrections])
 
@@ -165,22 +164,25 @@ class ProjectLayers(QObject):
             self._stroke_ended.stop()
             self._announce_strokes()
 
+    def _follow_stroke(self) -> None:
+        if _is_dragging():
+            self._stroke_ended.start(_DRAG_POLL)
+        else:
+            self._announce_strokes()
+
     def _announce_strokes(self) -> None:
         """Emit `painted`, if the corrections differ from what was last shown or announced."""
         shown = self.corrections.data
         if not self.name or shown.shape != self._saved.shape:
             return
-        changed = shown != self._saved
-        rows, columns = (np.flatnonzero(changed.any(axis)).tolist() for axis in (1, 0))
-        if rows:
-            crop = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-            self._saved[crop] = shown[crop]
+        changed = Patch.around(shown != self._saved)
+        if changed.values.size:
+            self._saved[changed.window] = new = np.array(shown[changed.window])
             self.corrections._reset_history()  # The project's undo takes the place of napari's.
-            origin = rows[0], columns[0]
-            self.painted.emit(self.name, np.array(shown[crop]), changed[crop].copy(), origin)
+            self.painted.emit(self.name, new, changed.values.copy(), (changed.y, changed.x))
 
     def clear(self) -> None:
-        self.flush()
+        self._announce_strokes()
         self.name, self._sight = "", None
         for layer in self._all:
             if layer in self._viewer.layers:
@@ -224,14 +226,13 @@ class ProjectLayers(QObject):
         if layer.mode != "pan_zoom":
             return
         start, point = np.array(event.pos), np.rint(self.corrections.world_to_data(event.position))
-        report = partial(self.clicked.emit, tuple(point.astype(int).tolist()))
         yield
         while event.type == "mouse_move":
             if np.abs(event.pos - start).max() > _CLICK_SLIP:
                 return
             yield
         if ((point >= 0) & (point < self._saved.shape)).all():
-            report(event)
+            self.clicked.emit(tuple(point.astype(int).tolist()), event)
 
     def _follow_pointer(self, _: Any, event: Any) -> None:
         """Name the class under the pointer, and light up the region that a click would take."""

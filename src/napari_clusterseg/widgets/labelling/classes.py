@@ -9,6 +9,7 @@ from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import (
     QAction,
     QColorDialog,
+    QComboBox,
     QGridLayout,
     QInputDialog,
     QLineEdit,
@@ -37,6 +38,14 @@ def key_button(text: str, on_click: Callable[[], Any], tooltip: str = "") -> QPu
     return push
 
 
+def key_list(on_choice: Callable[[int], Any]) -> QComboBox:
+    """A drop-down list that leaves the keys to the dock, and that long entries do not widen."""
+    box = QComboBox(focusPolicy=Qt.FocusPolicy.NoFocus)
+    box.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    box.activated.connect(on_choice)
+    return box
+
+
 class ClassButtons(QWidget):
     """A click on a class does what its key does: it calls `choose` with the class's id."""
 
@@ -56,7 +65,7 @@ class ClassButtons(QWidget):
         for at in range(_COLUMNS):
             self._grid.setColumnStretch(at, 1)
         session.layers.bind({key: partial(self._press, key) for key in "1234567890"})
-        session.updated.connect(self._refresh)
+        session.follow(self._refresh)
 
     def _press(self, key: str) -> None:
         for each in self._classes:

@@ -1,6 +1,5 @@
 """The dock "Label a folder": answer questions, review the images, and export."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -65,14 +64,14 @@ class LabelFolder(Dock):
         for widget in (self._work, self.bar, self._steps):
             widget.hide()
         self._poll = QTimer(self)
-        self._poll.timeout.connect(self._show_status)
+        self._poll.timeout.connect(self.runner.guarded(self._show_status))
         self.closed.connect(self._poll.stop)
         self.tabs.tabBarClicked.connect(session.action(self._turn_to))
         self.form.classes.native.returnPressed.connect(self.runner.run_button.click)
         self.listen(session.layers.corrections.events.selected_label, self._follow_label)
         session.layers.bind({"Control-Z": undo, "Control-Shift-Z": redo})
         session.layers.pointed.connect(self._pointed_at.setText)
-        session.updated.connect(self._refresh)
+        session.follow(self._refresh)
 
     @property
     def is_current(self) -> bool:
@@ -154,7 +153,7 @@ class LabelFolder(Dock):
         self.bar.setMaximum(n_images)
         self.bar.setValue(n_ready)
         self.bar.setVisible(n_ready < n_images)
-        n_answers = Counter(action.kind for action in project.history)["answer"]
+        n_answers = sum(action.kind == "answer" for action in project.history)
         done = f"{len(project.done):,} of {len({*project.names, *project.done}):,}"
         self.status.setText(f"Answers: {n_answers:,}.  Done: {done}.")
         self._problems.setVisible(bool(problems))

@@ -169,7 +169,7 @@ class ExportPage(QWidget):
         self.format.changed.connect(self._refresh)
         self.images.changed.connect(self._refresh)
         self.runner.finished.connect(lambda: self.button.setEnabled(True))
-        session.updated.connect(self._refresh)
+        session.follow(self._refresh)
 
     def export(self) -> None:
         session, project = self._session, self._session.project

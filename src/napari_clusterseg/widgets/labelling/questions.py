@@ -1,14 +1,16 @@
 """The page that asks for the class of one region after another."""
 
 import html
+from typing import Any
 
 from qtpy.QtGui import QImage, QPixmap
 from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
 
-from napari_clusterseg.widgets.labelling.classes import key_button
+from napari_clusterseg.widgets.labelling.classes import key_button, key_list
 from napari_clusterseg.widgets.labelling.session import Session
-from napari_clusterseg.widgets.labelling.sight import THUMBNAIL, Sight
-from napari_clusterseg.widgets.parts.dock import column, text_label
+from napari_clusterseg.widgets.labelling.sight import THUMBNAIL
+from napari_clusterseg.widgets.parts.dock import column, row, text_label
+from napari_clusterseg.workflows.projects import Action
 
 _ROWS, _COLUMNS = 3, 2
 _ASKING = "What is in the yellow outline? Press its number. When most colours fit, go to Review."
@@ -18,7 +20,6 @@ class QuestionPage(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self._answered: Sight | None = None
         self.thumbnails = [QLabel() for _ in range(_ROWS * _COLUMNS)]
         holder = QWidget()
         grid = QGridLayout(holder)
@@ -30,15 +31,21 @@ class QuestionPage(QWidget):
         self._caption = text_label()
         pass_over = session.action(lambda: self.answer(None))
         self.pass_button = key_button(
-            "Skip this region (S)", pass_over, "For one that is mixed, or that you cannot tell."
+            "", pass_over, "Skip a region that is mixed, or that you cannot tell."
         )
-        column(self.pass_button, self._caption, holder, within=self)
+        self.earlier = key_list(session.action(self._recall))
+        self.earlier.setToolTip("Look at an earlier answer, to change it or take it back.")
+        self._listed: tuple[Any, ...] = ()
+        self._answers: list[Action | None] = []
+        column(row(self.pass_button, self.earlier), self._caption, holder, within=self)
         session.layers.bind({"S": pass_over})
-        session.updated.connect(self._refresh)
+        session.follow(self._refresh)
 
     @property
     def prompt(self) -> str:
         sight = self._session.sight
+        if self._session.bookmark.recalled:
+            return "This is an earlier answer. Press another number to change it."
         if sight is not None and sight.question is not None:
             return _ASKING
         if sight is None or self._session.is_behind:
@@ -47,14 +54,34 @@ class QuestionPage(QWidget):
 
     def answer(self, class_id: int | None) -> None:
         """A key that comes before the next question shows is not an answer to it."""
-        session = self._session
-        if session.bookmark.page == "Questions" and session.sight is not self._answered:
-            sight = session.seen(session.layers.outlines)
-            if (question := sight.question) is not None:
-                self._answered = sight
-                session.change(lambda project: project.answer(question, class_id))
+        session, recalled = self._session, self._session.bookmark.recalled
+        if session.bookmark.page != "Questions" or session.is_behind:
+            return
+        if (question := session.seen(session.layers.outlines).question) is None:
+            return
+        if recalled:
+            session.change(lambda project: project.undo(recalled))
+            session.go(recalled=None)
+        if class_id or not recalled:
+            session.change(lambda project: project.answer(question, class_id))
+
+    def _recall(self, place: int) -> None:
+        self._session.go(recalled=self._answers[place])
+
+    def _list_answers(self) -> None:
+        project, recalled = self._session.project, self._session.bookmark.recalled
+        answers = [each for each in project.history if each.kind == "answer"]
+        if self._listed != (answers, project.classes):
+            self._listed, self._answers = (answers, project.classes), [None, *reversed(answers)]
+            names = {each.id: each.name for each in project.classes}
+            texts = [f"{at}: {names[each.class_id]}" for at, each in enumerate(answers, 1)]
+            self.earlier.clear()
+            self.earlier.addItems(["Earlier answers", *reversed(texts)])
+        self.earlier.setCurrentIndex(self._answers.index(recalled) if recalled in answers else 0)
+        self.pass_button.setText("Take it back (S)" if recalled else "Skip this region (S)")
 
     def _refresh(self) -> None:
+        self._list_answers()
         look_alikes = self._session.sight.look_alikes if self._session.sight else ()
         self._caption.setText("Regions like it, in other images:" * bool(look_alikes))
         for thumbnail in self.thumbnails:

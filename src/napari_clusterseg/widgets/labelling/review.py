@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QComboBox, QSizePolicy, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_clusterseg.hints.picking import pick_object
-from napari_clusterseg.widgets.labelling.classes import key_button
+from napari_clusterseg.widgets.labelling.classes import key_button, key_list
 from napari_clusterseg.widgets.labelling.session import Session, usable_from
 from napari_clusterseg.widgets.labelling.sight import Sight
 from napari_clusterseg.widgets.parts.dock import column, row, text_label
@@ -50,9 +49,7 @@ class ReviewPage(QWidget):
         self._clicks: dict[Any, _Clicks] = {}
         """By the action that they led to."""
         self._listed: object = None
-        self.images = QComboBox(focusPolicy=Qt.FocusPolicy.NoFocus)
-        self.images.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.images.activated.connect(session.action(lambda _: self._go(self.images.currentData())))
+        self.images = key_list(session.action(lambda _: self._go(self.images.currentData())))
         self.buttons: dict[str, Any] = {}
         tools = [
             self._button(n, key, partial(self.take, n), tip) for n, (key, tip) in _TOOLS.items()
@@ -75,7 +72,7 @@ class ReviewPage(QWidget):
         )
         session.layers.clicked.connect(session.action(self._click))
         session.layers.took_brush.connect(self._follow_brush)
-        session.updated.connect(self._refresh)
+        session.follow(self._refresh)
 
     @property
     def is_busy(self) -> bool:

@@ -16,7 +16,7 @@ from napari_clusterseg.widgets.labelling.canvas import ProjectLayers
 from napari_clusterseg.widgets.labelling.sight import Sight, look_at
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.worker import Runner
-from napari_clusterseg.workflows.projects import Project
+from napari_clusterseg.workflows.projects import Action, Project
 
 T = TypeVar("T")
 
@@ -32,13 +32,14 @@ class Bookmark(BaseModel):
     tool: Literal["Region", "Brush", "Object"] = "Region"
     coarseness: int = Field(1, ge=0, le=Project.COARSEST)
     class_id: int = 1
+    recalled: Action | None = Field(None, exclude=True)
+    """An earlier answer, whose question shows in place of a new one."""
 
 
 class Session(QObject):
     """Never holds the viewer. Looking may be overtaken and dropped, but no change ever is."""
 
-    updated = Signal()
-    """The bookmark, the project or the sight has changed."""
+    _updated = Signal()
     _changed = Signal(object)
 
     def __init__(self, dock: Dock, runner: Runner) -> None:
@@ -80,6 +81,10 @@ class Session(QObject):
             self._queue.submit(self.project.close)
         self.project = self.sight = None
 
+    def follow(self, callback: Callable[[], Any]) -> None:
+        """Call back whenever the bookmark, the project or the sight has changed."""
+        self._updated.connect(self.runner.guarded(callback))
+
     def action(self, function: Callable[..., Any]) -> Callable[..., None]:
         """A slot for a key or a button, which shows any error in place of the last message."""
 
@@ -87,13 +92,17 @@ class Session(QObject):
             if self.project is not None:
                 self.runner.say("")
                 function(*arguments)
+                if self.is_behind and not self.is_busy:  # The last look failed.
+                    self.go()
 
         return self.runner.guarded(act)
 
     def go(self, **bookmark: Any) -> None:
         """Change these fields of the bookmark, and show what it then points to."""
+        if "page" in bookmark:
+            bookmark.setdefault("recalled", None)
         self.bookmark = self.bookmark.model_copy(update=bookmark)
-        self.updated.emit()
+        self._updated.emit()
         self._stop_looking()
         if not self._n_waiting:
             self._looking.start(partial(_look, self.project, self.bookmark), self._show)
@@ -148,7 +157,7 @@ class Session(QObject):
         self.layers.show(sight, is_editable=sight.name not in self.project.done)
         self.sight, self.bookmark = sight, self.bookmark.model_copy(update={"image": sight.name})
         self._shown_for = self.bookmark
-        self.updated.emit()
+        self._updated.emit()
         self._sharpen_soon.start(_LINGER if is_new else 0)
 
     def _sharpen(self) -> None:
@@ -180,9 +189,13 @@ def usable_from(project: Project, name: str, step: int = 0) -> str:
 
 
 def _look(project: Project, bookmark: Bookmark, progress: Progress) -> Sight:
-    with suppress(OSError), writing(project.path / _BOOKMARK, overwrite=True) as draft:
-        draft.write_text(bookmark.model_dump_json(), encoding="utf-8")
-    question = project.question() if bookmark.page == "Questions" else None
+    if Project.exists(project.path):  # It may have been moved away meanwhile.
+        with suppress(OSError), writing(project.path / _BOOKMARK, overwrite=True) as draft:
+            draft.write_text(bookmark.model_dump_json(), encoding="utf-8")
+    question = None
+    if bookmark.page == "Questions":
+        recalled = bookmark.recalled
+        question = project.question_of(recalled) if recalled else project.question()
     progress("Looking", 1, 2)
     name = question.image if question else usable_from(project, bookmark.image)
     shows_regions = (bookmark.page, bookmark.tool) == ("Review", "Region")

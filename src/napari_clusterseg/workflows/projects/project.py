@@ -229,6 +229,15 @@ class Project:
         kind: ActionKind = "answer" if class_id else "pass"
         return self._record(kind, question.image, description, patch, class_id)
 
+    def question_of(self, answer: Action) -> Question:
+        """What an earlier answer was about. Its `guess` is the class that was given."""
+        description = self._description(answer.image)
+        patch = self._store.patch(answer).reduced(description.factor, keeps_thin=False)
+        members = np.zeros(description.ids.max() + 1, bool)
+        members[description.ids[patch.window][patch.values > 0]] = True
+        region = self._state.region(answer.image, description, members)
+        return Question(**vars(region), guess=answer.class_id, look_alikes=())
+
     # Labels
 
     def labels(self, name: str, small: bool = False) -> Integers:
