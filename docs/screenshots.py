@@ -7,6 +7,7 @@ import contextlib
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import napari
 import numpy as np
@@ -14,7 +15,6 @@ import PIL.Image
 import tifffile
 from qtpy.QtCore import QSettings
 from qtpy.QtTest import QTest
-from scipy.ndimage import binary_erosion
 
 import napari_clusterseg as cs
 from napari_clusterseg import samples
@@ -167,10 +167,9 @@ def labelling(viewer):
         for _ in range(12):
             press(str(np.bincount(truth()[session.sight.question.region]).argmax()))
         capture(viewer, "labelling-question")
-        press("u", "p", "4")
-        for row, column in np.argwhere(binary_erosion(truth() == 4, iterations=10))[:2000:40]:
-            session.layers.corrections.paint((row, column), 4)
-        press("w")
+        press("u", "5", "w")
+        house = np.median(np.argwhere(truth() == 5), axis=0).astype(int)
+        session.layers.clicked.emit(tuple(house), SimpleNamespace(button=1))
         capture(viewer, "labelling-review")
         clear(viewer)
 
