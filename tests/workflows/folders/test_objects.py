@@ -98,6 +98,12 @@ def test_a_table_that_the_user_changed_is_kept(plate):
     assert (path.read_bytes(), len(counted(plate, "objects-2.csv"))) == (mine, 3)
 
 
+def test_a_recipe_s_corrections_stay_with_their_image(plate):
+    result = cs.segment(plate / "A1.tif", RECIPE).edited(cs.edits.MakeBackground(labels=(1,)))
+    with pytest.warns(cs.ClusterSegWarning, match="corrections belong to one image"):
+        assert run(plate, recipe=result.recipe).table["n_labels"] == [3, 4, 5]
+
+
 def test_the_pictures_are_no_inputs(plate):
     for _ in range(2):
         summary = cs.segment_files(plate, plate, RECIPE, recursive=True)

@@ -21,6 +21,7 @@ from napari_clusterseg.finish.draft import Removal
 from napari_clusterseg.io import images
 from napari_clusterseg.io.calibration import METRES
 from napari_clusterseg.io.folders import LABELS_MARK, is_folder, note_of, shortened
+from napari_clusterseg.io.formats import SUFFIXES, suffix_of
 from napari_clusterseg.io.images import Entry, list_entries
 from napari_clusterseg.io.labels import (
     Counts,
@@ -375,8 +376,9 @@ def _digest(facts: object) -> str:
 def _fingerprint(source: Path) -> list[Any]:
     """The size and date of each of a source's files, and a checksum of pieces spread over them."""
     series = []
-    with suppress(UnreadableError), notices.collecting():
-        series = [entry.series for entry in list_entries(source)]
+    if SUFFIXES.get(suffix_of(source)) == "tiff":  # No other format has a set of files.
+        with suppress(UnreadableError), notices.collecting():
+            series = [entry.series for entry in list_entries(source)]
     if source.is_dir():
         files = sorted(f for f in source.rglob("*") if f.is_file() and not _CLUTTER.match(f.name))
     else:

@@ -171,7 +171,7 @@ class Records:
         return self.folder / outputs.RECORDS / "tables"
 
     def _path(self, record: Record) -> Path:
-        name = hashlib.sha256(ascii([*map(folders.comparable, record.key)]).encode()).hexdigest()
+        name = hashlib.sha256(ascii(record.key).encode()).hexdigest()
         return self.folder / outputs.RECORDS / f"{name[:16]}.zip"
 
     def _read(self, record: Record, part: str) -> bytes:

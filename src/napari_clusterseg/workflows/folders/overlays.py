@@ -103,23 +103,30 @@ class Overlay(NamedTuple):
 
 def draw_overlay(plane: Plane, result: Result, measured: Measurements) -> Overlay:
     """Objects in yellow, with their numbers where there is room, cells in blue, children in red."""
-    backdrop = np.rint(255 * _backdrop(plane, result)).astype(np.uint8)
-    factor = min(max(1, _ENLARGED_SIDE // max(backdrop.shape[:2])), _MOST_ENLARGED)
-
-    def enlarged(array: np.ndarray) -> np.ndarray:
-        return array.repeat(factor, 0).repeat(factor, 1) if factor > 1 else array
-
-    picture, objects = enlarged(backdrop), plane.labels(measured.labels)
+    backdrop = PIL.Image.fromarray(np.rint(255 * _backdrop(plane, result)).astype(np.uint8))
     others = [(measured.cells, _CELL), *((each, _CHILD) for each in measured.children.values())]
-    for labels, colour in others:
-        if labels is not None:
-            picture[edges(enlarged(plane.labels(labels)))] = colour
-    picture[edges(enlarged(objects))] = _OBJECT
-    overlay = PIL.Image.fromarray(picture)
-    thumbnail = overlay.reduce(max(1, max(overlay.size) // _THUMBNAIL))
+    layers = [(plane.labels(labels), colour) for labels, colour in others if labels is not None]
+    layers.append((objects := plane.labels(measured.labels), _OBJECT))
+    longest = max(backdrop.size)
+    factor = min(max(1, _ENLARGED_SIDE // longest), _MOST_ENLARGED)
+    picture = _outlined(backdrop, layers, factor)
+    _write_numbers(picture, objects, factor)
+    # Drawn anew, since the picture's thin lines would fade away in it.
+    step = math.ceil(longest / (2 * _THUMBNAIL))
+    few = [(labels[::step, ::step], colour) for labels, colour in layers]
+    thumbnail = _outlined(backdrop.reduce(step), few, min(math.ceil(_THUMBNAIL / longest), factor))
     thumbnail.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    _write_numbers(overlay, objects, factor)
-    return Overlay(overlay, thumbnail)
+    return Overlay(picture, thumbnail)
+
+
+def _outlined(
+    backdrop: PIL.Image.Image, layers: Iterable[tuple[Integers, tuple[int, ...]]], factor: int
+) -> PIL.Image.Image:
+    """Enlarged by this factor, with the edges of each labels plane in its colour."""
+    picture = np.asarray(backdrop).repeat(factor, 0).repeat(factor, 1)
+    for labels, colour in layers:
+        picture[edges(labels.repeat(factor, 0).repeat(factor, 1))] = colour
+    return PIL.Image.fromarray(picture)
 
 
 def _write_numbers(overlay: PIL.Image.Image, labels: Integers, factor: int) -> None:

@@ -15,7 +15,7 @@ from napari_clusterseg.core.limits import explaining_memory
 from napari_clusterseg.core.progress import Cancelled, Progress, silent
 from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.finish.object_edits import GrowCells
-from napari_clusterseg.io.folders import is_folder, is_image
+from napari_clusterseg.io.folders import comparable, is_folder, is_image
 from napari_clusterseg.io.images import list_entries, only_entry
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.workflows.folders import outputs
@@ -150,9 +150,13 @@ def plan_jobs(
     advice = "" if options.recursive else " For subfolders, ask for --recursive."
     files = find_inputs(_as_paths(inputs), options, advice)
     outputs.check_output(output, len(files), options.format)
-    if files[1:] and len((shared := recipe.for_other_images()).edits) < len(recipe.edits):
-        notices.warn("The recipe's corrections belong to one image, so they are left out.")
-    recipe = _with_cells(shared if files[1:] else recipe, options.cells_from)
+    shared = recipe.for_other_images()
+    if len(shared.edits) < len(recipe.edits):
+        if files[1:]:
+            notices.warn("The recipe's corrections belong to one image, so they are left out.")
+        else:
+            shared = recipe
+    recipe = _with_cells(shared, options.cells_from)
     found = frozenset(file.path.resolve() for file in files)
     jobs = [kind(recipe, options, file, output, found) for file in files]
     if options.spacing is not None and options.unit is None:
@@ -266,10 +270,10 @@ def _updated_plate(
 
     renewed = {each.key for each in outcomes if recipe.finds_objects and not each.error}
     images = {each.key for each in outcomes}
-    files = {outputs.as_listed(each.path, folder) for each in outcomes if each.path}
+    files = {comparable(outputs.as_listed(each.path, folder)) for each in outcomes if each.path}
 
     def holds(record: Record) -> bool:
-        is_touched = record.key in images or record.labels in files
+        is_touched = record.key in images or comparable(record.labels) in files
         return record.key in renewed or (not is_touched and os.path.exists(folder / record.labels))
 
     records = Records(folder)
