@@ -14,7 +14,7 @@ import napari_clusterseg as cs
 from napari_clusterseg.cli import main
 from napari_clusterseg.io.formats import tiff
 from napari_clusterseg.io.truths import read_labels
-from napari_clusterseg.workflows.folders import job
+from napari_clusterseg.workflows.folders import checksums
 from tests.pictures import read_rows, snapshot, two_levels, write_ome_set
 from tests.workflows.folders.test_run import run
 
@@ -87,8 +87,8 @@ def test_another_file_under_an_outputs_name_is_spared_but_a_damaged_one_is_not(f
 
 @pytest.mark.parametrize("n_pieces", [256, 4])
 def test_swapped_names_of_equal_size_and_date_are_noticed(folder, monkeypatch, n_pieces):
-    monkeypatch.setattr(job, "_N_PIECES", n_pieces)
-    monkeypatch.setattr(job, "_PIECE", 64)
+    monkeypatch.setattr(checksums, "_N_PIECES", n_pieces)
+    monkeypatch.setattr(checksums, "_PIECE", 64)
     first, second = folder / "in/0.tif", folder / "in/2.tif"
     for path in (first, second):
         os.utime(path, (10**9, 10**9))

@@ -1,8 +1,6 @@
 """Read, segment, write and measure the images of one file."""
 
-import hashlib
 import os
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,8 +19,7 @@ from napari_clusterseg.finish.draft import Removal
 from napari_clusterseg.io import images
 from napari_clusterseg.io.calibration import METRES
 from napari_clusterseg.io.folders import LABELS_MARK, is_folder, note_of, shortened
-from napari_clusterseg.io.formats import SUFFIXES, suffix_of
-from napari_clusterseg.io.images import Entry, list_entries
+from napari_clusterseg.io.images import Entry
 from napari_clusterseg.io.labels import (
     Counts,
     check_writable,
@@ -30,10 +27,11 @@ from napari_clusterseg.io.labels import (
     pixel_checksum,
     write_labels,
 )
-from napari_clusterseg.io.stored import StoredImage, UnreadableError
+from napari_clusterseg.io.stored import StoredImage
 from napari_clusterseg.io.truths import read_guide, read_labels
 from napari_clusterseg.metrics.truth import whole_numbers
 from napari_clusterseg.workflows.folders import outputs
+from napari_clusterseg.workflows.folders.checksums import digest, fingerprint
 from napari_clusterseg.workflows.folders.inputs import InputFile, read_partner
 from napari_clusterseg.workflows.folders.options import FolderOptions
 from napari_clusterseg.workflows.recipe import Recipe
@@ -44,8 +42,6 @@ _KEPT = (
     "{} is not as a run wrote it, so it is kept as your correction of this image. "
     "If it belongs to another, or to start afresh, move it away."
 )
-_PIECE, _N_PIECES = 2**16, 256  # of a source's content that count in the checksum: 16 MB
-_CLUTTER = re.compile(r"\.(?!z)|thumbs\.db$|desktop\.ini$", re.IGNORECASE)  # but .zarray is Zarr's
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,11 +105,11 @@ class FileJob:
         if self.recipe_json is None:
             return None
         settings = self.recipe_json, [*self.options.overrides.values()], [*self.file.guides]
-        return _digest((*settings, self._fingerprints))
+        return digest((*settings, self._fingerprints))
 
     @cached_property
     def _fingerprints(self) -> list[list[Any]]:
-        return list(map(_fingerprint, self.file.sources))
+        return list(map(fingerprint, self.file.sources))
 
     @property
     def _content(self) -> str:
@@ -292,7 +288,7 @@ class FileJob:
         listed = outputs.as_text(outputs.as_listed(outcome.path, self.destination))
         facts = self.checksum, outcome.key, listed, pixel_checksum(labels.data, labels.axes), steps
         image, series = outcome.key
-        wanted = Record(image=image, series=series, labels=listed, checksum=_digest(facts))
+        wanted = Record(image=image, series=series, labels=listed, checksum=digest(facts))
         overlay = outputs.overlay_path(outputs.series_path(self.output, entry.number))
         Records(self.destination).update(wanted, overlay, result, progress)
 
@@ -367,29 +363,3 @@ class FileJob:
                     outcome, scores=scores, truth_as=truths[0].reading if truths else ""
                 )
         return replace(outcome, warnings=(*outcome.warnings, *messages))
-
-
-def _digest(facts: object) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
-
-
-def _fingerprint(source: Path) -> list[Any]:
-    """The size and date of each of a source's files, and a checksum of pieces spread over them."""
-    series = []
-    if SUFFIXES.get(suffix_of(source)) == "tiff":  # No other format has a set of files.
-        with suppress(UnreadableError), notices.collecting():
-            series = [entry.series for entry in list_entries(source)]
-    if source.is_dir():
-        files = sorted(f for f in source.rglob("*") if f.is_file() and not _CLUTTER.match(f.name))
-    else:
-        files = [*dict.fromkeys([source.resolve(), *(f for each in series for f in each.files)])]
-    stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
-    chosen = list(zip(files, stamps, strict=True))[:: 1 + len(files) // _N_PIECES]
-    content = hashlib.sha256()
-    for path, (size, _) in chosen:
-        with path.open("rb") as file:
-            for start in range(0, size, max(_PIECE, size * len(chosen) // _N_PIECES)):
-                file.seek(start)
-                content.update(file.read(_PIECE))
-    # A set's calibration may lie in a companion file.
-    return [stamps, content.hexdigest(), [each.calibration.model_dump() for each in series]]

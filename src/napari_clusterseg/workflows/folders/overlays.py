@@ -24,7 +24,7 @@ _MOST_ENLARGED = 4  # times
 _MOST_NUMBERED, _NUMBERED_WIDTH = 500, 20  # objects, and their usual width in the picture
 _OBJECT, _CELL, _CHILD = (255, 220, 0), (0, 220, 255), (255, 60, 60)
 _CELL_STAIN, _CHILD_STAIN = (0, 0.7, 0), (1, 0, 1)
-_SHEET_SIDE = 8192  # pixels, at most
+_SHEET_SIDE = 5120  # pixels across, at most
 _GAP, _LINE = 6, 15  # pixels around a tile, and for a line of its caption
 _PAPER, _INK, _ALARM = "#202020", "#e8e8e8", "#ff5050"
 
