@@ -38,6 +38,15 @@ def run_lengths(labels: np.ndarray) -> tuple[Integers, Integers, Integers]:
     return firsts, np.diff(firsts, append=flat.size), flat[firsts]
 
 
+@kernel
+def root_of(parents: Integers, member: int) -> int:
+    """The member that stands for its group in a union-find forest, whose paths it shortens."""
+    while parents[member] != member:
+        parents[member] = parents[parents[member]]
+        member = parents[member]
+    return member
+
+
 def split_pieces(clusters: Integers, image: Image) -> Integers:
     """Number the face-connected pieces of each frame from 1, darkest cluster first."""
     frames = image.from_user_axes(clusters)

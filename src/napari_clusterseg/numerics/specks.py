@@ -9,7 +9,7 @@ from napari_clusterseg.core.arrays import Booleans, Integers
 from napari_clusterseg.core.image import Spacing
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.numerics.compiled import kernel
-from napari_clusterseg.numerics.components import run_lengths
+from napari_clusterseg.numerics.components import root_of, run_lengths
 from napari_clusterseg.numerics.filters import offsets_within
 
 _NEARBY = 12  # pixels; to look farther, a distance transform is quicker
@@ -51,14 +51,6 @@ def _by_distance(spacing: Spacing, shape: tuple[int, ...]) -> Integers:
 
 
 @kernel
-def _root(parents: Integers, run: int) -> int:
-    while parents[run] != run:
-        parents[run] = parents[parents[run]]
-        run = parents[run]
-    return run
-
-
-@kernel
 def _piece_sizes(
     firsts: Integers, lengths: Integers, values: Integers, height: int, width: int
 ) -> Integers:
@@ -81,7 +73,7 @@ def _piece_sizes(
             cursors[k] = other
             while firsts[other] < high:
                 if values[other] == values[run]:
-                    a, b = _root(parents, other), _root(parents, run)
+                    a, b = root_of(parents, other), root_of(parents, run)
                     parents[max(a, b)] = min(a, b)
                 other += 1
     for run in range(len(firsts)):

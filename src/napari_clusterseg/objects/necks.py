@@ -12,6 +12,7 @@ import numpy as np
 from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.numerics.adjacency import components
 from napari_clusterseg.numerics.compiled import kernel
+from napari_clusterseg.numerics.components import root_of
 from napari_clusterseg.numerics.distance import Basins
 from napari_clusterseg.numerics.filters import gaussian_blur
 from napari_clusterseg.objects.shapes import unit_ball
@@ -70,7 +71,7 @@ def _join(
     usual_size: float,
 ) -> None:
     for cut in range(len(pairs)):
-        a, b = _owner(owners, pairs[cut, 0]), _owner(owners, pairs[cut, 1])
+        a, b = root_of(owners, pairs[cut, 0]), root_of(owners, pairs[cut, 1])
         if a != b and (
             in_rod[cut]
             or not _is_neck(widths[cut], radii[a], radii[b], sums[a], sums[b], usual_size)
@@ -82,14 +83,6 @@ def _join(
                     sums[a, i, j] += sums[b, i, j]
     for basin in range(len(owners)):
         owners[basin] = owners[owners[basin]]
-
-
-@kernel
-def _owner(owners: Integers, basin: int) -> int:
-    while owners[basin] != basin:
-        owners[basin] = owners[owners[basin]]
-        basin = owners[basin]
-    return basin
 
 
 @kernel
