@@ -42,7 +42,7 @@ from napari_clusterseg.workflows.compare.cases import Case, Subject, cases_of
 from napari_clusterseg.workflows.compare.comparison import Comparison
 from napari_clusterseg.workflows.compare.plan import Plan
 from napari_clusterseg.workflows.compare.report import check_destination, export_comparison
-from napari_clusterseg.workflows.compare.runs import Group, Overlay, Showcase
+from napari_clusterseg.workflows.compare.runs import Group, Showcase, ShownRun
 from napari_clusterseg.workflows.compare.statistics import MEASURES
 from napari_clusterseg.workflows.compare.typeset import chosen_scores
 from napari_clusterseg.workflows.plots import draw_convergence, draw_message, draw_view_weights
@@ -60,7 +60,7 @@ class _Focus:
     scores: tuple[Comparison, str]
     """The comparison and the name of a measure."""
     scene: Showcase
-    overlay: Overlay
+    overlay: ShownRun
 
 
 def _confusion(figure: Any, at: _Focus) -> None:
@@ -394,6 +394,6 @@ class CompareMethods(Dock):
         if self.comparison is None or scene is None:
             return
         found = self._selected and self.comparison.overlay_of(self._selected)
-        overlay: Overlay = found[1] if found else scene.overlays[0]
+        overlay: ShownRun = found[1] if found else scene.overlays[0]
         focus = _Focus((self.comparison, self.measure.value), scene, overlay)
         self.plot.show_figure(lambda figure: _PLOTS[self.plot_name.value](figure, focus))

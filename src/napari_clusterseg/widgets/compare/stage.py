@@ -17,7 +17,7 @@ from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.widgets.parts.source import LayerInput
 from napari_clusterseg.workflows.compare.figures import Palette
-from napari_clusterseg.workflows.compare.runs import Overlay, RunOutput, Showcase
+from napari_clusterseg.workflows.compare.runs import RunOutput, Showcase, ShownRun
 
 _ROLE = "comparison"
 _RED = {"colors": [[1, 0, 0, 0], [1, 0, 0, 1]], "name": "clear to red"}
@@ -79,7 +79,7 @@ class Stage:
         if is_new_view:
             self._viewer.fit_to_view()
 
-    def add_result(self, scene: Showcase, overlay: Overlay) -> Any:
+    def add_result(self, scene: Showcase, overlay: ShownRun) -> Any:
         """Put a result into its variant's labels layer, in the colours of what it matches."""
         title, output = overlay.run.variant.title, overlay.output
         layer = self._layers.get(title)
@@ -112,7 +112,7 @@ class Stage:
         with self._arranging():
             self._remove(self._layers.keys() - {*scene.reports, *_HELPERS})
 
-    def show_result(self, scene: Showcase, overlay: Overlay) -> None:
+    def show_result(self, scene: Showcase, overlay: ShownRun) -> None:
         """One result on its image, with where it is wrong, or where the methods disagree."""
         labels = self.add_result(scene, overlay)
         is_new_view = not getattr(self._layers.get(_BACKDROP), "visible", False)

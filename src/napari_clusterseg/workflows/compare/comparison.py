@@ -14,7 +14,7 @@ from napari_clusterseg.metrics.truth import describe
 from napari_clusterseg.workflows.compare.cases import Case
 from napari_clusterseg.workflows.compare.plan import Plan, Variant
 from napari_clusterseg.workflows.compare.rows import UserFunction, as_words
-from napari_clusterseg.workflows.compare.runs import Group, Overlay, Run, Showcase
+from napari_clusterseg.workflows.compare.runs import Group, Run, Showcase, ShownRun
 from napari_clusterseg.workflows.compare.statistics import reference_among, summarize
 from napari_clusterseg.workflows.compare.trials import ImageTrial, TableTrial, Trial, explain
 
@@ -179,7 +179,7 @@ class Comparison:
             for (variant, noise), some in grouped.items()
         ]
 
-    def overlay_of(self, group: Group) -> tuple[Showcase, Overlay] | None:
+    def overlay_of(self, group: Group) -> tuple[Showcase, ShownRun] | None:
         """The group's result on the first input, unless that failed."""
         found = ((scene, each) for scene in self.scenes for each in scene.overlays)
         return next((pair for pair in found if pair[1].run is group.runs[0]), None)

@@ -17,7 +17,7 @@ from napari_clusterseg.core.noise import WORDING, Noise
 from napari_clusterseg.metrics import Reading
 from napari_clusterseg.metrics.scores import boundary_of
 from napari_clusterseg.workflows.compare.comparison import Comparison
-from napari_clusterseg.workflows.compare.runs import Group, Overlay, Showcase, look_up
+from napari_clusterseg.workflows.compare.runs import Group, Showcase, ShownRun, look_up
 from napari_clusterseg.workflows.compare.statistics import MEASURES
 from napari_clusterseg.workflows.plots import draw_message
 from napari_clusterseg.workflows.result import Result
@@ -156,7 +156,7 @@ class ResultGrid:
         opacity = self._flat(self._scene.disagreement)[..., None]
         return _blended(self._backdrop, np.array([1.0, 0, 0]), opacity)
 
-    def _result(self, overlay: Overlay) -> Floats:
+    def _result(self, overlay: ShownRun) -> Floats:
         labels = self._flat(overlay.output.labels)
         return self._colored(look_up(overlay.numbers, labels), labels)
 

@@ -143,7 +143,7 @@ class Matching:
 
 
 @dataclass(frozen=True, eq=False)
-class Overlay:
+class ShownRun:
     """A run that is kept whole, to be looked at."""
 
     run: Run
@@ -163,7 +163,7 @@ class Showcase:
     image: Image | None
     """None for a table."""
     truths: Sequence[Truth]
-    overlays: list[Overlay] = field(default_factory=list)
+    overlays: list[ShownRun] = field(default_factory=list)
     disagreement: Floats | None = None
     """With no truth: the share of results that differ from the commonest answer at each pixel."""
 

@@ -34,11 +34,11 @@ from napari_clusterseg.workflows.compare.plan import Plan, Variant, later_seed
 from napari_clusterseg.workflows.compare.rows import OutsideResult, UserFunction
 from napari_clusterseg.workflows.compare.runs import (
     Matching,
-    Overlay,
     PackedLabels,
     Run,
     RunOutput,
     Showcase,
+    ShownRun,
     look_up,
 )
 from napari_clusterseg.workflows.recipe import Recipe
@@ -93,7 +93,7 @@ def _alike(first: RunOutput, second: RunOutput) -> float:
     return pair_scores(Overlap.count(first.labels, second.labels, scored))["ari"]
 
 
-def _disagreement(overlays: Sequence[Overlay]) -> Floats:
+def _disagreement(overlays: Sequence[ShownRun]) -> Floats:
     matched = [look_up(each.numbers, each.output.labels).astype(np.int32) for each in overlays]
     most = np.zeros(matched[0].shape, np.uint8)
     for candidate in matched:
@@ -192,7 +192,7 @@ class Trial(ABC):
         run.measures, run.steps = measures, report.steps
         run.warnings = (*output.warnings, *report.unused_in_words, *messages)
         scene.overlays.append(
-            Overlay(run, output, matching.numbers, matching if self.truths else None)
+            ShownRun(run, output, matching.numbers, matching if self.truths else None)
         )
         return run
 

@@ -26,7 +26,7 @@ from napari_clusterseg.io.formats.picture import is_drawn, write_drawn
 from napari_clusterseg.io.writing import csv_text, write_csv, writing
 from napari_clusterseg.objects.columns import with_units
 from napari_clusterseg.workflows.folders import outputs
-from napari_clusterseg.workflows.folders.outliers import Flag, Trait, flags_among, traits_of
+from napari_clusterseg.workflows.folders.outliers import Flag, ImageFigure, flags_among, traits_of
 from napari_clusterseg.workflows.folders.overlays import (
     Plane,
     Tile,
@@ -50,7 +50,7 @@ class Record(Parameters):
     headings: tuple[str, ...] = ()
     count: int = 0
     aspect: float = 1
-    traits: dict[str, Trait] | None = None
+    traits: dict[str, ImageFigure] | None = None
 
     @property
     def key(self) -> tuple[str, str]:

@@ -18,7 +18,7 @@ _MAD_TO_SIGMA = 1.4826
 _GRAIN = 1.0  # pixels; edges are measured on an image this smooth, or noise would seem sharp
 
 
-class Trait(Parameters):
+class ImageFigure(Parameters):
     """One figure that sums up an image."""
 
     value: float
@@ -53,7 +53,7 @@ class Flag(NamedTuple):
         return f"{self.what.capitalize()} ({self.figures})."
 
 
-def traits_of(plane: Plane, result: Result, measured: Measurements) -> dict[str, Trait]:
+def traits_of(plane: Plane, result: Result, measured: Measurements) -> dict[str, ImageFigure]:
     """The count in a frame, the objects' usual width, and how the segmented channels look."""
     image, table = result.image, measured.table
     n_times = dict(zip(image.label_axes, image.label_shape, strict=True)).get("T", 1)
@@ -72,13 +72,13 @@ def traits_of(plane: Plane, result: Result, measured: Measurements) -> dict[str,
         if slope := float(np.median(slopes)):
             found["blur"] = plane.index[1].step * contrast / slope, ""
     return {
-        name: Trait(value=value, scale=scale)
+        name: ImageFigure(value=value, scale=scale)
         for name, (value, scale) in found.items()
         if 0 < value + _RULES[name].leeway < np.inf
     }
 
 
-def flags_among(plate: Sequence[dict[str, Trait]]) -> list[list[Flag]]:
+def flags_among(plate: Sequence[dict[str, ImageFigure]]) -> list[list[Flag]]:
     """For each image, what is unusual about it."""
     flags: list[list[Flag]] = [[] for _ in plate]
     for name, rule in _RULES.items():
