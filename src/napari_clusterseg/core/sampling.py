@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -167,8 +167,13 @@ def evenly(total: int, count: int) -> Integers:
     """One index from each of `count` runs, at a fixed random place: a stride could alias."""
     if total <= count:
         return np.arange(total)
-    places = (np.arange(count) + np.random.default_rng(0).random(count)) * (total / count)
+    places = _jittered(count) * (total / count)
     return np.minimum(places.astype(np.intp), total - 1)
+
+
+@lru_cache(8)
+def _jittered(count: int) -> Floats:
+    return np.arange(count) + np.random.default_rng(0).random(count)
 
 
 def _spread_and_unusual(traits: Floats, count: int) -> Integers:

@@ -45,6 +45,7 @@ class _Tuned:
     grainy, grainy_share = 2.5, 0.05  # a texture: its variance over the usual, in so many patches
     # Scattered counts.
     few_values, drawn = 16, 0.995  # with a greater share at one value, each other pixel is meant
+    smooth = 0.75  # the variance of 2x2 means over that of pixels; chance gives 0.25
     variance_errors, gain_spread, beyond_chance = 5, 0.1, 1.8
     # What stands out.
     floors = MappingProxyType({4: 0.9, 8: 0.45, 16: 0.45, 32: 0.45})  # by side, beyond the noise
@@ -133,6 +134,8 @@ def are_scattered_counts(images: Sequence[Floats], blocks: Sequence[Block]) -> b
             return False
         squares = _stacked([_halved(p, b.valid) for p, b in zip(planes, blocks, strict=True)])
         if (n_squares := _known(squares).size) < _N_SAMPLES:
+            return False
+        if _sample(squares).var() > _Tuned.smooth * values.var():
             return False
         usual = np.concatenate(
             [
@@ -246,9 +249,12 @@ def _is_more_than_haze(cells: Floats, blocks: Sequence[Block], haze: float, step
         misfit = misses[: round((1 - _Tuned.straddling) * len(misses))].mean()
         if misfit < _Tuned.two_levels * _sample(squares).var():
             return True
-        if count >= _SHAPE_SQUARES and _spread(contrasts, 0.9) > _Tuned.mottled * white + slack:
-            spots = _less_means(_less_means(squares, 1), 2)  # Rows and columns have their offsets.
-            smooth = np.where(np.isnan(spots), spots, blurred(spots[None], 1))
+        mottled = _Tuned.mottled * white + slack
+        if count < _SHAPE_SQUARES or _spread(contrasts, 0.9) <= mottled:
+            continue
+        unbanded = _less_means(_less_means(squares, 1), 2)  # Rows and columns have their offsets.
+        if _spread(_contrasts(unbanded), 0.9) > mottled:
+            smooth = np.where(np.isnan(squares), squares, blurred(squares[None], 1))
             if abs(convexity([smooth])) > _Tuned.convex:
                 return True
     return False

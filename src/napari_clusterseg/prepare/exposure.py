@@ -119,11 +119,12 @@ def _sample(share: float, block: Block) -> Floats:
     """(C, 6, n): the middle, least, spread and greatest in some 3x3 windows, then their Y and X."""
     size = block.pixels[0].size
     places = evenly(size, round(share * size) + 1)
-    windows = np.array([sorted_windows(each, block.valid, places) for each in block.pixels], float)
+    if block.valid is not None:
+        places = places[sorted_windows(block.valid, None, places)[:, 0]]
+    windows = np.array([sorted_windows(each, None, places) for each in block.pixels], float)
     spreads = windows[..., 6] - windows[..., 2]
     middles = windows[..., 3:6].mean(axis=2)  # Medians of whole numbers would make a comb.
-    grids = np.broadcast_arrays(*np.ix_(*coordinates(block)))[1:]
-    y, x = (sorted_windows(each, block.valid, places)[:, 4] for each in grids)
+    _, y, x = map(np.take, coordinates(block), np.unravel_index(places, block.shape))
     return np.stack(
         np.broadcast_arrays(middles, windows[..., 0], spreads, windows[..., 8], y, x), 1
     )

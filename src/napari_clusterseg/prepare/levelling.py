@@ -263,9 +263,12 @@ class Padding(NamedTuple):
         n_blank, size = sum(map(np.count_nonzero, blanks)), sum(blank.size for blank in blanks)
         if not _Tuned.blank_shares[0] < n_blank / size < _Tuned.blank_shares[1]:
             return False
-        # Clipped noise leaves blank pixels in the field too, but no squares of them.
-        blanks = [extreme(np.logical_and, blank[None], self.reach)[0] for blank in blanks]
+        # Clipped noise leaves blank pixels in the field too, but seldom a square of them.
+        blanks = [rows[..., 1:] & rows[..., :-1] for rows in (b[:, 1:] & b[:, :-1] for b in blanks)]
         n_blank = sum(map(np.count_nonzero, blanks))
+        edge = np.concatenate([b.take([0, -1], axis) for b in blanks for axis in (1, 2)], None)
+        if edge.mean() <= n_blank / size / 2:  # It is no commoner there than anywhere.
+            return False
         length = sum(np.count_nonzero(np.diff(b, axis=axis)) for b in blanks for axis in (1, 2))
         side = max(min(blank.shape[1:]) for blank in blanks)
         return bool(
