@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from napari_clusterseg.widgets.labelling.classes import key_button, key_list
 from napari_clusterseg.widgets.labelling.session import Session, usable_from
 from napari_clusterseg.widgets.labelling.sight import Sight
 from napari_clusterseg.widgets.parts.dock import column, row, text_label
-from napari_clusterseg.workflows.projects import Project
+from napari_clusterseg.workflows.projects import Action, Project
 
 Point = tuple[int, int]
 
@@ -46,8 +47,8 @@ class ReviewPage(QWidget):
         self._session = session
         self._searching = session.runner.beside()
         self._visited: set[str] = set()
-        self._clicks: dict[Any, _Clicks] = {}
-        """By the action that they led to."""
+        self._clicks: dict[Path, dict[Action, _Clicks]] = {}
+        """By the project, and the action that they led to."""
         self._listed: object = None
         self.images = key_list(session.action(lambda _: self._go(self.images.currentData())))
         self.buttons: dict[str, Any] = {}
@@ -159,14 +160,15 @@ class ReviewPage(QWidget):
         self, name: str, point: Point, fresh: _Clicks | None, is_inside: bool, project: Project
     ) -> None:
         """Start an object, or correct the image's latest, as far as that is not undone."""
-        own = (self._clicks.get(each) for each in reversed(project.history) if each.image == name)
+        known = self._clicks.setdefault(project.path, {})
+        own = (known.get(each) for each in reversed(project.history) if each.image == name)
         if (clicks := fresh or next(filter(None, own), None)) is None:
             raise ValueError("First click an object, with no key held. Further clicks correct it.")
         inside = (*clicks.inside, *[point] * is_inside)
         outside = (*clicks.outside, *[point] * (not is_inside))
         mask = pick_object(project.image(name), inside, outside)
         action = project.add_object(name, mask, clicks.class_id, number=clicks.number)
-        self._clicks[action] = _Clicks(clicks.class_id, action.number, inside, outside)
+        known[action] = _Clicks(clicks.class_id, action.number, inside, outside)
 
     def _follow_brush(self) -> None:
         """The user may also take it from napari's own controls."""
@@ -199,7 +201,9 @@ class ReviewPage(QWidget):
 
 
 def _mark_done(sight: Sight, project: Project) -> None:
-    """The preparation, or another viewer, may have changed the prediction since it was shown."""
+    """Another viewer may have changed the prediction since it was shown."""
+    if not sight.labels.any():
+        raise ValueError("This image has no labels yet. Answer a question or click a region first.")
     if not np.array_equal(project.labels(sight.name, small=True), sight.labels):
         raise ValueError("The labels have just changed. Look at them again, then mark them done.")
     project.mark_done(sight.name)
