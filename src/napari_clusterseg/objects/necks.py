@@ -42,7 +42,7 @@ def cut_at_necks(distance: Floats, steps: Floats) -> Integers:
     order = np.argsort(-widths / radii[pairs].min(axis=1), kind="stable")
     owners = np.arange(len(radii), dtype=np.int32)
     _join(owners, pairs[order], widths[order], in_rod[order], radii, sums, usual_size)
-    return owners.take(basins)
+    return owners[basins]
 
 
 def _cuts_through_rods(

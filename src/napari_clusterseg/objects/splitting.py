@@ -114,7 +114,7 @@ def objects_in(
             sizes[0] = 0
             is_small = _are_specks(sizes, found.ndim) if min_size is None else sizes < min_size
             is_kept, specks = (sizes > 0) & ~is_small, sizes[(sizes > 0) & is_small]
-            output[...] = ((count + np.cumsum(is_kept, dtype=np.uint32)) * is_kept).take(found)
+            output[...] = ((count + np.cumsum(is_kept, dtype=np.uint32)) * is_kept)[found]
             count += int(is_kept.sum())
             n_specks, largest = n_specks + len(specks), specks.max(initial=largest)
     if n_specks and min_size is None:
@@ -137,8 +137,8 @@ def _split_frame(mask: Booleans, spacing: Spacing, progress: Progress) -> Intege
     regions = _Regions(gaps, outside, distance, steps)
     is_filled, is_open = regions.filled()
     progress(_STAGE, 2, 3)
-    objects = cut_at_necks(distance_map(is_filled.take(regions.labels), steps), steps)
-    places = np.nonzero(is_open.take(regions.labels))
+    objects = cut_at_necks(distance_map(is_filled[regions.labels], steps), steps)
+    places = np.nonzero(is_open[regions.labels])
     objects[places] = _sole_neighbours(objects, places, regions.labels[places])
     return objects
 
@@ -164,7 +164,7 @@ class _Regions:
         self.sizes, self.is_piece = self.sums[:, 0, 0], np.arange(1 + n_gaps + n_pieces) > n_gaps
         self.is_outside = np.isin(np.arange(len(self.sums)), [0, *outside])
         self.is_hole = ~self.is_outside & ~self.is_piece
-        self.pairs, self.at_face = touching(self.labels, self.is_hole.take(self.labels))
+        self.pairs, self.at_face = touching(self.labels, self.is_hole[self.labels])
 
     def _groups(self, are_linked: Booleans) -> tuple[Integers, Floats]:
         """Each region's group, if these pairs are linked, and the groups' moments."""
@@ -218,9 +218,11 @@ class _Regions:
         if not is_middle.any():
             return is_middle
         # A ring that falls into ellipses at its necks is a ring of objects.
-        rings = np.isin(around, around[is_middle]).take(self.labels)
-        beads = cut_at_necks(self.distance * rings, self.steps)
-        parts, ring_of = moments(beads), around[by_label(beads, self.labels * (beads > 0))]
+        rings = np.isin(around, around[is_middle])[self.labels]
+        lines = (rings.any(tuple({*range(rings.ndim)} - {axis})) for axis in range(rings.ndim))
+        near = np.ix_(*(ndimage.binary_dilation(each, iterations=3) for each in lines))
+        beads = cut_at_necks(self.distance[near] * rings[near], self.steps)
+        parts, ring_of = moments(beads), around[by_label(beads, self.labels[near] * (beads > 0))]
         excess = np.bincount(ring_of, ellipse_excess(parts), len(sums))
         size = np.bincount(ring_of, parts[:, 0, 0], len(sums))
         return is_middle & (excess > _Tuned.bead_excess * size)[around]
