@@ -190,7 +190,7 @@ class _Regions:
         is_filled = is_inner & np.where(in_line, in_mottling, self._count_beside(is_object) < 2)
         return is_filled | self.is_piece, is_inner & in_line & ~is_filled
 
-    def _count_beside(self, are_counted: Booleans) -> Floats:
+    def _count_beside(self, are_counted: Booleans) -> np.ndarray:
         """How many of these regions share a face with each."""
         pairs = self.pairs[self.at_face]
         return np.bincount(pairs.ravel(), are_counted[pairs[:, ::-1]].ravel(), len(are_counted))

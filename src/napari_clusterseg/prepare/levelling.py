@@ -281,7 +281,7 @@ class Padding(NamedTuple):
 
         `places` is (3, n) in -1..1: samples of the `fields` that it leaves.
         """
-        edges = [np.take(f.mask, [0, -1], axis).ravel() for f in fields for axis in (1, 2)]
+        edges = [np.asarray(f.mask).take([0, -1], axis).ravel() for f in fields for axis in (1, 2)]
         _, y, x = places
         height, width, diagonal = np.ptp([y, x, y + x], axis=1)
         is_oblong = self.level is None and diagonal > _Tuned.oblong * (height + width)
