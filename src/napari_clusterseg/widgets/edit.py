@@ -18,7 +18,7 @@ from napari_clusterseg.widgets.parts.choice import ClusterList
 from napari_clusterseg.widgets.parts.controls import count_slider, show_count
 from napari_clusterseg.widgets.parts.dock import Dock, button, row, text_label
 from napari_clusterseg.widgets.parts.features import SETTLING
-from napari_clusterseg.widgets.parts.given import GivenLayer, images_under, is_editable, noted_in
+from napari_clusterseg.widgets.parts.given import GivenLayer, Noted, images_under, is_editable
 from napari_clusterseg.widgets.parts.highlight import Highlight, on_click
 from napari_clusterseg.widgets.parts.pickers import PaintWatcher
 from napari_clusterseg.widgets.parts.plot import Plot
@@ -187,7 +187,7 @@ class EditClusters(Dock):
     def _take_on_quietly(self, *_: object) -> None:
         """A file of ours, if that needs no copy and no move. Its image may be opened later."""
         layer = self.layer.value
-        if layer is None or not is_editable(layer) or noted_in(layer)[0] is None:
+        if layer is None or not is_editable(layer) or Noted.of(layer).recipe is None:
             return
         if layers.is_result(layer) and layers.placement_of(layer).part:
             return

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 from scipy.ndimage import gaussian_filter
 
@@ -110,6 +111,17 @@ def test_yesterdays_file_brings_back_its_cells_and_can_be_edited(
     assert dock.layer.value is opened
 
 
+def test_a_file_is_measured_on_its_own_image_and_lifted_above_it(viewer, dock, press, tmp_path):
+    for name, level in (("a.tif", 50), ("b.tif", 90)):
+        tifffile.imwrite(tmp_path / name, np.full((8, 9), level, np.uint8))
+        viewer.open(tmp_path / name, plugin="napari")
+    cs.write_labels(tmp_path / "a.labels.tif", np.eye(8, 9, dtype=np.uint8), "YX", image="a.tif")
+    (opened,) = viewer.open(tmp_path / "a.labels.tif", plugin="napari-clusterseg")
+    viewer.layers.move(2, 0)
+    assert press("Measure")["mean_intensity"].tolist() == [50]
+    assert viewer.layers[-1] is opened
+
+
 def test_an_empty_field_has_an_empty_table(viewer, dock, press):
     viewer.add_image(stained([])[0])
     assert press(dock.runner.run_button).empty
@@ -129,8 +141,6 @@ def test_a_method_offers_to_count_its_foreground(viewer, dock, run, settle):
 
 @pytest.mark.usefixtures("window")
 def test_a_folder_is_processed_with_the_steps_in_view(viewer, dock, found, press, run, tmp_path):
-    import tifffile
-
     dock.filters.edge.value = True
     press(dock.filters.remove_button)
     press("Delete", found.data[66, 90])

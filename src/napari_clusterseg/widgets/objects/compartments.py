@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_clusterseg.core.channels import as_choice
+from napari_clusterseg.finish.draft import RECORDS
 from napari_clusterseg.finish.object_edits import CountChildren, GrowCells
 from napari_clusterseg.io.writing import write_csv
 from napari_clusterseg.objects.columns import with_units
@@ -72,7 +73,7 @@ class Children:
             tooltip="Or choose a layer of objects that you already have.",
         )
         self.channel = inputs.channel_picker(label="Channel", tooltip="The one that shows them.")
-        self.form = Form(CountChildren, only=("child_kind", "size", "polarity"))
+        self.form = Form(CountChildren, exclude=(*RECORDS, "channel"))
         self.form.controls["child_kind"].label = "Kind"
         self.button = button("Count", runner.guarded(self.count), "Adds a column to the table.")
         export = button("Export each…", runner.guarded(self._ask), "A row each, with its parent.")
@@ -122,5 +123,5 @@ class Children:
             self.export(path)
 
     def _follow_layer(self) -> None:
-        for control in (self.channel, self.form.controls["size"], self.form.controls["polarity"]):
-            control.enabled = self.layer.value is None
+        for name, control in {"channel": self.channel, **self.form.controls}.items():
+            control.enabled = self.layer.value is None or name == "child_kind"

@@ -13,6 +13,7 @@ from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish import edits
 from napari_clusterseg.io.outlines import write_outlines
 from napari_clusterseg.methods import MULTIVIEW_METHODS
+from napari_clusterseg.methods.object_finder import ObjectFinder
 from napari_clusterseg.widgets.menu import CLUSTER_OBJECTS
 from napari_clusterseg.widgets.method import open_method
 from napari_clusterseg.widgets.objects.compartments import Cells, Children
@@ -36,7 +37,7 @@ from napari_clusterseg.widgets.parts.dock import (
 )
 from napari_clusterseg.widgets.parts.features import LiveMeasurements
 from napari_clusterseg.widgets.parts.form import Form
-from napari_clusterseg.widgets.parts.given import GivenLayer
+from napari_clusterseg.widgets.parts.given import GivenLayer, is_made_on
 from napari_clusterseg.widgets.parts.layers import TYPE
 from napari_clusterseg.widgets.parts.placement import Placement
 from napari_clusterseg.widgets.parts.recipes import RecipeControls
@@ -94,8 +95,8 @@ class FindObjects(Dock):
         self._poll = self.timer(self._refresh)
         self._connect()
         self.finder.start()
-        self._show_unit()
         self._follow_layer()
+        self._start_on_one_image()
 
     def _make_buttons(self) -> dict[str, Any]:
         actions: dict[str, tuple[Callable[[], Any], str]] = {
@@ -202,7 +203,9 @@ class FindObjects(Dock):
 
         def show(result: Result) -> None:
             self._show_found(given.show(self.viewer, result))
-            self.runner.say(f'Measured in "{source.name}".' if source else "Measured shapes only.")
+            if isinstance(result.recipe.method, ObjectFinder):
+                self.finder.set_recipe(result.recipe)
+            self.runner.say("" if source else "With no image, only shapes are measured.")
 
         self.runner.start(work, show)
 
@@ -289,6 +292,10 @@ class FindObjects(Dock):
         if path := ask_to_save(self, "Save labels", name, "Labels (*.labels.tif)"):
             (saved,) = layer.save(path, plugin=PLUGIN)
             self.runner.say(f"Saved {Path(saved).name}. To go on, open it with its image.")
+            if own := self.sheet.rows.columns.difference(
+                [*self.sheet.measurements.table, "name"]
+            ).tolist():
+                self.runner.note(f"To keep {', '.join(map(str, own))}, export the table too.")
 
     def _ask_to_export(self, kind: str) -> None:
         name, pattern = f"{self.sheet.file_stem}.{_OUTLINES[kind]}", f"*.{_OUTLINES[kind]}"
@@ -340,11 +347,17 @@ class FindObjects(Dock):
         for fold in self.findChildren(Fold):
             fold.expand(fold is opened)
 
+    def _start_on_one_image(self) -> None:
+        """A file that waits to be measured gets its image. Else the image gets its objects."""
+        if self.layer.value is not None and not layers.is_result(self.layer.value):
+            self._choose_its_image()
+        self._follow_image()
+
     def _choose_its_image(self) -> None:
-        for image in filter(layers.is_input, self.viewer.layers):
-            is_its = layers.comes_from(self.layer.value, image.unique_id)
-            if is_its and image not in self.inputs.image.layers:
-                self.inputs.image.value = image
+        layer, images = self.layer.value, filter(layers.is_input, self.viewer.layers)
+        own = [image for image in images if layer is not None and is_made_on(layer, image)]
+        if own and not set(own) & set(self.inputs.image.layers):
+            self.inputs.image.set_image(own[0])
 
     def _follow_layer(self) -> None:
         result = self.layer.value and layers.result_of(self.layer.value)

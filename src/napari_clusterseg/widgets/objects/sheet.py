@@ -50,7 +50,7 @@ class ObjectSheet:
         self._chosen = Highlight(dock, "chosen", "white")
         self._rejected = Highlight(dock, "to remove", "red")
         self._timer = dock.timer(runner.guarded(self.refill))
-        layer.listen("features", lambda: self._timer.start(0))
+        layer.listen("features", self._follow_features)
         on_click(dock, lambda: layer.value if len(self.rows) else None, self._follow_click)
         self.table.selected.connect(runner.guarded(self.go_to))
         self.table.view.selectionModel().selectionChanged.connect(lambda: self._show_choice())
@@ -115,6 +115,12 @@ class ObjectSheet:
             self.table.reveal_column(heading(added[0], found.unit))
             self.widened.emit()
         self.filled.emit()
+
+    def _follow_features(self) -> None:
+        """napari also announces them with new data, before that has been measured."""
+        found, columns = self._found, set(self._layer.value.features)
+        if not (found and self.rows is found.table and columns <= {*self.rows, "index"}):
+            self._timer.start(0)
 
     @staticmethod
     def _rows_of(layer: Any, measured: pd.DataFrame) -> pd.DataFrame:

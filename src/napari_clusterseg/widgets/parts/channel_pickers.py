@@ -42,6 +42,10 @@ class ImagePicker(LayerPicker):
         if group[1:]:
             self.channel_given.emit(group.index(layer))
 
+    def set_image(self, layer: Any) -> None:
+        """Choose a layer's image, and leave the choice of a channel alone."""
+        super().set_value(self._groups[layer][0])
+
     def refresh(self) -> None:
         self._groups = channel_groups(self._layers)
         super().refresh()

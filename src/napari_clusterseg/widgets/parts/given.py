@@ -1,7 +1,7 @@
 """Take on labels that no run here has made: yesterday's file, or another tool's masks."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from napari.layers import Labels
@@ -31,10 +31,14 @@ def is_editable(layer: Any) -> bool:
 
 
 def images_under(viewer: Any, layer: Any) -> list[LayerInput]:
-    """The images that these labels fit: those that show first, and of those the topmost."""
+    """The images that these labels fit: their own first, then the topmost that shows."""
+
+    def rank(image: Any) -> tuple[bool, ...]:
+        return is_made_on(layer, image), layers.is_picture(image), image.visible
+
     found = {}
     images = [each for each in reversed(viewer.layers) if layers.is_input(each)]
-    for image in sorted(images, key=lambda each: (not layers.is_picture(each), not each.visible)):
+    for image in sorted(images, key=rank, reverse=True):
         channels = channel_layers(image, viewer.layers)
         if image is not layer and channels[0] not in found:
             found[channels[0]] = _fitted(layer, LayerInput.of(channels[0], channels=channels))
@@ -80,13 +84,30 @@ def _misfit(viewer: Any, layer: Any, source: LayerInput) -> str:
     )
 
 
-def noted_in(layer: Any) -> tuple[str | None, tuple[int, ...]]:
-    """Its recipe and its background, also if napari's own reader has opened our file."""
-    if isinstance(recipe := layer.metadata.get("recipe"), str):
-        return recipe, layers.background_of(layer)
-    origin = origin_of(layer)
-    note = note_of(origin.path) if origin and origin.path else None
-    return (None, ()) if note is None else (note.recipe, note.background)
+class Noted(NamedTuple):
+    """What one of our label files says of itself."""
+
+    recipe: str | None = None
+    background: tuple[int, ...] = ()
+    image: str | None = None
+    """The name of the file that it was made on."""
+
+    @classmethod
+    def of(cls, layer: Any) -> Self:
+        """Also if napari's own reader has opened it."""
+        if isinstance(recipe := layer.metadata.get("recipe"), str):
+            return cls(recipe, layers.background_of(layer), layer.metadata.get("image"))
+        origin = origin_of(layer)
+        note = note_of(origin.path) if origin and origin.path else None
+        return cls() if note is None else cls(note.recipe, note.background, note.image)
+
+
+def is_made_on(layer: Any, image: Any) -> bool:
+    """Whether a run on this image made these labels, here or before they were saved."""
+    if layers.is_result(layer) and layers.placement_of(layer).part:
+        return layers.comes_from(layer, image.unique_id)
+    name, origin = Noted.of(layer).image, origin_of(image)
+    return name is not None and origin is not None and origin.name == name
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +118,7 @@ class GivenLayer:
     labels: AnyArray
     source: LayerInput | None
     placement: Placement
-    recipe: str | None
-    background: tuple[int, ...]
+    noted: Noted
     names: dict[int, str]
 
     @classmethod
@@ -114,7 +134,7 @@ class GivenLayer:
         labels = as_array(truth_of(layer), "labels")
         require_memory(3 * labels.nbytes, f'Measuring "{layer.name}"', "Work on a part of it.")
         labels = colors_as_ids(labels, False) if getattr(layer, "rgb", False) else labels.copy()
-        return cls(layer, labels, source, placement, *noted_in(layer), layers.names_in(layer))
+        return cls(layer, labels, source, placement, Noted.of(layer), layers.names_in(layer))
 
     def result(self, progress: Progress) -> Result:
         """For the worker."""
@@ -131,14 +151,17 @@ class GivenLayer:
         else:
             image = layers.calibrated_image(source.image(per_slice), self.placement)
         result = result_of_labels(
-            labels, image, recipe, background=self.background, progress=progress, **reading
+            labels, image, recipe, background=self.noted.background, progress=progress, **reading
         )
+        made_on, origin = self.noted.image, source and source.grid.origin
+        if made_on and origin and origin.name not in (None, made_on):
+            notices.warn(f"These labels were made on another file, {made_on}.")
         names = sorted(self.names.items() - result.names.items())
         return result.edited(*(Rename(label=label, name=name) for label, name in names))
 
     def _recipe(self) -> Recipe | None:
         try:
-            return Recipe.from_json(self.recipe) if self.recipe else None
+            return Recipe.from_json(self.noted.recipe) if self.noted.recipe else None
         except ValueError as error:
             notices.warn(f'The recipe in "{self.layer.name}" is left out. {error}')
             return None
@@ -149,6 +172,7 @@ class GivenLayer:
         is_taken = layers.result_of(layer) is not None and layers.placement_of(layer).part
         if is_editable(layer) and not is_taken and self._shows(result):
             layers.adopt(layer, result, placement)
+            layers.bring_into_sight(viewer.layers, layer)
             return layer
         name = f"{self.source.name}: {layer.name}" if is_taken and self.source else layer.name
         layer.visible = False

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from napari.layers import Labels
 from numpy.typing import ArrayLike
 
 from napari_clusterseg.core.arrays import AnyArray, Integers
 from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.dock import Dock
-from napari_clusterseg.widgets.parts.placement import finest
+from napari_clusterseg.widgets.parts.placement import Placement, finest
 
 _ADDING_KEYS = ("Control", "Meta", "Shift")
 _LOOKING = ("pan_zoom", "pick")  # the modes of a layer in which a click changes nothing
@@ -33,10 +34,15 @@ def frame_numbers(layer: Any) -> Integers:
 class _Mask:
     """1 on the labels that `meant` lists for each frame. Only the slice in view is computed."""
 
-    labels: AnyArray
+    layer: Any
+    level: int
     frames: Integers
     meant: Mapping[int, Collection[int]]
     dtype = np.dtype(np.uint8)
+
+    @property
+    def labels(self) -> AnyArray:
+        return self.layer.data[self.level] if self.layer.multiscale else self.layer.data
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -65,58 +71,59 @@ class Highlight:
     def __init__(self, dock: Dock, name: str, colour: str) -> None:
         self._layers, self._name, self._colour = dock.viewer.layers, name, colour
         self._shown: Any = None
-        self._wanted: tuple[Any, Mapping[int, Collection[int]], bool] = None, {}, False
+        self._layer: Any = None
+        self._by_frame = False
+        self._meant: dict[int, list[int]] = {}
         self._timer = dock.timer(self._draw)
         dock.closed.connect(self._remove)
 
     def show(self, layer: Any, labels: ArrayLike = (), frames: ArrayLike | None = None) -> None:
         """Without `frames`, each label is meant in all of them."""
-        meant: dict[int, list[int]] = {}
+        self._layer, self._by_frame = layer, frames is not None
+        self._meant.clear()
         pairs = np.transpose(np.broadcast_arrays(0 if frames is None else frames, labels))
         for frame, label in pairs.tolist():
-            meant.setdefault(frame, []).append(label)
-        self._wanted = layer, meant, frames is not None
+            self._meant.setdefault(frame, []).append(label)
         self._timer.start(0)  # Not at once: a layer may be in the middle of leaving.
 
     def _draw(self) -> None:
-        (layer, meant, by_frame), self._wanted = self._wanted, (None, {}, False)
-        is_wanted = bool(meant) and layer in self._layers
-        if self._shown is not None and not (is_wanted and self._is_on(layer)):
+        layer = self._layer
+        if not (self._meant and layer in self._layers):
             self._remove()
-        if not is_wanted:
-            return
-        frames = frame_numbers(layer) if by_frame else np.zeros((), int)
-        levels = layer.data if layer.multiscale else [layer.data]
-        masks = [_Mask(level, frames, meant) for level in levels]
-        data = masks if layer.multiscale else masks[0]
-        if self._shown is None:
-            self._shown = self._new_layer(layer, data)
-            layers.insert_above(self._layers, layer, self._shown)
+        elif self._shown in self._layers and self._shown.metadata["of"] == _place_of(layer):
+            self._shown.refresh()  # New data would make napari draw every layer anew.
         else:
-            self._shown.data = data
-        for name, value in layers.placement_of(layer).layer_options().items():
-            setattr(self._shown, name, value)
-        self._shown.editable = False
+            self._remove()
+            self._shown = self._new_layer(layer)
+            layers.insert_above(self._layers, layer, self._shown)
+            self._shown.editable = False
 
-    def _is_on(self, layer: Any) -> bool:
-        return self._shown in self._layers and self._shown.metadata["of"] == layer.unique_id
-
-    def _new_layer(self, layer: Any, data: Any) -> Any:
+    def _new_layer(self, layer: Any) -> Any:
         """Outlined objects are filled in, and filled ones outlined."""
-        options: dict[str, Any] = {
-            "metadata": {"of": layer.unique_id},
-            "opacity": 0.4 if layer.contour else 1,
-            "colormap": {None: self._colour, 0: "transparent"},
-        }
+        frames = frame_numbers(layer) if self._by_frame else np.zeros((), int)
+        levels = range(len(layer.level_shapes))
+        masks = [_Mask(layer, level, frames, self._meant) for level in levels]
         placement = layers.placement_of(layer)
-        shown = layers.make_layer("labels", data, self._name, placement, layers.CHOICE, **options)
-        shown.contour = 0 if layer.contour else layers.outline_width(layer) + 1
+        shown = Labels(
+            masks if layer.multiscale else masks[0],
+            name=self._name,
+            metadata={"role": layers.CHOICE, "placement": placement, "of": _place_of(layer)},
+            colormap={None: self._colour, 0: "transparent"},
+            opacity=0.4 if layer.contour else 1,
+            **placement.layer_options(),
+        )
+        if not layer.contour:
+            shown.contour = layers.outline_width(layer) + 1
         return shown
 
     def _remove(self) -> None:
         shown, self._shown = self._shown, None
         if shown in self._layers:
             self._layers.remove(shown)
+
+
+def _place_of(layer: Any) -> tuple[Any, ...]:
+    return layer.unique_id, Placement.of(layer).to_world.tobytes(), layer.units
 
 
 def on_click(
@@ -155,6 +162,7 @@ def go_to(viewer: Any, layer: Any, place: ArrayLike, across: float) -> None:
     world, camera = np.asarray(layer.data_to_world(place)), viewer.scene.camera
     point = np.array(viewer.dims.point)
     point[-len(world) :] = world
-    viewer.dims.point = tuple(point)
+    for axis in viewer.dims.not_displayed:  # Any change of the point makes napari slice anew.
+        viewer.dims.set_point(axis, point[axis])
     camera.center = tuple(point[list(viewer.dims.displayed)])
     camera.zoom = max(camera.zoom, _LEAST_ON_SCREEN / (across * layer.extent.step[-1]))

@@ -262,6 +262,15 @@ def insert_above(shown: Any, under: Layer, layer: Layer, places: int = 1) -> Non
     shown.selection.active = active
 
 
+def bring_into_sight(shown: Any, layer: Layer) -> None:
+    """Show a layer, and lift it above the images that may cover it."""
+    if not layer.visible:  # Setting it also puts down the picker or the brush.
+        layer.visible = True
+    covers = [at for at, each in enumerate(shown) if is_input(each) and is_picture(each)]
+    if covers and covers[-1] > shown.index(layer):
+        shown.move(shown.index(layer), covers[-1] + 1)
+
+
 def outline_width(layer: Labels) -> int:
     return 1 + (max(finest(layer).shape[-2:]) > _FINE_SIDE)
 

@@ -88,8 +88,7 @@ class Steps:
     def in_sight(self) -> Any:
         """The layer to work on. No step changes what the user cannot see."""
         layer = self._layer.required()
-        if not layer.visible:  # Setting it also puts down the picker or the brush.
-            layer.visible = True
+        layers.bring_into_sight(self._viewer.layers, layer)
         return layer
 
     def edit(self, *edits: Edit, message: str = "") -> None:

@@ -254,8 +254,10 @@ class Table(QWidget):
         if marked is not None:
             best = {(at, frame.columns.get_loc(name)) for at, name in marked if name in frame}
         self._chosen = _NO_ROWS
+        is_refill = frame.size > _MOST_AT_ONCE and frame.columns.equals(self.frame.columns)
         self._model.fill(frame, titles, best)
-        self.view.resizeColumnsToContents()
+        if not is_refill:
+            self.view.resizeColumnsToContents()
 
     def copy(self) -> None:
         self._with_rows(partial(csv_text, delimiter="\t"), QApplication.clipboard().setText)
