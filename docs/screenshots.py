@@ -96,10 +96,21 @@ def nuclei(viewer):
     open_dock(viewer, "Scores")
     with side_by_side(viewer, [each for each in viewer.layers if "truth" not in each.name]):
         capture(viewer, "main")
-    edit = open_dock(viewer, "Edit clusters")
+
+
+def cells(viewer):
+    viewer.open_sample(PLUGIN, "cells")
+    dock = open_dock(viewer, "Find and measure objects")
+    run(viewer, dock)
+    capture(viewer, "cells-found")
+    dock.cells.button.click()
     settle(viewer)
-    edit.buttons["Split into objects"].click()
-    capture(viewer, "nuclei-objects")
+    unfold(dock, "Spots")
+    dock.spots.button.click()
+    capture(viewer, "cells-grown")
+    unfold(dock, "Histogram")
+    dock.filters.edge.value = True
+    capture(viewer, "cells-filter")
 
 
 def photograph(viewer):
@@ -184,7 +195,7 @@ if __name__ == "__main__":
     viewer = napari.Viewer()
     viewer.theme = "dark"
     viewer.window.resize(1366, 768)
-    for scene in (nuclei, photograph, labelling, choosing):
+    for scene in (nuclei, cells, photograph, labelling, choosing):
         if scene.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             scene(viewer)
             clear(viewer)

@@ -574,11 +574,19 @@ def test_the_slider_spares_a_run_when_reruns_add_layers(viewer, qtbot, wait):
     widget = widget_on(viewer, THREE)
     widget.rerun.value = False
     widget()
-    for count in (4, 5):
+
+    def counts_after_sliding_to(count):
         widget.live.slider.value = count
-        qtbot.waitUntil(lambda count=count: f"{count} clusters" in widget.runner.message)
+        qtbot.waitUntil(lambda: f"{count} clusters" in widget.runner.message)
         wait(widget.runner)
-    assert [each.data.max() for each in viewer.layers if isinstance(each, Labels)] == [3, 5]
+        return [each.data.max() for each in viewer.layers if isinstance(each, Labels)]
+
+    assert counts_after_sliding_to(4) == [3, 4]
+    assert counts_after_sliding_to(5) == [3, 5]
+    viewer.layers[-1].paint((0, 0), 9)
+    assert counts_after_sliding_to(4) == [3, 9, 4]
+    widget()
+    assert counts_after_sliding_to(2) == [3, 9, 4, 4, 2]
 
 
 def test_further_layers_that_the_user_renamed_or_painted_stay(viewer):

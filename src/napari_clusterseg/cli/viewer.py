@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from napari_clusterseg.samples import SampleImage
 
 _PLUGIN = "napari-clusterseg"
+_OBJECTS_DOCK = "Find and measure objects"
 _START_QT = "from qtpy.QtWidgets import QApplication; QApplication([])"
 _LAYOUT_MS = 100
 _GAP = 16  # pixels between the demo's pictures
@@ -52,7 +53,10 @@ def view(
 
 
 def demo(
-    *, output: Annotated[Path | None, Parameter(alias="-o")] = None, labelling: Switch = False
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    objects: Switch = False,
+    labelling: Switch = False,
 ) -> None:
     """Segment a bundled picture and a noisy phantom, and open them in napari.
 
@@ -62,11 +66,16 @@ def demo(
     ----------
     output
         Write to this folder, and open no window. With no display, it is ./clusterseg-demo.
+    objects
+        Instead, open "Find and measure objects" on stained cells, and count their nuclei.
     labelling
         Instead, open "Label a folder" on twelve drawn landscapes, kept in the output folder.
     """
     from napari_clusterseg.samples import SAMPLES
 
+    if objects:
+        _show_objects(SAMPLES["cells"]())
+        return
     if labelling:
         _show_labelling(output or _FOLDER)
         return
@@ -129,13 +138,26 @@ def _open_docks(viewer: Any) -> Any:
 
     method = resolve(DEFAULT_METHOD)
     viewer.window.add_plugin_dock_widget(_PLUGIN, "Scores")
-    viewer.window.add_plugin_dock_widget(_PLUGIN, "Find and measure objects")
+    viewer.window.add_plugin_dock_widget(_PLUGIN, _OBJECTS_DOCK)
     dock, widget = viewer.window.add_plugin_dock_widget(
         _PLUGIN, f"{method.purpose} ({method.title})"
     )
     dock.raise_()
     QTimer.singleShot(_LAYOUT_MS, viewer.reset_view)  # The docks narrow the canvas.
     return widget
+
+
+def _show_objects(sample: "SampleImage") -> None:
+    if obstacle := _why_no_window():
+        raise ValueError(obstacle)
+    import napari
+    from qtpy.QtCore import QTimer
+
+    viewer = _open_window(sample.layers())
+    _, dock = viewer.window.add_plugin_dock_widget(_PLUGIN, _OBJECTS_DOCK)
+    QTimer.singleShot(_LAYOUT_MS, viewer.reset_view)
+    dock.runner.run_button.click()
+    napari.run()
 
 
 def _show_demo(samples: Sequence["SampleImage"]) -> None:

@@ -1,10 +1,12 @@
 """The dock that runs a method or a recipe on a folder of images."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 from magicgui.widgets import CheckBox
+from napari.utils.history import update_save_history
 from pandas import DataFrame
 from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
@@ -13,6 +15,7 @@ from napari_clusterseg.io import layer_data
 from napari_clusterseg.methods import METHODS, OBJECT_FINDER
 from napari_clusterseg.metrics import SCORES, Reading
 from napari_clusterseg.widgets.files import add_layers, axes_box
+from napari_clusterseg.widgets.parts import next_steps
 from napari_clusterseg.widgets.parts.controls import drop_down, path_box, text_box
 from napari_clusterseg.widgets.parts.dock import Dock, button, column, text_label
 from napari_clusterseg.widgets.parts.form import MethodSettings
@@ -170,9 +173,14 @@ class ProcessFolder(Dock):
             lambda _: (
                 layer_data.file_layers(outcome.source, **read_as) + layer_data.file_layers(labels)
             ),
-            partial(add_layers, self.viewer),
+            partial(self._show_files, labels),
             keep_message=True,
         )
+
+    def _show_files(self, labels: Path, found: list[layer_data.LayerData]) -> None:
+        add_layers(self.viewer, found)
+        update_save_history(str(labels))  # A correction counts once it is saved in their place.
+        self.runner.offer(next_steps.measure(self.viewer, self.viewer.layers[-1]))
 
     def _show_summary(self, axes: str | None, summary: Summary) -> None:
         self.summary, self._read_as, self._row = summary, {"axes": axes}, 0

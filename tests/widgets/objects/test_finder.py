@@ -122,6 +122,19 @@ def test_a_file_is_measured_on_its_own_image_and_lifted_above_it(viewer, dock, p
     assert viewer.layers[-1] is opened
 
 
+def test_one_frame_of_a_time_lapse_reopens_on_that_frame(viewer, dock, press, tmp_path):
+    dim, bright = stained()[1] // 2, stained()[1]
+    viewer.add_image(np.stack([dim, bright]), axis_labels="tyx")
+    viewer.dims.set_point(0, 1)
+    dock.inputs.scope.value = "slice"
+    before, found = press(dock.runner.run_button), dock.layer.value
+    (path,) = found.save(str(tmp_path / "a.labels.tif"), plugin="napari-clusterseg")
+    viewer.layers.remove(found)
+    viewer.dims.set_point(0, 0)
+    viewer.open(path, plugin="napari-clusterseg")
+    pd.testing.assert_frame_equal(press("Measure"), before)
+
+
 def test_an_empty_field_has_an_empty_table(viewer, dock, press):
     viewer.add_image(stained([])[0])
     assert press(dock.runner.run_button).empty

@@ -95,11 +95,11 @@ class Noted(NamedTuple):
     @classmethod
     def of(cls, layer: Any) -> Self:
         """Also if napari's own reader has opened it."""
-        if isinstance(recipe := layer.metadata.get("recipe"), str):
-            return cls(recipe, layers.background_of(layer), layer.metadata.get("image"))
-        origin = origin_of(layer)
-        note = note_of(origin.path) if origin and origin.path else None
-        return cls() if note is None else cls(note.recipe, note.background, note.image)
+        origin, recipe = origin_of(layer), layer.metadata.get("recipe")
+        if recipe is None and origin and origin.path and (note := note_of(origin.path)):
+            return cls(note.recipe, note.background, note.image)
+        image = layer.metadata.get("image") if layers.is_labels(layer) else None
+        return cls(recipe if isinstance(recipe, str) else None, layers.background_of(layer), image)
 
 
 def is_made_on(layer: Any, image: Any) -> bool:
