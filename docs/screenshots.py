@@ -109,6 +109,7 @@ def cells(viewer):
     dock.spots.button.click()
     capture(viewer, "cells-grown")
     unfold(dock, "Histogram")
+    dock.filter_fold.opened.emit()
     dock.filters.edge.value = True
     capture(viewer, "cells-filter")
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets.method import open_method
 from napari_clusterseg.widgets.parts.dock import open_dock
-from napari_clusterseg.widgets.parts.layers import features_of
+from napari_clusterseg.widgets.parts.feature_tables import features_of
 from tests.workflows.test_collections import KINDS, agree, cells, stripes
 
 OBJECTS, IMAGE = cells("intensity")

@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 import napari_clusterseg as cs
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets.method import open_method
-from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.dock import open_dock
 
 Y, X = np.mgrid[:80, :120]
@@ -288,4 +288,4 @@ def test_another_tools_names_are_kept(viewer, press, qtbot):
     dock.take_button.click()
     qtbot.waitUntil(lambda: dock.list.labels == [1, 2])
     press(dock, "Make background", 1)
-    assert (layers.names_in(given)[2], np.unique(given.data).tolist()) == ("bright", [0, 2])
+    assert (feature_tables.names_in(given)[2], np.unique(given.data).tolist()) == ("bright", [0, 2])

@@ -16,7 +16,7 @@ from napari_clusterseg.methods.multiview import MultiViewMethod
 from napari_clusterseg.objects import views as object_views
 from napari_clusterseg.objects.measurements import LabelledImage, labels_as_image
 from napari_clusterseg.prepare import pictures
-from napari_clusterseg.widgets.parts import layers, next_steps
+from napari_clusterseg.widgets.parts import feature_tables, layers, next_steps
 from napari_clusterseg.widgets.parts.channel_pickers import ImagePicker
 from napari_clusterseg.widgets.parts.controls import Checklist, drop_down, path_box
 from napari_clusterseg.widgets.parts.dock import Dock
@@ -59,7 +59,7 @@ class CollectionInputs:
         self.kind = drop_down([(text, kind) for kind, text in _KINDS.items()], label="Cluster")
         self.objects = LayerPicker(
             dock,
-            lambda layer: layers.is_labels(layer) and layers.role_of(layer) in ("", layers.RESULT),
+            layers.is_own_labels,
             prefer=_holds_objects,
             label="Objects",
             tooltip="A labels layer with a number for each object, such as found nuclei.",
@@ -140,7 +140,7 @@ class CollectionInputs:
         steps = Placement.of(layer, axes).calibration.spacing(axes)
         views, features = self.views.value, None
         if by_features:
-            table = layers.features_of(layer)
+            table = feature_tables.features_of(layer)
             keys = [key for key in ("label", "frame") if key in table]
             views, features = None, table[[*keys, *self.columns.value]].copy()
 
@@ -281,7 +281,7 @@ class ClusterObjects(Dock):
     def _show_objects(
         self, name: str, layer: Any, placement: Placement, found: ObjectClustering
     ) -> Any:
-        layers.set_types(layer, found.table)
+        feature_tables.set_types(layer, found.table)
         layer.visible = False
         self._places = found.centroids
         if placement.channels is not None:

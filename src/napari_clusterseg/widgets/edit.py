@@ -13,7 +13,7 @@ from napari_clusterseg.finish import edits
 from napari_clusterseg.objects.columns import length_unit
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.widgets.method import open_method
-from napari_clusterseg.widgets.parts import layers, next_steps, outputs
+from napari_clusterseg.widgets.parts import feature_tables, layers, next_steps, outputs
 from napari_clusterseg.widgets.parts.choice import ClusterList
 from napari_clusterseg.widgets.parts.controls import count_slider, show_count
 from napari_clusterseg.widgets.parts.dock import Dock, button, row, text_label
@@ -31,10 +31,6 @@ from napari_clusterseg.workflows.result import Result
 _SPECK, _LARGEST_SIZE = 20, 9_999_999  # pixels
 
 
-def _can_be_edited(layer: Any) -> bool:
-    return layers.is_labels(layer) and layers.role_of(layer) in ("", layers.RESULT)
-
-
 def _lies_on(layer: Any, source: LayerInput) -> bool:
     own, under = layers.placement_of(layer).to_world, source.placement.to_world
     return own.shape == under.shape and np.allclose(own, under)
@@ -46,7 +42,7 @@ class EditClusters(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.layer = ShownLabels(
-            self, _can_be_edited, label="Labels", tooltip="Those of a run, or of a file."
+            self, layers.is_own_labels, label="Labels", tooltip="Those of a run, or of a file."
         )
         self.runner = Runner(self)
         self.measurer = self.runner.beside()
@@ -226,7 +222,7 @@ class EditClusters(Dock):
 
         def show(rows: pd.DataFrame) -> None:
             self.list.fill(rows, result.names, layer.colormap, length_unit(result.image))
-            layers.show_names(layer, result.names, rows["label"].tolist())
+            feature_tables.show_names(layer, result.names, rows["label"].tolist())
 
         self.measurer.start(LabelledImage.on(result.image, layers.snapshot(layer)).summary, show)
 

@@ -26,12 +26,11 @@ from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.widgets.parts import next_steps
 from napari_clusterseg.widgets.parts.controls import text_box
 from napari_clusterseg.widgets.parts.dock import PLUGIN, Dock, button, row, text_label
+from napari_clusterseg.widgets.parts.feature_tables import as_features, name_table
 from napari_clusterseg.widgets.parts.layers import (
-    as_features,
     background_of,
     clear_colormap,
     is_input,
-    name_table,
     placement_of,
 )
 from napari_clusterseg.widgets.parts.origin import axes_of, origin_of

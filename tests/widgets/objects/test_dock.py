@@ -3,13 +3,14 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import roifile
 from matplotlib.backend_bases import MouseEvent
 from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtCore import Qt
 
-from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.features import LiveMeasurements
 from tests.workflows.test_collections import agree, cells
 
@@ -69,7 +70,7 @@ def test_delete_merge_cut_and_undo(viewer, dock, boxes, press, settle, on_canvas
 
 
 def test_measurements_follow_paint_undo_and_scale_and_keep_notes(viewer, dock, boxes, settle, wait):
-    layers.set_features(boxes, dock.sheet.rows[["label"]].assign(note=["a", "b", "c"]))
+    feature_tables.set_features(boxes, dock.sheet.rows[["label"]].assign(note=["a", "b", "c"]))
     boxes.fill((25, 25), 0)
     assert settle()["note"].to_dict() == {1: "a", 7: "c"}
     assert boxes.features["label"].tolist() == [0, 1, 0, 0, 0, 0, 0, 7]
@@ -154,12 +155,17 @@ def test_the_users_own_columns_stay(viewer, dock, press):
     assert [step.column for step in layers.result_of(layer).recipe.object_steps] == ["touches_edge"]
 
 
-def test_another_layers_objects_are_counted_as_they_change(viewer, dock, boxes, press, settle):
+def test_another_layers_objects_are_counted_as_they_change(
+    viewer, dock, boxes, press, settle, tmp_path
+):
     spots = np.zeros_like(BOXES)
     spots[25, [25, 30, 70, 95]] = 1, 2, 3, 4
     dock.spots.layer.value = children = viewer.add_labels(spots)
     dock.layer.value = boxes
     assert press(dock.spots.button)["spots_count"].tolist() == [0, 2, 1]
+    dock.spots.export(tmp_path / "spots.csv")
+    settle()
+    assert pd.read_csv(tmp_path / "spots.csv")["parent"].tolist() == [2, 2, 7, 0]
     children.fill((25, 25), 0)
     assert settle()["spots_count"].tolist() == [0, 1, 1]
     viewer.layers.remove(children)
@@ -171,14 +177,14 @@ def test_types_follow_edits_and_go_into_the_outlines(viewer, dock, press, settle
     viewer.add_image(image)
     layer = viewer.add_labels(objects.copy(), name="nuclei")
     press("Measure")
-    dock.n_types.value = 2
-    assert agree(press("Sort into types")["cluster"])
+    dock.types.count.value = 2
+    assert agree(press(dock.types.button)["cluster"])
     layer.features.loc[10, "cluster"] = 3
-    assert press("Sort into types").loc[10, "own_cluster"] == 3
+    assert press(dock.types.button).loc[10, "own_cluster"] == 3
     rows = press("Delete", 10)
     assert_array_equal(viewer.layers["nuclei types"].data > 0, layer.data > 0)
     for name in ("a.zip", "a.geojson"):
-        dock.export_outlines(tmp_path / name)
+        dock.saving.export_outlines(tmp_path / name)
         settle()
     assert len(roifile.roiread(tmp_path / "a.zip")) == len(rows)
     first = json.loads((tmp_path / "a.geojson").read_text("utf-8"))["features"][0]["properties"]

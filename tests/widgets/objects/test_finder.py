@@ -98,11 +98,13 @@ def test_a_rerun_replaces_only_what_it_gives_again(viewer, dock, found, press, s
 
 
 def test_yesterdays_file_brings_back_its_cells_and_can_be_edited(
-    viewer, dock, found, press, tmp_path
+    viewer, dock, found, press, tmp_path, monkeypatch
 ):
     press(dock.cells.button)
     before = press("Delete", found.data[30, 50])
-    (path,) = found.save(str(tmp_path / "a.labels.tif"), plugin="napari-clusterseg")
+    path = str(tmp_path / "a.labels.tif")
+    monkeypatch.setattr("napari_clusterseg.widgets.objects.saving.ask_to_save", lambda *_: path)
+    press(dock.saving.widgets[0])
     viewer.layers.clear()
     add(viewer, stained())
     (opened,) = viewer.open(path, plugin="napari-clusterseg")

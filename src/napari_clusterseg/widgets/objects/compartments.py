@@ -66,7 +66,7 @@ class Children:
         self._runner, self._sheet = runner, sheet
         self.layer = LayerPicker(
             dock,
-            lambda layer: layers.is_labels(layer) and layers.role_of(layer) in ("", layers.RESULT),
+            layers.is_own_labels,
             optional=True,
             none_text="found in the image",
             label="Take those",
@@ -102,12 +102,12 @@ class Children:
         else:
             live.count(step.name, children)
 
-    def export(self, path: str | Path) -> None:
+    def export(self, path: str | Path, *, overwrite: bool = False) -> None:
         found, name = self._sheet.measurements, self._step().name
 
         def work(progress: Any) -> None:
             table = with_units(found.child_table(name, progress), found.unit)
-            write_csv(path, table, overwrite=True)
+            write_csv(path, table, overwrite=overwrite)
 
         self._runner.start(work, lambda _: self._runner.say(f"Saved {Path(path).name}."))
 
@@ -120,7 +120,7 @@ class Children:
             raise ValueError(f"No {name} have been counted yet. Press Count first.")
         proposed = f"{self._sheet.file_stem} {name}.csv"
         if path := ask_to_save(self._dock, "Export CSV", proposed, "CSV (*.csv)"):
-            self.export(path)
+            self.export(path, overwrite=True)  # The dialog has asked.
 
     def _follow_layer(self) -> None:
         for name, control in {"channel": self.channel, **self.form.controls}.items():

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,45 +10,35 @@ from qtpy.QtWidgets import QSpinBox
 from napari_clusterseg.core.arrays import Floats
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish import edits
-from napari_clusterseg.io.outlines import write_outlines
-from napari_clusterseg.methods import MULTIVIEW_METHODS
 from napari_clusterseg.methods.object_finder import ObjectFinder
-from napari_clusterseg.widgets.menu import CLUSTER_OBJECTS
 from napari_clusterseg.widgets.method import open_method
 from napari_clusterseg.widgets.objects.compartments import Cells, Children
 from napari_clusterseg.widgets.objects.filters import Filters
 from napari_clusterseg.widgets.objects.finder import Finder
+from napari_clusterseg.widgets.objects.saving import Saving
 from napari_clusterseg.widgets.objects.sheet import ObjectSheet, objects_in_words
 from napari_clusterseg.widgets.objects.stroke import CutButton
+from napari_clusterseg.widgets.objects.types import Types
 from napari_clusterseg.widgets.parts import layers, next_steps
-from napari_clusterseg.widgets.parts.controls import drop_down
 from napari_clusterseg.widgets.parts.dock import (
-    PLUGIN,
     Dock,
     Fold,
-    ask_to_save,
     button,
     column,
     labelled_rows,
-    open_dock,
     row,
     text_label,
 )
 from napari_clusterseg.widgets.parts.features import LiveMeasurements
-from napari_clusterseg.widgets.parts.form import Form
 from napari_clusterseg.widgets.parts.given import GivenLayer, is_made_on
-from napari_clusterseg.widgets.parts.layers import TYPE
 from napari_clusterseg.widgets.parts.placement import Placement
 from napari_clusterseg.widgets.parts.recipes import RecipeControls
 from napari_clusterseg.widgets.parts.steps import ShownLabels, Steps, steps_in_order
-from napari_clusterseg.workflows import collections
-from napari_clusterseg.workflows.cluster import multiview_method
 from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.result import Result
 
 _LARGEST_SIZE = 9_999_999  # pixels
 _POLLING = 300  # ms; a table that is out of date for longer is greyed out
-_OUTLINES = {"ImageJ ROIs": "zip", "QuPath GeoJSON": "geojson"}
 
 
 def _holds_labels(layer: Any) -> bool:
@@ -84,10 +73,8 @@ class FindObjects(Dock):
         self.least = QSpinBox(maximum=_LARGEST_SIZE, prefix="from ", suffix=" px")
         self.least.setSpecialValueText("without specks")
         self.least.setToolTip("The least size of an object (min_size). 1 keeps all.")
-        self.sorter = drop_down([(m.title, m.name) for m in MULTIVIEW_METHODS], label="Method")
-        self.sorter.value = collections.OBJECTS_METHOD
-        self.n_types = Form(type(MULTIVIEW_METHODS[0]), only=["n_clusters"]).controls["n_clusters"]
-        self.n_types.label, self.n_types.value = "Types", "auto"
+        self.types = Types(self, self.layer, runner, self.sheet)
+        self.saving = Saving(self, self.layer, runner, self.sheet)
         self.recipes = RecipeControls(self, runner, self.finder.recipe, self.set_recipe, self.layer)
         self.recipe_steps = text_label()
         self.buttons = self._make_buttons()
@@ -107,13 +94,6 @@ class FindObjects(Dock):
             ),
             "Delete": (self.delete, "First click objects or rows. Ctrl-click adds one."),
             "Merge": (self.merge, "Make one object of those that are chosen."),
-            "Sort into types": (self.sort, "By their intensity, shape and texture."),
-            "More choices…": (self._open_sorting, "Choose what tells types apart, and see a map."),
-            "Save labels…": (self._ask_to_save, "With their steps, to carry on another day."),
-            **{
-                f"{kind}…": (partial(self._ask_to_export, kind), "Export the objects' outlines.")
-                for kind in _OUTLINES
-            },
             "Process a folder…": (self._process_folder, "Do the same to every image of a folder."),
         }
         return {
@@ -132,15 +112,13 @@ class FindObjects(Dock):
         self._listing = column(self.table, self._corrections)
         self._listing.layout().setStretch(0, 1)
         self.add(self._listing, stretch=1)
-        sorting = row(named["Sort into types"], named["More choices…"])
-        outlines = row(*(named[f"{kind}…"] for kind in _OUTLINES))
         self.filter_fold = self.fold("Histogram and filters", *self.filters.widgets)
         self._folds = (
             self.filter_fold,
             self.fold("Cells around nuclei", *self.cells.widgets),
             self.fold("Spots in each object", *self.spots.widgets),
-            self.fold("Types", self.sorter, self.n_types, sorting),
-            self.fold("Save labels and outlines", named["Save labels…"], outlines),
+            self.fold("Types", *self.types.widgets),
+            self.fold("Save labels and outlines", *self.saving.widgets),
         )
         self.fold("Size, polarity and region", *self.finder.more)
         folder = named["Process a folder…"]
@@ -254,31 +232,6 @@ class FindObjects(Dock):
         self.steps.edit(*steps, message=f"Removed {objects_in_words(count)}.")
         self.filters.clear()
 
-    def sort(self) -> None:
-        found, live = self.sheet.measurements, self.sheet.live
-        task: Any = "objects or whole images"
-        method = multiview_method(self.sorter.value, task, n_clusters=self.n_types.value)
-
-        def show(types: collections.ObjectClustering) -> None:
-            live.set_types(types.table)
-            sizes = ", ".join(map(str, types.table[TYPE].value_counts().sort_index()))
-            self.runner.say(f'Objects of each type: {sizes}. The column "{TYPE}" says which.')
-
-        self.runner.start(
-            partial(collections.sort_objects, found.objects, method, None, None), show
-        )
-
-    def export_outlines(self, path: str | Path) -> None:
-        found, rows = self.sheet.measurements, self.sheet.rows
-        types = rows[TYPE].map("type {}".format, na_action="ignore") if TYPE in rows else None
-        noted = {"table": self.table.frame, "classes": types, "cells": found.cells}
-        write = partial(write_outlines, path, found.labels, found.objects.labels.axes, **noted)
-
-        def say(count: int) -> None:
-            self.runner.say(f"Saved {objects_in_words(count, 'outline')} in {Path(path).name}.")
-
-        self.runner.start(lambda progress: write(overwrite=True, progress=progress), say)
-
     def _cut(self, points: Floats) -> None:
         self.steps.edit(edits.Cut(points=tuple(map(tuple, points.tolist()))))
 
@@ -286,24 +239,6 @@ class FindObjects(Dock):
         if len(self.sheet.chosen) < least:
             raise ValueError(f"First click {what}, in the image or the table. Ctrl-click adds one.")
         return self.sheet.chosen
-
-    def _ask_to_save(self) -> None:
-        layer, name = self.layer.required(), f"{self.sheet.file_stem}.labels.tif"
-        if path := ask_to_save(self, "Save labels", name, "Labels (*.labels.tif)"):
-            (saved,) = layer.save(path, plugin=PLUGIN)
-            self.runner.say(f"Saved {Path(saved).name}. To go on, open it with its image.")
-            if own := self.sheet.rows.columns.difference(
-                [*self.sheet.measurements.table, "name"]
-            ).tolist():
-                self.runner.note(f"To keep {', '.join(map(str, own))}, export the table too.")
-
-    def _ask_to_export(self, kind: str) -> None:
-        name, pattern = f"{self.sheet.file_stem}.{_OUTLINES[kind]}", f"*.{_OUTLINES[kind]}"
-        if path := ask_to_save(self, f"Export {kind}", name, f"{kind} ({pattern})"):
-            self.export_outlines(path)
-
-    def _open_sorting(self) -> None:
-        open_dock(self.viewer, CLUSTER_OBJECTS).inputs.objects.value = self.layer.required()
 
     def _process_folder(self) -> None:
         next_steps.open_folder_dock(self.viewer, self.recipes.for_other_images())
@@ -393,7 +328,7 @@ class FindObjects(Dock):
         self.enable([self.table], not self.sheet.is_behind)
         if not self.sheet.is_current:
             self._poll.start(_POLLING)
-        offered = {"sort into types": self.sort, "process a folder": self._process_folder}
+        offered = {"sort into types": self.types.sort, "process a folder": self._process_folder}
         self.runner.offer(offered if is_measured and len(self.sheet.rows) else {})
         self.steps.refresh()
         self.recipe_steps.setText(steps_in_order(recipe))

@@ -10,7 +10,7 @@ from psygnal import Signal
 from napari_clusterseg.core.arrays import Booleans
 from napari_clusterseg.objects.columns import heading, with_units
 from napari_clusterseg.objects.compartments import Measurements
-from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.dock import Dock, text_label
 from napari_clusterseg.widgets.parts.features import LiveMeasurements
 from napari_clusterseg.widgets.parts.highlight import Highlight, frame_numbers, go_to, on_click
@@ -126,7 +126,7 @@ class ObjectSheet:
     def _rows_of(layer: Any, measured: pd.DataFrame) -> pd.DataFrame:
         """The user's own columns, and the types, come before the measurements."""
         keys = list(measured.columns.intersection(_IDENTITY))
-        features = layers.features_of(layer)
+        features = feature_tables.features_of(layer)
         own = features.columns.difference([*measured, "index"], sort=False).tolist()
         if not own or not set(keys) <= set(features):
             return measured

@@ -11,8 +11,8 @@ from qtpy.QtCore import QCoreApplication, QObject, QTimer, Signal
 from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.objects.compartments import Measurements
-from napari_clusterseg.widgets.parts import layers, outputs
-from napari_clusterseg.widgets.parts.layers import TYPE
+from napari_clusterseg.widgets.parts import feature_tables, layers, outputs
+from napari_clusterseg.widgets.parts.feature_tables import TYPE
 from napari_clusterseg.widgets.parts.worker import Jobs
 from napari_clusterseg.workflows.history import History
 
@@ -72,7 +72,7 @@ class LiveMeasurements(QObject):
         self._notice()
 
     def set_types(self, types: pd.DataFrame) -> None:
-        layers.set_types(self._layer, types)
+        feature_tables.set_types(self._layer, types)
         self._shows_types, self._seen = True, ((), [])
         self._notice()
 
@@ -90,7 +90,7 @@ class LiveMeasurements(QObject):
             return
         layer = self._layer
         state = layer.metadata["run"], layers.placement_of(layer).calibration, *self.counted
-        types = layers.features_of(layer) if self._shows_types else None
+        types = feature_tables.features_of(layer) if self._shows_types else None
         history = layers.calibrated_history(layer)
         self.jobs.start(
             partial(self._work, layer, dict(self.counted), state, history, types), self._show
@@ -131,7 +131,7 @@ class LiveMeasurements(QObject):
             return
         self._seen, self.measurements, parts = outcome
         viewer, layer, self.is_behind = self._viewer, self._layer, False
-        layers.set_measurements(layer, self.measurements.table)
+        feature_tables.set_measurements(layer, self.measurements.table)
         for each in outputs.companions(viewer, layer):
             role = layers.role_of(each)
             if role.startswith(_PART) and role.removeprefix(_PART) not in parts:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from napari.layers import Labels
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray
@@ -14,7 +13,7 @@ from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish.edits import Rename
 from napari_clusterseg.io.folders import note_of
 from napari_clusterseg.metrics.colours import colors_as_ids
-from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.channels import channel_layers
 from napari_clusterseg.widgets.parts.origin import axes_of, origin_of, truth_of
 from napari_clusterseg.widgets.parts.placement import Placement
@@ -26,8 +25,8 @@ from napari_clusterseg.workflows.result import Result
 
 def is_editable(layer: Any) -> bool:
     """Whether steps can change this very layer. Any other is worked on as a copy."""
-    is_own = isinstance(layer, Labels) and layers.role_of(layer) in ("", layers.RESULT)
-    return is_own and isinstance(layer.data, np.ndarray) and layer.data.flags.writeable
+    is_in_memory = isinstance(layer.data, np.ndarray) and layer.data.flags.writeable
+    return layers.is_own_labels(layer) and is_in_memory
 
 
 def images_under(viewer: Any, layer: Any) -> list[LayerInput]:
@@ -134,7 +133,9 @@ class GivenLayer:
         labels = as_array(truth_of(layer), "labels")
         require_memory(3 * labels.nbytes, f'Measuring "{layer.name}"', "Work on a part of it.")
         labels = colors_as_ids(labels, False) if getattr(layer, "rgb", False) else labels.copy()
-        return cls(layer, labels, source, placement, Noted.of(layer), layers.names_in(layer))
+        return cls(
+            layer, labels, source, placement, Noted.of(layer), feature_tables.names_in(layer)
+        )
 
     def result(self, progress: Progress) -> Result:
         """For the worker."""

@@ -1,13 +1,12 @@
-"""Our layers: aligned with their input, and carrying their result and measurements."""
+"""Our layers: aligned with their input, and carrying their result and its history."""
 
 import colorsys
-import itertools
 import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from napari.layers import Image, Labels, Layer
@@ -21,22 +20,16 @@ from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.workflows.history import History
 from napari_clusterseg.workflows.result import Result
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 LayerKind: TypeAlias = Literal["labels", "image", "points"]
 
 RESULT = "result"
 """The role of a labels layer that holds a run's result."""
 CHOICE = "choice"
 """The role of what a dock draws for a while, such as the chosen labels."""
-TYPE = "cluster"
-"""The column of the objects' types."""
 _MASK_WORDS = re.compile(r"truth|(?<![a-z])(masks?|labels?|gt)(?![a-z])")
 _LARGEST_SIDE = 16384  # pixels; graphics cards hold no more, so a larger plane needs a pyramid
 _COARSEST_SIDE = 2048
 _MOST_COLOURS = 2**16 - 3  # With a longer cycle, napari fails to draw 32-bit labels.
-_BLANK_ROWS = 2**16  # the most that may fill the gaps between labels in a layer's features
 _OPACITY = 0.35  # The image's texture keeps two thirds of its contrast.
 _REGION_OPACITY = 0.5  # Any less, and a photograph's own colours would outweigh the labels'.
 _FINE_SIDE = 400  # pixels; on a larger plane, a line of one pixel is hard to see
@@ -56,6 +49,11 @@ def is_input(layer: Layer) -> bool:
 
 def is_labels(layer: Layer) -> bool:
     return isinstance(layer, Labels) and role_of(layer) != CHOICE
+
+
+def is_own_labels(layer: Layer) -> bool:
+    """The user's labels or a run's, and not those that are made of other labels."""
+    return is_labels(layer) and role_of(layer) in ("", RESULT)
 
 
 def is_result(layer: Layer) -> bool:
@@ -334,110 +332,3 @@ def _describe(result: Result) -> dict[str, Any]:
         "n_iterations": result.report.n_iterations,
         "warnings": result.warnings,
     }
-
-
-def features_of(layer: Any) -> "DataFrame":
-    """A copy of the layer's features, with a column "label" that says whose each row is."""
-    table = layer.features.reset_index(drop=True)
-    if "label" not in table:  # Without "index", napari goes by position.
-        table = table.assign(label=table.get("index", table.index))
-    if len(table) and table["label"].dtype.kind not in "biuf":
-        raise ValueError(
-            f'The feature "label" of "{layer.name}" must hold the objects\' numbers. Rename it.'
-        )
-    values = table.drop(columns=["label", "index"], errors="ignore").select_dtypes(exclude=bool)
-    is_blank = values.isna().all(axis=1)
-    table = table[~(is_blank & (table["label"] == 0))].reset_index(drop=True)
-    return table.apply(_plain) if len(table) else table
-
-
-def _plain(column: Any) -> Any:
-    """A column in NumPy's type, if only blank rows made it need one of pandas'."""
-    kind = getattr(column.dtype, "numpy_dtype", None)
-    return column if kind is None or column.isna().any() else column.astype(kind)
-
-
-def set_features(layer: Any, columns: "DataFrame", *, drop_other_rows: bool = False) -> None:
-    """Add or replace these columns, matching rows by label and frame. Other columns stay.
-
-    A dropped row is set aside, so that the notes on an erased object come back with it.
-    """
-    from pandas import concat
-
-    old = features_of(layer)
-    keys = [key for key in ("label", "frame") if key in columns and key in old]
-    others = [name for name in old if name not in {*columns, "index"}]
-    if others:
-        order = dict.fromkeys([*keys, *old.columns.drop("index", errors="ignore"), *columns])
-        notes = old[keys + others]
-        if drop_other_rows:
-            notes = concat([notes, layer.metadata.get("notes")])[keys + others]
-            layer.metadata["notes"] = notes = notes.drop_duplicates(keys)
-        how = "right" if drop_other_rows else "outer"
-        columns = notes.merge(columns, how=how, on=keys)[list(order)]
-    layer.features = as_features(columns)
-
-
-def set_measurements(layer: Any, table: "DataFrame") -> None:
-    """Replace the last measurements. A column of the user's with one of their names is kept."""
-    earlier = layer.metadata.get("measured", ())
-    with layer.events.features.blocker():
-        _set_aside(layer, table.columns.difference([*earlier, "label", "frame"]))
-        if stale := [name for name in earlier if name in layer.features and name not in table]:
-            layer.features = layer.features.drop(columns=[n for n in stale if n != "index"])
-    layer.metadata["measured"] = (*table, "index")
-    set_features(layer, table, drop_other_rows=True)
-
-
-def set_types(layer: Any, types: "DataFrame") -> None:
-    """Replace the last types. Those that the user has given or changed are set aside."""
-    last, features = layer.metadata.get("types"), features_of(layer)
-    if TYPE in features:
-        given = features.filter(list(types)).dropna()
-        is_numbers = last is not None and given[TYPE].dtype.kind in "iuf"
-        if not (is_numbers and len(given.merge(last)) == len(given)):
-            _set_aside(layer, [TYPE])
-    layer.metadata["types"] = types
-    set_features(layer, types)
-
-
-def _set_aside(layer: Any, names: Iterable[str]) -> None:
-    """Give these columns of the features, if there are any, names that begin with "own_"."""
-    features = layer.features
-    for name in features.columns.intersection(list(names)):
-        spare = ("own_" * times + name for times in itertools.count(1))
-        features = features.rename(columns={name: next(n for n in spare if n not in features)})
-    if features is not layer.features:
-        layer.features = features
-
-
-def as_features(table: "DataFrame") -> "DataFrame":
-    """Put label n in row n, where napari's Features table looks for it. Blank rows have label 0."""
-    labels = table["label"]
-    if labels.is_unique and labels.between(0, len(table) + _BLANK_ROWS).all() and len(table):
-        whole = dict.fromkeys(table.select_dtypes("integer"), "Int64")
-        flags = dict.fromkeys(table.select_dtypes(bool), False)  # The table draws no missing tick.
-        table = table.astype(whole | dict.fromkeys(flags, "boolean"))
-        table = table.set_index(labels.astype(int).to_numpy()).reindex(range(int(labels.max()) + 1))
-        table = table.fillna({"label": 0, **flags}).apply(_plain).astype({"label": np.int64})
-    # napari's tooltips find a label's row by "index"; other plugins read "label".
-    return table.assign(index=table["label"])
-
-
-def show_names(layer: Any, names: Mapping[int, str], labels: Iterable[int]) -> None:
-    """Put the names of these labels in the layer's features, if it has or had any."""
-    if names or "name" in layer.features:
-        set_features(layer, name_table(names, labels))
-
-
-def names_in(layer: Any) -> dict[int, str]:
-    if "name" not in getattr(layer, "features", ()):
-        return {}
-    named = features_of(layer)[["label", "name"]].dropna().itertuples(index=False)
-    return {int(label): str(name) for label, name in named if label > 0 and name != ""}
-
-
-def name_table(names: Mapping[int, str], labels: Iterable[int]) -> "DataFrame":
-    from pandas import DataFrame
-
-    return DataFrame([(label, names.get(label, "")) for label in labels], columns=["label", "name"])

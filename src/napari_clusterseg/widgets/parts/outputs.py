@@ -17,7 +17,7 @@ from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish.edits import Rename
 from napari_clusterseg.methods.base import Report
-from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.form import setting_label
 from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.widgets.parts.source import LayerInput
@@ -170,7 +170,7 @@ def show_labels(
             layer = layers.add_result(viewer, result, name, source.placement)
         else:
             layers.set_result(layer, result)
-        layers.show_names(layer, result.names, result.model.numbers or result.names)
+        feature_tables.show_names(layer, result.names, result.model.numbers or result.names)
     _show_alone(viewer, layer)
     return layer
 
