@@ -116,6 +116,7 @@ class MethodWidget(Widget):
         self.extras.changed.connect(self.live.follow_change)
         self.channel.changed.connect(self.live.follow_change)
         self.runner.finished.connect(self._settle)
+        dock.listen(self.viewer.layers.events.removed, self._follow_removal)
         self.warm_up.prepare(self.settings.default)
 
     def __getattr__(self, name: str) -> Any:
@@ -251,6 +252,10 @@ class MethodWidget(Widget):
     def _next_steps(self, labels: Any) -> next_steps.Offer:
         offered = next_steps.edit(self.viewer, labels) | next_steps.measure(self.viewer, labels)
         return offered | next_steps.process_folder(self.viewer, self.recipes.for_other_images)
+
+    def _follow_removal(self, event: Any) -> None:
+        if event.value is self._latest():
+            self.runner.offer({})
 
     def _settle(self) -> None:
         while self._unsettled:
