@@ -77,7 +77,7 @@ def members_table(cls):
         if isinstance(field, ast.AnnAssign) and field.target.id not in INTERNAL
     }
     for name in vars(cls):
-        if not name.startswith("_") and name not in (*cls.__dataclass_fields__, *INTERNAL):
+        if not name.startswith("_") and name not in (*documented, *INTERNAL):
             member = getattr(cls, name)
             shown = call(name, member) if callable(member) else name
             documented[shown] = inspect.getdoc(member) or ""
@@ -96,6 +96,7 @@ def python_page():
         ("result.report", Report),
         ("cs.Recipe", cs.Recipe),
         ("cs.find_objects(...)", FoundObjects),
+        ("cs.Project", cs.Project),
     ):
         yield f"## `{title}`"
         yield inspect.getdoc(cls)

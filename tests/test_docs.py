@@ -41,7 +41,9 @@ ESTIMATORS = [each for each in vars(cs.estimators).values() if hasattr(each, "_m
 
 
 @pytest.mark.filterwarnings("ignore::napari_clusterseg.ClusterSegWarning")
-@pytest.mark.parametrize("public", [*FUNCTIONS, *METHOD_CLASSES, *ESTIMATORS, cs.Recipe])
+@pytest.mark.parametrize(
+    "public", [*FUNCTIONS, *METHOD_CLASSES, *ESTIMATORS, cs.Recipe, cs.Project]
+)
 def test_docstring_examples_give_what_they_show(public, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = dict(vars(inspect.getmodule(public)))

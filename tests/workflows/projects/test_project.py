@@ -1,11 +1,15 @@
 """Questions, corrections, objects and classes, as a user meets them."""
 
+import threading
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import napari_clusterseg as cs
-from napari_clusterseg.workflows.projects import preparation
+from napari_clusterseg.prepare import learned
+from napari_clusterseg.workflows.projects import catalogue, preparation
 from tests.workflows.projects import scenes
 from tests.workflows.projects.scenes import stroke
 
@@ -174,13 +178,13 @@ def test_bad_input_is_named_and_saves_nothing(project):
     assert len(project.classes) == 3
 
 
-def test_work_starts_before_the_folder_is_prepared(tmp_path, truths, monkeypatch):
+def test_work_starts_at_once_and_later_images_change_nothing_unasked(tmp_path, truths, monkeypatch):
     monkeypatch.setattr(preparation, "_IN_A_HURRY", 1)
-    prepare = preparation.Preparation._prepare
+    prepare, may_go_on = preparation.Preparation._prepare, threading.Event()
 
     def stall(self, name):
         if self._pool:
-            self._is_closed.wait()
+            may_go_on.wait(60)
         prepare(self, name)
 
     monkeypatch.setattr(preparation.Preparation, "_prepare", stall)
@@ -188,3 +192,36 @@ def test_work_starts_before_the_folder_is_prepared(tmp_path, truths, monkeypatch
         project.answer(project.question(), "a")
         assert all(project.labels(name).all() for name in truths)
         assert project.prepared == (1, 3)
+        may_go_on.set()
+        project._state.preparation._thread.join()
+        assert project.prepared == (3, 3)
+        assert not project.question().look_alikes
+        project.answer(project.question(), "a")
+        assert len(project.question().look_alikes) == 2
+
+
+def test_the_learned_view_tells_apart_what_colours_cannot(tmp_path, monkeypatch):
+    def patch_features(picture, *_):
+        """It sees one thing on the left and another on the right, which mirror each other."""
+        return np.tile(np.eye(2, 120, dtype=np.float32).repeat(4, axis=0), (6, 1, 1))
+
+    monkeypatch.setattr(learned, "patch_features", patch_features)
+    monkeypatch.setattr(catalogue, "load_encoder", lambda *_: None)
+    monkeypatch.setattr(learned, "find_spec", lambda _: True)
+    for name in ("a.png", "b.png"):
+        scenes.save(tmp_path / "plain" / name, np.full(scenes.SHAPE, 99, np.uint8))
+    with cs.Project.create(tmp_path / "p", tmp_path / "plain", ["l", "r"], learned=True) as project:
+        project.paint("a.png", stroke(np.s_[:, 10], 1) + stroke(np.s_[:, 45], 2))
+        assert (project.labels("b.png")[:, [2, 20, 35, 53]] == [1, 1, 2, 2]).all()
+
+
+def test_a_network_that_cannot_be_had_is_no_fault_of_the_images(tmp_path, truths, monkeypatch):
+    monkeypatch.setattr(learned, "find_spec", lambda _: None)
+    with pytest.raises(ValueError, match="pip install"):
+        cs.Project.create(tmp_path / "p", tmp_path / "photos", learned=True)
+    monkeypatch.setattr(learned, "find_spec", lambda _: True)
+    monkeypatch.setattr(learned, "_download", Mock(side_effect=ValueError("No connection.")))
+    with cs.Project.create(tmp_path / "p", tmp_path / "photos", learned=True) as project:
+        with pytest.raises(ValueError, match="No connection"):
+            project.question()
+        assert not project.problems

@@ -28,6 +28,7 @@ def test_a_large_rotated_photograph_gets_upright_labels_along_its_edges(tmp_path
             assert (project.labels(name) != truth).sum() < 0.7 * (blocky != truth).sum()
             assert (project.labels(name) == truth).mean() > 0.98
         assert project.region_at("a.jpg", (162, 221), 0).region[162, 221]
+        project.paint("a.jpg", np.zeros(shape, int))
         project.paint("a.jpg", np.full((1, 40), 3), origin=(1, 3))
         assert project.labels("a.jpg")[1, 3:43].tolist() == [3] * 40
         assert project.labels("a.jpg", small=True)[0, :11].tolist() == [3] * 11

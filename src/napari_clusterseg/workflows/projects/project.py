@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,13 +59,15 @@ class Project:
     [1, 2]
     """
 
-    COARSEST = len(REGION_COUNTS)
+    COARSEST: ClassVar[int] = len(REGION_COUNTS)
+    """The greatest `coarseness` of a region."""
+    path: Path
+    """The project's own folder."""
+    folder: Path
+    """The folder of its images."""
 
     def __init__(self, path: Path, store: Store, folder: Path, hurry: bool) -> None:
-        self.path = path
-        """The project's own folder."""
-        self.folder = folder
-        """That of its images."""
+        self.path, self.folder = path, folder
         self._store, self._hurry = store, hurry
         self._undone: list[Action] = []
         self._state = self._scan()
@@ -88,7 +90,7 @@ class Project:
         path, folder = _resolved(path), _resolved(images)
         if cls.exists(path):
             raise FileExistsError(f"{path} is a project already. Open it, or choose another name.")
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        if path.exists() and (not path.is_dir() or any(path.glob("[!.]*"))):
             raise FileExistsError(f"{path} exists. A project needs a new or an empty folder.")
         names = checked_names(classes)
         if learned:
