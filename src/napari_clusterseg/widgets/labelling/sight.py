@@ -8,6 +8,7 @@ from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
 from napari_clusterseg.workflows.projects import Project, Question, Region
+from napari_clusterseg.workflows.projects.patches import Patch
 
 THUMBNAIL = 150, 96  # width and height
 _CONTEXT = 1.6  # A look-alike's picture is this much larger than the region.
@@ -48,7 +49,7 @@ def look_at(
         labels = np.where(question.small, 0, labels)  # A tint would suggest the answer.
         _outline(outlines, question.small, width=1 + max(labels.shape) // _OUTLINE_WIDTHS)
         look_alikes = tuple((r.image, _thumbnail(project, r)) for r in question.look_alikes)
-    corrections = project.corrections(name).copy()  # The canvas adds its strokes to it.
+    corrections = project.corrections(name)
     return Sight(name, preview, labels, outlines, regions, corrections, question, look_alikes)
 
 
@@ -67,8 +68,9 @@ def _outline(rgba: np.ndarray, region: np.ndarray, width: int) -> None:
 
 def _thumbnail(project: Project, region: Region) -> np.ndarray:
     """RGBA: the region, outlined in its surroundings."""
-    corners = np.argwhere(region.small)[:, ::-1]
-    low, high = corners.min(0), corners.max(0) + 1
+    patch = Patch.around(region.small)
+    low = np.array([patch.x, patch.y])
+    high = low + patch.values.shape[::-1]
     whole = np.array(region.small.shape[::-1])
     zoom = min(max(_CONTEXT * ((high - low) / THUMBNAIL).max(), 1), (whole / THUMBNAIL).min())
     size = np.maximum(np.multiply(THUMBNAIL, zoom).astype(int), 1)
