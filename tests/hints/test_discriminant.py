@@ -49,3 +49,14 @@ def test_one_point_for_each_class_is_enough(count):
     points = Points(np.eye(5)[:, :count], classes)
     fitted = Discriminant.fit(points, classes, np.ones(count), nothing, 0.1)
     assert_array_equal(fitted.scores(points.features).argmax(axis=0), classes)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_scores_are_those_of_each_classs_best_component(dtype):
+    rng = np.random.default_rng(0)
+    features = rng.integers(-9, 9, (4, 1300)).astype(dtype)
+    fitted = Discriminant(np.array([0, 1, 0]), rng.normal(size=(3, 4)), rng.normal(size=3))
+    first, second, third = fitted.slopes @ features + fitted.offsets[:, None]
+    best = np.array([np.maximum(first, third), second])
+    expected = -12 * np.log(1 + (best.max(axis=0) - best) / 12)
+    assert_allclose(fitted.scores(features, slice(100, 1250)), expected[:, 100:1250], atol=1e-4)

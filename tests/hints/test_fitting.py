@@ -1,4 +1,6 @@
 import json
+import re
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -9,7 +11,8 @@ from skimage import data
 
 import napari_clusterseg as cs
 from napari_clusterseg.core.notices import ClusterSegWarning
-from napari_clusterseg.hints import features
+from napari_clusterseg.core.sampling import sample_blocks
+from napari_clusterseg.hints import features, unpainted
 from napari_clusterseg.workflows.recipe import Recipe
 from tests.benchmarks.strokes import dabs
 
@@ -213,3 +216,59 @@ def test_the_steps_credit_the_strokes_and_the_solver_keeps_its_own_labels(method
     assert result.report.steps[-1] == "classes learnt from strokes"
     assert result.recipe.method.title in result.report.steps
     assert result.labels.max() == 2 < result.solver_labels.max()
+
+
+def still_life():
+    """Two like balls and a box on a wall and a floor, in colour, with their numbers."""
+    y, x = np.indices((120, 160))
+    things = np.select(
+        [
+            np.hypot(y - 70, x - 40) < 22,
+            np.hypot(y - 70, x - 120) < 22,
+            abs(y - 25) + abs(x - 80) < 16,
+        ],
+        [2, 3, 4],
+        y > 80,
+    )
+    colours = np.array(
+        [(90, 140, 220), (60, 120, 50), (220, 60, 40), (220, 60, 40), (240, 220, 60)]
+    )
+    noise = np.random.default_rng(0).normal(0, 4, (120, 160, 3))
+    return (colours[things] + noise).clip(0, 255).astype(np.uint8), things
+
+
+def test_in_a_scene_each_dab_takes_its_own_thing_and_nothing_else(tmp_path):
+    image, things = still_life()
+    hints = np.zeros(things.shape, np.uint8)
+    hints[68:73, 38:43], hints[20:25, 130:135] = 1, 2
+    for wanted in ([2], [2, 4]):
+        result = cs.segment(image, "nomf-mvc", hints=hints)
+        assert np.mean((result.labels == 1) == np.isin(things, wanted)) > 0.985
+        hints[23:28, 78:83] = 1
+
+    drift = 100 * np.mean(cs.segment(image, result.recipe).labels != result.labels)
+    with pytest.warns(ClusterSegWarning, match="of the painted image differently") as caught:
+        result.recipe.save(tmp_path / "recipe.json")
+    stated = re.search(r"about ([\d.]+)%", str(caught[0].message))[1]
+    assert float(stated) == pytest.approx(drift, abs=2)
+
+
+def test_a_recipe_that_gives_its_image_again_is_saved_without_a_warning(tmp_path):
+    classes = patches()
+    cs.segment(picture(classes, sigma=2), "fcm", hints=dabs(classes, 0)).recipe.save(
+        tmp_path / "a.json"
+    )
+    assert Recipe.load(tmp_path / "a.json").model.numbers == (1, 2, 3)
+
+
+def test_a_photograph_with_more_pixels_than_detail_is_described_on_a_reduced_level(monkeypatch):
+    monkeypatch.setattr(unpainted, "SAMPLE_PIXELS", 2**14)
+    monkeypatch.setattr(features, "_LEAST_REDUCED", 2**13)
+    monkeypatch.setattr(unpainted, "sample_blocks", partial(sample_blocks, n_pixels=2**17))
+    classes = patches().repeat(4, axis=0).repeat(4, axis=1)[:-1, :-3]
+    image = np.dstack([picture(classes), picture(classes, (90, 20, 200)), 0 * classes])
+    result = cs.segment(image, "kmeans", hints=dabs(classes, 0, radius=10))
+    assert result.model.features.reduction > 1
+    assert np.mean(result.labels == classes) > 0.97
+    saved = Recipe.from_json(result.recipe.to_json())
+    assert np.mean(cs.segment(image[::-1], saved).labels == classes[::-1]) > 0.97

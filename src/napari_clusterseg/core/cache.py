@@ -31,6 +31,7 @@ def _size(value: object) -> int:
 
 
 _entries: Any = LRUCache(CAPACITY, getsizeof=itemgetter(2))
+_held: dict[Hashable, dict[Hashable, Any]] = {}
 _lock = threading.Lock()
 
 
@@ -92,7 +93,19 @@ def cached(key: Hashable, compute: Callable[[], T]) -> T:
     return value
 
 
+def held(owner: Hashable, key: Hashable, compute: Callable[[], T]) -> T:
+    """Like `cached`, for what is too large for it. All is kept until another `owner` asks."""
+    with _lock:
+        if owner not in _held:
+            _held.clear()
+        values = _held.setdefault(owner, {})
+    if key not in values:
+        values[key] = compute()
+    return values[key]
+
+
 def clear() -> None:
     """Forget everything."""
     with _lock:
         _entries.clear()
+        _held.clear()

@@ -9,7 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from napari_clusterseg.core.arrays import Floats, Integers
+from napari_clusterseg.numerics.compiled import kernel
 from napari_clusterseg.numerics.kmeans import group_means
+
+_CHUNK = 512  # points whose features stay in the first-level cache
 
 
 class _Tuned:
@@ -104,14 +107,44 @@ class Discriminant(NamedTuple):
             slopes, offsets = _linear_scores(features, shares, ridge, _Tuned.prior_power)
         return cls(owners, slopes, offsets)
 
-    def scores(self, features: Floats) -> Floats:
-        """(k, ...) log odds against the likeliest class, from (n_features, ...)."""
-        found = self.slopes.astype(np.float32) @ features.reshape(len(features), -1)
-        found += self.offsets.astype(np.float32)[:, None]
-        classes = range(self.owners.max() + 1)
-        scores = np.stack([found[self.owners == each].max(axis=0) for each in classes])
-        behind = (scores.max(axis=0) - scores).reshape(len(scores), *features.shape[1:])
-        return -_Tuned.tail * np.log(1 + behind / _Tuned.tail)
+    def scores(self, features: np.ndarray, part: slice = slice(None)) -> Floats:
+        """(k, n) log odds against the likeliest class, for a `part` of (n_features, n) points."""
+        start, stop, _ = part.indices(features.shape[1])
+        terms = (np.ascontiguousarray(each, np.float32) for each in (self.slopes, self.offsets))
+        behind = np.full((self.owners.max() + 1, stop - start), -np.inf, np.float32)
+        _fall_behind(np.ascontiguousarray(features), start, self.owners, *terms, behind)
+        behind *= 1 / _Tuned.tail
+        behind += 1
+        return np.multiply(np.log(behind, out=behind), -_Tuned.tail, out=behind)
+
+
+@kernel
+def _fall_behind(
+    features: np.ndarray,
+    start: int,
+    owners: Integers,
+    slopes: Floats,
+    offsets: Floats,
+    behind: Floats,
+) -> None:
+    """Turn -inf into how far each class's best component lies behind the best of all."""
+    total, best = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
+    for at in range(0, behind.shape[1], _CHUNK):
+        count = min(_CHUNK, behind.shape[1] - at)
+        best[:] = -np.inf
+        for component, owner in enumerate(owners):
+            total[:] = offsets[component]
+            for feature, slope in enumerate(slopes[component]):
+                values = features[feature, start + at :]
+                for p in range(count):
+                    total[p] += slope * np.float32(values[p])
+            own = behind[owner, at:]
+            for p in range(count):
+                own[p], best[p] = max(own[p], total[p]), max(best[p], total[p])
+        for owner in range(len(behind)):
+            own = behind[owner, at:]
+            for p in range(count):
+                own[p] = best[p] - own[p]
 
 
 def split_classes(points: Points, classes: Integers) -> tuple[Integers, Integers]:

@@ -3,20 +3,22 @@
 The scales are frozen, so that every block is described alike.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from napari_clusterseg.core.arrays import Booleans, Floats
-from napari_clusterseg.core.cache import cached, digest
+from napari_clusterseg.core.cache import digest, held
 from napari_clusterseg.core.image import Block, Shape
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.parameters import Parameters
 from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.core.sampling import box_counts, box_sums
 from napari_clusterseg.methods.base import StoredArray
 from napari_clusterseg.numerics.filters import gaussian_blur, gaussian_reach, resampled, spread
 from napari_clusterseg.prepare.colour import lightness
@@ -29,14 +31,34 @@ _NEAR_LEVELS, _FAR_LEVELS = 3, 6
 _EDGE_STEPS = 8  # a step between neighbours of this many typical ones is an edge
 _SMOOTH = 0.3  # of lightness; anything fainter is no texture
 _REACH = FILL_REACH + gaussian_reach([_SURROUND_BLUR] * 3)[0] + 2**_FAR_LEVELS
-HALO: Shape = (FILL_REACH, _REACH, _REACH)
 _SLAB_PIXELS = 2**20
 _N_LEARNED = 12
+_LEAST_REDUCED = 2**17  # pixels
+_LOST_DETAIL = 0.15  # of the variance within patches
+
+
+class Slab(NamedTuple):
+    """The features of a run of a block's slices."""
+
+    slices: slice
+    planes: np.ndarray
+    """(n_features, Z, Y, X), in `units`."""
+    units: Floats
+
+    def packed(self) -> "Slab":
+        """In half the memory."""
+        tops = np.array([max(each.max(), -each.min(), 1e-6) for each in self.planes])
+        counts = np.empty(self.planes.shape, np.int16)
+        for plane, top, out in zip(self.planes, tops, counts, strict=True):
+            out[...] = np.rint(plane * np.float32(32000 / top))
+        return Slab(self.slices, counts, tops / 32000)
 
 
 class PixelFeatures(Parameters):
     preprocessing: Preprocessing
     typical_step: float = Field(gt=0)
+    reduction: Literal[1, 2, 4, 8, 16] = 1
+    """The side of the boxes of pixels that are described as one."""
     learned_model: str | None = None
     learned_axes: StoredArray = np.zeros((0, 0))
     """(n_features, D): the directions in which the network's features vary most."""
@@ -48,15 +70,20 @@ class PixelFeatures(Parameters):
         return self
 
     @classmethod
-    def fit(cls, blocks: Sequence[Block], learned_model: str | None, progress: Progress) -> Self:
+    def fit(
+        cls, blocks: Sequence[Block], reduction: int, learned_model: str | None, progress: Progress
+    ) -> Self:
+        blocks = [_reduced(block, reduction) for block in blocks]
         preprocessing = Preprocessing.unfiltered(blocks)
         colours = list(map(preprocessing.colours, blocks))
         step = _typical_step(colours, [block.valid for block in blocks])
-        plain = cls(preprocessing=preprocessing, typical_step=step)
+        plain = cls.checked(
+            {"preprocessing": preprocessing, "typical_step": step, "reduction": reduction}
+        )
         if learned_model is None:
             return plain
         scaled = preprocessing.scale.apply(blocks[0])
-        tokens = _tokens(scaled[:, scaled.shape[1] // 2], learned_model, progress)
+        tokens = patch_features(scaled[:, scaled.shape[1] // 2], learned_model, progress)
         rows = tokens.reshape(-1, tokens.shape[-1])
         axes = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)[2][:_N_LEARNED]
         return plain.model_copy(update={"learned_model": learned_model, "learned_axes": axes})
@@ -68,38 +95,83 @@ class PixelFeatures(Parameters):
         by_lightness = ["texture", "texture", "slope", "slope", "blob", "blob", "side"]
         return [*by_colour.tolist(), *by_lightness, *["learned"] * n_learned]
 
+    @property
+    def halo(self) -> Shape:
+        return FILL_REACH, _REACH * self.reduction, _REACH * self.reduction
+
     def slabs(
-        self, block: Block, progress: Progress, wanted: Booleans | None = None
-    ) -> Iterator[tuple[slice, Floats]]:
-        """Runs of slices, or those with a `wanted` one, and their (n, Z, Y, X) features."""
-        depth, height, width = block.shape
-        thickness = max(1, _SLAB_PIXELS // (height * width))
+        self, block: Block, owner: Hashable, progress: Progress, wanted: Booleans | None = None
+    ) -> Iterator[Slab]:
+        """Runs of slices, or those with a `wanted` one. They are held for an `owner`, if any."""
+        depth, area = block.shape[0], max(1, math.prod(block.shape[1:]) // self.reduction**2)
+        thickness = max(1, _SLAB_PIXELS // area)
         require_memory(
-            10 * len(self.kinds) * min(depth, thickness) * height * width,
+            10 * len(self.kinds) * min(depth, thickness) * area,
             f"Following hints in {self.preprocessing.n_channels} channel(s)",
             "Use fewer channels, or a smaller part of the image.",
         )
-        key = "features", self.model_dump_json(exclude={"learned_axes"}), digest(self.learned_axes)
+        owner = owner and (owner, self.learned_model, digest(self.learned_axes))
+
+        def describe(slices: slice) -> Slab:
+            slab = Slab(slices, self._describe(block, slices, progress), np.ones(len(self.kinds)))
+            return slab.packed() if owner else slab
+
         for start in range(0, depth, thickness):
-            slab = slice(start, min(start + thickness, depth))
+            slices = slice(start, min(start + thickness, depth))
             progress("Describing pixels", start, depth)
-            if wanted is None or wanted[slab].any():
-                describe = partial(self._describe, block, slab, progress)
-                yield slab, block.cached((key, start), describe)
+            if wanted is None or wanted[slices].any():
+                key = block.frame, block.origin, block.shape, start
+                yield held(owner, key, partial(describe, slices)) if owner else describe(slices)
 
     def _describe(self, block: Block, slab: slice, progress: Progress) -> Floats:
         valid = None if block.valid is None else block.valid[slab]
-        part = replace(block, pixels=block.pixels[:, slab], mask=valid)
+        part = _reduced(replace(block, pixels=block.pixels[:, slab], mask=valid), self.reduction)
         colours = self.preprocessing.colours(part)
         grey = lightness(colours, self.preprocessing.rgb)[None]
-        found = _features(colours, grey, valid, self.typical_step)
+        found = _features(colours, grey, part.valid, self.typical_step)
         if self.learned_model is None:
             return found
         scaled = self.preprocessing.scale.apply(part)
-        tokens = [_tokens(scaled[:, z], self.learned_model, progress) for z in range(len(found[0]))]
+        tokens = [
+            patch_features(scaled[:, z], self.learned_model, progress) for z in range(len(found[0]))
+        ]
         grid = np.moveaxis(tokens @ self.learned_axes.astype(np.float32).T, -1, 0)
         cell = np.divide(part.shape, grid.shape[1:]).tolist()
         return np.concatenate([found, resampled(grid, cell, (0, 0, 0), part.shape)])
+
+
+def harmless_reduction(patches: Sequence[Block], n_pixels: int) -> int:
+    """How much a picture of `n_pixels` can be reduced without losing the detail in its patches.
+
+    A camera has far more pixels than a scene has detail. Noise does not count as detail.
+    """
+    greys = [p.pixels.mean(axis=0, keepdims=True) for p in patches if p.valid is None]
+    greys = [each for each in greys if each.shape == (1, 1, 128, 128)]
+    if not greys:
+        return 1
+    pixels = np.concatenate(greys)
+
+    def variance_within(side: int) -> float:
+        means = box_sums(pixels, (1, side, side)) / side**2
+        return (pixels.var() - means.var()) / (1 - side**-2)
+
+    noise, reduction = variance_within(2), 1
+    allowed = noise + _LOST_DETAIL * (variance_within(128) - noise)
+    while reduction < 16 and n_pixels / (2 * reduction) ** 2 >= _LEAST_REDUCED:
+        if variance_within(4 * reduction) > allowed:
+            break
+        reduction *= 2
+    return reduction
+
+
+def _reduced(block: Block, side: int) -> Block:
+    """The means of the valid pixels in boxes."""
+    if side == 1:
+        return block
+    pixels = block.pixels if block.valid is None else np.where(block.valid, block.pixels, 0)
+    counts = box_counts(block, (1, side, side))
+    means = box_sums(pixels, (1, side, side)) / np.maximum(counts, 1)
+    return Block(means, counts[0] > 0, rgb=block.rgb)
 
 
 def _typical_step(pictures: Sequence[Floats], valid: Sequence[Booleans | None]) -> float:
@@ -173,7 +245,3 @@ def _blobs(grey: Floats) -> tuple[Floats, Floats]:
     yy, xy, xx = _slope(slope_y, -2), _slope(slope_y, -1), _slope(slope_x, -1)
     mean, spare = (xx + yy) / 2, np.sqrt(np.square((xx - yy) / 2) + np.square(xy))
     return np.maximum(mean - spare, 0), np.minimum(mean + spare, 0)
-
-
-def _tokens(picture: Floats, model: str, progress: Progress) -> Floats:
-    return cached((digest(picture), model), lambda: patch_features(picture, model, progress))

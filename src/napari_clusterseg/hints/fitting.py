@@ -1,28 +1,32 @@
-"""Fit classes to strokes. All that a stroke cannot change is cached between runs."""
+"""Fit classes to strokes: by what pixels look like, and by where they lie."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple, Self, TypeVar
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
+import skimage
 
-from napari_clusterseg.core import cache, notices, tiles
-from napari_clusterseg.core.arrays import Booleans, Floats, Integers, is_lazy
+from napari_clusterseg.core import cache, tiles
+from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS
 from napari_clusterseg.core.progress import Progress, on_this_thread, silent
-from napari_clusterseg.core.sampling import reduced_frames, reduction_factors, sample_blocks
-from napari_clusterseg.finish.enlargement import cell_middles
+from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.hints.discriminant import Discriminant, Points
-from napari_clusterseg.hints.features import HALO, PixelFeatures
-from napari_clusterseg.hints.model import HintedModel
-from napari_clusterseg.hints.spatial_prior import SpatialPrior, likeness, step_costs
+from napari_clusterseg.hints.features import PixelFeatures
+from napari_clusterseg.hints.model import FramePrior, HintedModel, Painting, hinted_halo
+from napari_clusterseg.hints.spatial_prior import SpatialPrior, likeness
+from napari_clusterseg.hints.unpainted import Unpainted
 from napari_clusterseg.methods.base import Fit, Model
+from napari_clusterseg.numerics.components import by_label
+from napari_clusterseg.numerics.filters import resampled
+from napari_clusterseg.numerics.kmeans import group_means
 
 _UNPAINTED = 2000  # pixels of a tile
 _PAINTED = 1000  # pixels of each number in a tile
-_LEVEL_CELLS = 2**14  # of the level that holds the spatial prior
 # A few strokes show how a fine feature varies within a class, but say little about a wide one.
 _RIDGE = {
     "colour": 0.005,
@@ -35,87 +39,22 @@ _RIDGE = {
     "blob": 2.25,
 }
 _LEAST_SPREAD = 1e-3
-
-T = TypeVar("T")
-
-
-class KeyedSolver(NamedTuple):
-    fit: Callable[[Image, Progress], Fit]
-    key: Hashable
-    """Equal for solvers that give the same."""
+_NOTABLE_DRIFT, _NOTABLE_LOSS = 0.005, 0.25  # of the image, and of one class
 
 
-@dataclass(frozen=True, eq=False)
-class Unpainted:
-    """What following strokes needs to know of the image itself."""
+class _Tuned:
+    """When a frame counts as a scene of whole things. Evidence is in log odds."""
 
-    image: Image
-    oversegment: KeyedSolver
-    find_regions: KeyedSolver | None
-    learned_model: str | None
-    progress: Progress
-
-    @cached_property
-    def cell(self) -> Shape:
-        return reduction_factors(self.image, _LEVEL_CELLS)
-
-    @cached_property
-    def _identity(self) -> Hashable:
-        image = self.image
-        arrays = [image.data, *image.guides.values(), *image.extra_views]
-        if any(map(is_lazy, arrays)):  # It may have changed on disk.
-            return None
-        arrays += image.exposure or ()
-        return *map(cache.digest, arrays), *image.guides, image.spacing, image.rgb
-
-    def _cached(self, key: Hashable, compute: Callable[[], T]) -> T:
-        return cache.cached((self._identity, key), compute) if self._identity else compute()
-
-    def _fit(self, solver: KeyedSolver) -> Fit:
-        with notices.collecting():  # Too many clusters for the image are no fault here.
-            return solver.fit(self.image, self.progress)
-
-    def oversegmentation(self) -> Fit:
-        solver = self.oversegment
-        return self._cached(("oversegmentation", solver.key), lambda: self._fit(solver))
-
-    @cached_property
-    def regions(self) -> Integers | None:
-        """(T, Z, Y, X) on the level."""
-        solver = self.find_regions
-        return solver and self._cached(("regions", solver.key), lambda: self._on_level(solver))
-
-    def _on_level(self, solver: KeyedSolver) -> Integers:
-        model = self._fit(solver).model
-
-        def label(block: Block, progress: Progress) -> Integers:
-            if block.is_empty:
-                return np.zeros((1, *block.shape), np.uint8)
-            return model.predict(block, progress)[None]
-
-        halo, dtype = model.halo(self.image), np.min_scalar_type(model.n_labels)
-        labels = tiles.map_tiles(
-            self.image, label, halo=halo, dtype=dtype, progress=self.progress, stage="Labelling"
-        )[0]
-        for axis, middles in enumerate(map(cell_middles, labels.shape[1:], self.cell), 1):
-            labels = np.take(labels, middles, axis)
-        return np.asarray(labels, np.intp)
-
-    @cached_property
-    def pixel_features(self) -> PixelFeatures:
-        def fit() -> PixelFeatures:
-            blocks = sample_blocks(self.image, self.progress)
-            return PixelFeatures.fit(blocks, self.learned_model, self.progress)
-
-        return self._cached(("features", self.learned_model), fit)
-
-    def step_costs(self, frame: int) -> Floats:
-        def measure() -> Floats:
-            one = replace(self.image, extra_views=()).one_frame(frame)
-            (level,) = reduced_frames(one, self.cell, self.progress)
-            return step_costs(self.pixel_features.preprocessing.colours(level), level.spacing)
-
-        return self._cached(("step costs", frame), measure)
+    unevenness = (0.27, 0.37)  # from none of a scene to all
+    # It is none once the evidence that looks tell the classes apart reaches the sum of these.
+    usual, for_regions, for_rgb, transition = -4.5, 4.5, 3.5, 2.0
+    most_for_classes = 0.25  # they must still spread to like things, wherever those are
+    plain_unevenness, least_if_plain = (0.55, 0.7), 0.3  # a few things in colour
+    scatter, for_scatter = (0.12, 0.2), 2.0  # of the frame's side; for each stroke beyond two
+    telling = 0.85  # how often a stroke looks most like one of its class, where looks tell classes
+    most_strokes = 200
+    weight = 4.0  # of its log shares
+    least_trust = 0.03  # in the features, which then only place borders within superpixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,85 +76,106 @@ class _Gathered:
     def where(self, chosen: np.ndarray) -> "_Gathered":
         return _Gathered(*(array[..., chosen] for array in vars(self).values()))
 
-    def cells_in(self, frame: int, cell: Shape) -> tuple[Booleans, Integers]:
-        """Which pixels lie in a frame, and their (3, n) places on a level with such cells."""
-        here = self.places[0] == frame
-        return here, self.places[1:, here] // np.reshape(cell, (3, 1))
+    def cells(self, cell: Shape) -> Integers:
+        """(3, n): the places on a level with such cells."""
+        return self.places[1:] // np.reshape(cell, (3, 1))
 
 
-def fit_strokes(image: Image, unpainted: Unpainted, seed: int, progress: Progress) -> Fit | None:
+def fit_strokes(image: Image, unpainted: Unpainted) -> Fit | None:
     """Learn the classes that are painted in the image's hints; None if no usable pixel is."""
-    clustered = unpainted.oversegmentation()
-    # A lazy image's tasks may run in other processes.
-    inner = silent if image.is_lazy else on_this_thread(progress)
-    key = unpainted.oversegment.key
-    work = partial(_gather, unpainted.pixel_features, clustered.model, key, seed, inner)
-    z, y, x = map(max, HALO, clustered.model.halo(image))
-    found = tiles.scan_tiles(image, work, halo=(z, y, x), progress=progress, stage="Reading hints")
+    clustered, progress = unpainted.oversegmentation, unpainted.progress
+    reader = _Reader(
+        unpainted.features,
+        clustered.model,
+        unpainted.identity and (unpainted.identity, unpainted.oversegmenter),
+        unpainted.owner,
+        unpainted.nearness_cell,
+        unpainted.method.seed,
+        # A lazy image's tasks may run in other processes.
+        silent if image.is_lazy else on_this_thread(progress),
+        whole=bool(unpainted.owner) and image.n_frames * image.frame_shape[0] == 1,
+    )
+    halo = hinted_halo(unpainted.features, clustered.model, image)
+    found = tiles.scan_tiles(image, reader, halo=halo, progress=progress, stage="Reading hints")
     parts = [part for parts in found for part in parts]
-    if not parts:
+    if not any(part.numbers.any() for part in parts):
         return None
-    model = _learn(unpainted, _Gathered.joined(parts))
-    return Fit(model.model_copy(update={"clustering": clustered.model}), clustered.report)
+    return Fit(_learn(unpainted, _Gathered.joined(parts)), clustered.report)
 
 
-def _gather(
-    pixel_features: PixelFeatures,
-    clustering: Model,
-    key: Hashable,
-    seed: int,
-    progress: Progress,
-    block: Block,
-) -> list[_Gathered]:
-    """The painted pixels, and some others. Slices with nothing painted are passed over."""
-    assert block.hints is not None
-    usable = np.zeros(block.shape, bool)
-    usable[block.core] = True if block.valid is None else block.valid[block.core]
-    painted = usable & (block.hints > 0)
-    wanted = np.array([each.any() for each in painted])
-    if not wanted.any():
-        return []
-    key = "hint clusters", key, block.guides_key()
-    clusters = block.cached(key, lambda: clustering.predict(block, progress))
-    rng = np.random.default_rng(seed)
-    parts = []
-    for slab, features in pixel_features.slabs(block, progress, wanted):
-        others = _some(usable[slab], _UNPAINTED, rng)
-        strokes = np.flatnonzero(painted[slab])
-        numbers = block.hints[slab].flat[strokes].astype(np.int64)
-        kept = _thinned(numbers)
-        chosen = np.append(strokes[kept], others)
-        z, y, x = np.unravel_index(chosen, features.shape[1:])
-        corner = np.add((block.frame, *block.origin), (0, slab.start, 0, 0))
-        parts.append(
-            _Gathered(
-                np.append(numbers[kept], np.zeros_like(others)),
-                np.array([0 * z, z, y, x]) + corner[:, None],
-                features[:, z, y, x],
-                clusters[slab][z, y, x].astype(np.intp),
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Gathers a block's painted pixels, and some others."""
+
+    features: PixelFeatures
+    clustering: Model
+    clusters_key: Hashable
+    owner: Hashable
+    cell: Shape
+    seed: int
+    progress: Progress
+    whole: bool
+    """Whether tiles and slices in which nothing is painted are read too."""
+
+    def __call__(self, block: Block) -> list[_Gathered]:
+        assert block.hints is not None
+        corner = np.array([part.start or 0 for part in block.core])[:, None]
+        hints = block.hints[block.core]
+        valid = np.broadcast_to(True if block.valid is None else block.valid, block.shape)
+        painted = np.array(np.unravel_index(np.flatnonzero(hints > 0), hints.shape)) + corner
+        painted = painted[:, valid[*painted]]
+        wanted = np.bincount(painted[0], minlength=len(valid)) > 0
+        wanted |= self.whole and valid[block.core].any()
+        if not wanted.any():
+            return []
+        predict = partial(self.clustering.predict, block, self.progress)
+        key = "hint clusters", self.clusters_key, block.frame, block.origin
+        clusters = cache.cached(key, predict) if self.clusters_key else predict()
+        rng, side, parts = np.random.default_rng(self.seed), self.features.reduction, []
+        for slab in self.features.slabs(block, self.owner, self.progress, wanted):
+            start, stop = slab.slices.start, slab.slices.stop
+            own = painted[:, (painted[0] >= start) & (painted[0] < stop)]
+            own = own[:, _thinned(block.hints[*own], own // np.reshape(self.cell, (3, 1)))]
+            first = max(start, corner[0, 0])
+            usable = valid[first : min(stop, corner[0, 0] + len(hints)), *block.core[1:]]
+            others = _some(usable, rng) + np.vstack([first, corner[1:]])
+            z, y, x = places = np.hstack([own, others])
+            values = slab.planes[:, z - start, y // side, x // side] * slab.units[:, None]
+            parts.append(
+                _Gathered(
+                    np.append(block.hints[*own].astype(np.int64), 0 * others[0]),
+                    np.vstack([0 * z + block.frame, places + np.reshape(block.origin, (3, 1))]),
+                    values.astype(np.float32),
+                    clusters[z, y, x].astype(np.intp),
+                )
             )
-        )
-    return parts
+        return parts
 
 
-def _some(usable: Booleans, count: int, rng: np.random.Generator) -> Integers:
-    """Flat indices of usable pixels, painted or not, so that a stroke does not change them."""
-    if usable.all():
-        return rng.integers(usable.size, size=count)
-    return rng.choice(np.flatnonzero(usable), count)
+def _some(usable: Booleans, rng: np.random.Generator) -> Integers:
+    """(3, n) usable pixels, painted or not, so that a stroke does not change them."""
+    chosen = rng.integers(usable.size, size=_UNPAINTED)
+    if not usable[np.unravel_index(chosen, usable.shape)].all():
+        chosen = rng.choice(np.flatnonzero(usable), _UNPAINTED)
+    return np.array(np.unravel_index(chosen, usable.shape))
 
 
-def _thinned(numbers: Integers) -> Booleans:
-    """A fixed random share of each number's pixels, if there are many."""
+def _thinned(numbers: Integers, cells: Integers) -> Booleans:
+    """A fixed random share of each number's pixels if there are many, but one from every cell."""
     _, classes, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-    return np.random.default_rng(0).random(len(numbers)) * counts[classes] < _PAINTED
+    kept = np.random.default_rng(0).random(len(numbers)) * counts[classes] < _PAINTED
+    if not kept.all():
+        marks = np.vstack([classes, cells])
+        keys = np.ravel_multi_index(tuple(marks), marks.max(axis=1) + 1)
+        kept[np.unique(keys, return_index=True)[1]] = True
+    return kept
 
 
 def _learn(unpainted: Unpainted, pixels: _Gathered) -> HintedModel:
     painted, others = pixels.where(pixels.numbers > 0), pixels.where(pixels.numbers == 0)
     numbers, classes = np.unique(painted.numbers, return_inverse=True)
     _check_count(numbers)
-    kinds = np.array(unpainted.pixel_features.kinds)
+    kinds = np.array(unpainted.features.kinds)
     mean, spread = _standardisation(pixels.features, kinds)
     labelled, unlabelled = (
         Points((p.features - mean) / spread, p.clusters) for p in (painted, others)
@@ -223,38 +183,124 @@ def _learn(unpainted: Unpainted, pixels: _Gathered) -> HintedModel:
     looks = painted.features[kinds == "smooth"] / np.hypot.reduce(spread[kinds == "smooth"])
     alike = likeness(looks, labelled.features[kinds == "texture"], classes)
 
+    cells, other_cells = (each.cells(unpainted.nearness_cell) for each in (painted, others))
     nearness, training = {}, np.zeros((len(numbers), len(others.numbers)))
     for frame in np.unique(painted.places[0]).tolist():
-        here, cells = painted.cells_in(frame, unpainted.cell)
-        nearness[frame] = SpatialPrior(classes[here], cells, unpainted.step_costs(frame), alike)
-        here, cells = others.cells_in(frame, unpainted.cell)
-        training[:, here] = nearness[frame].in_training(cells)
+        here, there = painted.places[0] == frame, others.places[0] == frame
+        costs = unpainted.step_costs(frame)
+        nearness[frame] = SpatialPrior(classes[here], cells[:, here], costs, alike)
+        training[:, there] = nearness[frame].in_training(other_cells[:, there])
 
-    weights = 1 / (np.bincount(classes)[classes] * len(numbers))
     ridge = np.array([_RIDGE[kind] for kind in kinds])
+    weights = 1 / np.bincount(classes)[classes]
     owners, slopes, offsets = Discriminant.fit(
         labelled, classes, weights, unlabelled, ridge, looks=looks, prior=training
     )
     slopes = slopes / spread.T
-    model = HintedModel(
+    discriminant = Discriminant(owners, slopes, offsets - slopes @ mean[:, 0])
+
+    strokes = _strokes(painted.places[0], cells, classes)
+    evidence = _looks_tell(labelled.features / np.sqrt(1 + ridge / 0.1)[:, None], classes, strokes)
+    side = math.prod(unpainted.image.frame_shape[1:]) ** 0.5
+    evidence += _classes_scatter(painted.places[2:] / side, classes, strokes)
+    scores, priors = discriminant.scores(painted.features), {}
+    for frame, near in nearness.items():
+        here = painted.places[0] == frame
+        prior = FramePrior(
+            near.log_odds(scores[:, here], strokes[here]), unpainted.nearness_cell, 1
+        )
+        share = _scene_share(unpainted, frame, evidence)
+        if share and np.isin(classes, classes[here]).all() and (scene := unpainted.scene(frame)):
+            places = painted.cells(unpainted.scene_cell)[:, here]
+            if (shares := scene.log_shares(classes[here], places, strokes[here])) is not None:
+                prior = _blended(prior, shares, unpainted.scene_cell, share)
+        priors[frame] = prior
+
+    caveat = _caveat(numbers, discriminant, priors, pixels)
+    return HintedModel(
         n_channels=unpainted.image.n_channels,
         painted_numbers=tuple(numbers.tolist()),
-        features=unpainted.pixel_features,
+        features=unpainted.features,
         owners=tuple(owners.tolist()),
-        slopes=slopes,
-        offsets=offsets - slopes @ mean[:, 0],
-        cell=unpainted.cell,
+        slopes=discriminant.slopes,
+        offsets=discriminant.offsets,
+        painting=Painting(unpainted.oversegmentation.model, priors, unpainted.owner, caveat),
     )
 
-    priors = {}
-    for frame, near in nearness.items():
-        here, _ = painted.cells_in(frame, unpainted.cell)
-        priors[frame] = near.log_odds(model.scores(painted.features[:, here]))
-        if unpainted.regions is not None:
-            here, cells = others.cells_in(frame, unpainted.cell)
-            scores = model.scores(others.features[:, here])
-            priors[frame] = near.by_region(priors[frame], unpainted.regions[frame], cells, scores)
-    return model.model_copy(update={"spatial_prior": priors})
+
+def _strokes(frames: Integers, cells: Integers, classes: Integers) -> Integers:
+    """Each painted pixel's stroke, from 0: the touching cells of one class."""
+    pieces = np.empty_like(classes)
+    for frame in np.unique(frames):
+        here = frames == frame
+        level = np.zeros(cells.max(axis=1) + 1, np.intp)
+        level[*cells[:, here]] = classes[here] + 1
+        pieces[here] = skimage.measure.label(level, connectivity=1)[*cells[:, here]]
+    keys = (frames * (pieces.max() + 1) + pieces) * MAX_CLUSTERS + classes
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _looks_tell(features: Floats, classes: Integers, strokes: Integers) -> float:
+    """Log odds that looks tell the classes apart, from the class of each stroke's likest other."""
+    chosen = evenly(strokes.max() + 1, _Tuned.most_strokes)
+    means, own = group_means(features.T, strokes)[chosen], by_label(strokes, classes)[chosen]
+    gaps = np.square(means[:, None] - means).sum(axis=2)
+    np.fill_diagonal(gaps, np.inf)
+    by_chance = (np.bincount(own)[own] - 1) / (len(own) - 1)
+    counted = (by_chance > 0) & (by_chance < _Tuned.telling)
+    is_right, by_chance = (own[gaps.argmin(axis=1)] == own)[counted], by_chance[counted]
+    odds = np.where(is_right, _Tuned.telling / by_chance, (1 - _Tuned.telling) / (1 - by_chance))
+    return float(np.log(odds).sum())
+
+
+def _classes_scatter(places: Floats, classes: Integers, strokes: Integers) -> float:
+    """Log odds against whole things, if every class is painted in several places far apart."""
+    middles, own = group_means(places.T, strokes), by_label(strokes, classes)
+    squares = np.square(middles - group_means(middles, own)[own]).sum(axis=1, keepdims=True)
+    scatter = np.sqrt(group_means(squares, own).min())
+    n_further = max(0, np.bincount(own).min() - 2)
+    return float(n_further * np.interp(scatter, _Tuned.scatter, (0, _Tuned.for_scatter)))
+
+
+def _scene_share(unpainted: Unpainted, frame: int, evidence: float) -> float:
+    """0 where classes are materials or many small things, and 1 where they are whole things."""
+    for_regions, rgb = unpainted.method.finds_regions, unpainted.image.rgb
+    limit = _Tuned.usual + _Tuned.for_regions * for_regions + _Tuned.for_rgb * rgb
+    unevenness, most = unpainted.unevenness(frame), 1 if for_regions else _Tuned.most_for_classes
+    share = np.clip((limit - evidence) / _Tuned.transition, 0, 1)
+    share *= np.interp(unevenness, _Tuned.unevenness, (0, most))
+    least = np.interp(unevenness, _Tuned.plain_unevenness, (0, _Tuned.least_if_plain))
+    return float(max(share, least * (for_regions and rgb)))
+
+
+def _blended(prior: FramePrior, log_shares: Floats, cell: Shape, share: float) -> FramePrior:
+    _, depth, height, width = log_shares.shape
+    ratios = np.divide(prior.cell, cell).tolist()
+    near = resampled(prior.log_odds, ratios, (0, 0, 0), (depth, height, width))
+    trust = max((1 - share) ** 2, _Tuned.least_trust)
+    return FramePrior(trust * near + share * _Tuned.weight * log_shares, cell, trust)
+
+
+def _caveat(
+    numbers: Integers, discriminant: Discriminant, priors: dict[int, FramePrior], pixels: _Gathered
+) -> str | None:
+    """How far the labels by looks alone are from those with the strokes, on the gathered pixels."""
+    scores = discriminant.scores(pixels.features)
+    alone, is_drawn = numbers[scores.argmax(axis=0)], pixels.numbers == 0
+    for frame, prior in priors.items():
+        here = pixels.places[0] == frame
+        odds = prior.log_odds[:, *pixels.cells(prior.cell)[:, here]]
+        scores[:, here] = prior.trust * scores[:, here] + odds
+    together = np.where(is_drawn, numbers[scores.argmax(axis=0)], pixels.numbers)
+    drift = np.mean((alone != together)[is_drawn])
+    loss, number = max((np.mean(alone[together == each] != each), each) for each in numbers)
+    if drift < _NOTABLE_DRIFT and loss < _NOTABLE_LOSS:
+        return None
+    return (
+        f"A saved recipe judges by looks alone. Without the strokes, it labels about {drift:.1%} "
+        f"of the painted image differently, and {loss:.0%} of number {number}. "
+        "To keep this result, save its labels or the hints."
+    )
 
 
 def _check_count(numbers: Integers) -> None:

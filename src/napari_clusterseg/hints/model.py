@@ -1,8 +1,9 @@
 """Classes that were learnt from strokes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Annotated, Self
+from itertools import product
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -11,14 +12,43 @@ from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS
 from napari_clusterseg.core.progress import Progress
-from napari_clusterseg.core.threads import map_strips
+from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.hints.discriminant import Discriminant, softmax
-from napari_clusterseg.hints.features import HALO, PixelFeatures
+from napari_clusterseg.hints.features import PixelFeatures, Slab
 from napari_clusterseg.methods.base import Model, StoredArray
+from napari_clusterseg.numerics.compiled import kernel
 from napari_clusterseg.numerics.filters import resampled
 from napari_clusterseg.prepare.intensity import IntensityScale
 
-_STRIP_PIXELS = 2**16
+_STRIP_PIXELS = 2**17
+
+
+class FramePrior(NamedTuple):
+    """What a pixel's place in a painted frame says about its class."""
+
+    log_odds: Floats
+    """(k, Z, Y, X), in cells of `cell` pixels."""
+    cell: Shape
+    trust: float
+    """How much the features count beside it."""
+
+
+class Painting(NamedTuple):
+    """What belongs to the painted image. It is not saved, and acts only together with hints."""
+
+    clustering: Model
+    """The method's own fit, which guided the learning."""
+    priors: dict[int, FramePrior]
+    """By frame."""
+    owner: Hashable
+    """Whom the image's features are held for, or None."""
+    caveat: str | None
+
+
+def hinted_halo(features: PixelFeatures, clustering: Model, image: Image) -> Shape:
+    """One for learning and labelling, so that both describe the same blocks, in whole boxes."""
+    z, y, x = map(max, features.halo, clustering.halo(image))
+    return z, y + -y % features.reduction, x + -x % features.reduction
 
 
 class HintedModel(Model):
@@ -32,14 +62,8 @@ class HintedModel(Model):
     """Each component's class, from 0."""
     slopes: StoredArray
     offsets: StoredArray
-    clustering: Model | None = Field(None, exclude=True)
-    """The method's own fit, which guided the learning. A saved model no longer needs it."""
-    cell: Shape = Field((1, 1, 1), exclude=True)
-    spatial_prior: dict[int, StoredArray] = Field({}, exclude=True)
-    """For each painted frame, (k, Z, Y, X) log odds from nearness, in cells of `cell` pixels.
-
-    They mean nothing on another image, so they are not saved, and act only together with hints.
-    """
+    painting: Any = Field(None, exclude=True)
+    """A `Painting`, until the model is saved."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,29 +91,35 @@ class HintedModel(Model):
 
     @property
     def of_solver(self) -> Model:
-        return self.clustering or self
+        return self.painting.clustering if self.painting else self
 
     @property
     def preparation(self) -> tuple[str, ...]:
-        return self.clustering.preparation if self.clustering else ()
+        return self.of_solver.preparation if self.painting else ()
 
     @property
     def finishing(self) -> tuple[str, ...]:
-        before = self.clustering.finishing if self.clustering else ()
+        before = self.of_solver.finishing if self.painting else ()
         return (*before, "classes learnt from strokes")
 
+    @property
+    def caveat(self) -> str | None:
+        return self.painting and self.painting.caveat
+
     def halo(self, image: Image) -> Shape:
-        return HALO
+        if self.painting is None:
+            return self.features.halo
+        return hinted_halo(self.features, self.of_solver, image)
 
     def predict(self, block: Block, progress: Progress) -> Integers:
-        labels = np.empty((1, *block.shape), np.uint8)
-        self._fill(labels, lambda scores: scores.argmax(axis=0) + 1, block, progress)
+        labels = np.zeros((1, *block.shape), np.uint8)
+        self._fill(labels, _best, block, progress)
         painted, classes = self._strokes(block)
         labels.flat[painted] = classes + 1
         return labels[0]
 
     def memberships(self, block: Block, progress: Progress) -> Floats:
-        shares = np.empty((self.n_labels, *block.shape), np.float32)
+        shares = np.zeros((self.n_labels, *block.shape), np.float32)
         self._fill(shares, softmax, block, progress)
         painted, classes = self._strokes(block)
         certain = np.arange(self.n_labels)[:, None] == classes
@@ -111,20 +141,65 @@ class HintedModel(Model):
         block: Block,
         progress: Progress,
     ) -> None:
-        prior = None if block.hints is None else self.spatial_prior.get(block.frame)
+        """Only the rows of the block's core."""
+        painting = None if block.hints is None else self.painting
+        prior = painting and painting.priors.get(block.frame)
+        side, (_, height, width) = self.features.reduction, block.shape
+        rows = max(1, _STRIP_PIXELS // width)
+        first, last, _ = block.core[1].indices(height)
 
-        def fill(slab: slice, features: Floats, start: int, stop: int) -> None:
-            scores = self.scores(features[:, :, start:stop])
-            if prior is not None:
-                z, y, x = np.add(block.origin, (slab.start, start, 0))
-                scores += resampled(prior, self.cell, (z, y, x), scores.shape[1:])
-            out[:, slab, start:stop] = convert(scores)
+        def fill(scores: Callable[[int, int, int], Floats], at: tuple[int, int]) -> None:
+            z, top = at
+            found = scores(z, top, min(rows, last - top))
+            out[:, z, top : top + found.shape[1]] = convert(found)
 
-        for slab, features in self.features.slabs(block, progress):
-            _, depth, height, width = features.shape
-            rows = max(1, _STRIP_PIXELS // (depth * width))
-            map_strips(partial(fill, slab, features), height, rows)
+        for slab in self.features.slabs(block, painting and painting.owner, progress):
+            scores: Callable[[int, int, int], Floats] = partial(
+                self._scores, slab, block.origin, prior
+            )
+            slices = range(slab.slices.start, slab.slices.stop)
+            if side > 1:
+                reduced = {z: scores(z, 0, slab.planes.shape[2]) for z in slices}
+                scores = partial(_enlarged, reduced, side, width)
+            map_threads(partial(fill, scores), list(product(slices, range(first, last, rows))))
 
-    def scores(self, features: Floats) -> Floats:
-        """(k, ...) log odds against the likeliest class, from (n_features, ...)."""
-        return Discriminant(np.array(self.owners), self.slopes, self.offsets).scores(features)
+    def _scores(
+        self, slab: Slab, origin: Shape, prior: FramePrior | None, z: int, top: int, count: int
+    ) -> Floats:
+        """(k, count, X) for some rows of the features, in slice `z` of the block."""
+        n_features, _, height, width = slab.planes.shape
+        start = ((z - slab.slices.start) * height + top) * width
+        discriminant = Discriminant(np.array(self.owners), self.slopes * slab.units, self.offsets)
+        part = slice(start, start + count * width)
+        scores = discriminant.scores(slab.planes.reshape(n_features, -1), part)
+        scores = scores.reshape(-1, count, width)
+        if prior is not None:
+            sides = 1, self.features.reduction, self.features.reduction
+            cell = np.divide(prior.cell, sides)
+            corner = np.add(np.floor_divide(origin, sides), (z, top, 0))
+            scores *= prior.trust
+            scores += resampled(prior.log_odds, cell, corner, (1, count, width))[:, 0]
+        return scores
+
+
+def _enlarged(
+    reduced: dict[int, Floats], side: int, width: int, z: int, top: int, count: int
+) -> Floats:
+    return resampled(reduced[z][:, None], (1, side, side), (0, top, 0), (1, count, width))[:, 0]
+
+
+def _best(scores: Floats) -> Integers:
+    """One more than `argmax` over the first axis, which is slow."""
+    labels = np.ones(scores.shape[1:], np.uint8)
+    _find_best(scores.reshape(len(scores), -1), labels.ravel())
+    return labels
+
+
+@kernel
+def _find_best(scores: Floats, labels: Integers) -> None:
+    best = scores[0].copy()
+    for label in range(1, len(scores)):
+        own, number = scores[label], np.uint8(label + 1)
+        for p in range(len(best)):
+            before, score, leader = labels[p], own[p], best[p]
+            labels[p], best[p] = number if score > leader else before, max(score, leader)

@@ -1,4 +1,4 @@
-"""What a pixel's place says about its class: the strokes near it, and the region that it lies in.
+"""What a pixel's place says about its class: how near it lies to the strokes of each.
 
 It is worked out on a reduced level, as log odds of shape (k, Z, Y, X) for each painted frame.
 Distances are geodesic: crossing an edge counts as far.
@@ -8,9 +8,7 @@ import numpy as np
 
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Spacing
-from napari_clusterseg.hints.discriminant import softmax
 from napari_clusterseg.numerics.compiled import kernel
-from napari_clusterseg.numerics.components import pieces_and_links
 from napari_clusterseg.numerics.kmeans import group_means
 
 _ROUND_TRIPS = 3  # of sweeps; a path that winds more often is found a little too long
@@ -29,8 +27,6 @@ class _Tuned:
     twin_weight = 40.0  # between two classes that look the same
     twin_gap = 0.05
     twin_texture = 0.1
-    region_weight = 4.0
-    region_pull = 4.0
 
 
 def step_costs(colours: Floats, spacing: Spacing) -> Floats:
@@ -102,49 +98,17 @@ class SpatialPrior:
         """Nearness counts less than in the result, or the features learn the strokes' layout."""
         return _Tuned.in_training * self._near[:, *cells] + self._twins[:, *cells]
 
-    def log_odds(self, scores: Floats) -> Floats:
-        """Nearness, given the features' `scores` at the painted pixels.
+    def log_odds(self, scores: Floats, strokes: Integers) -> Floats:
+        """Nearness, given the features' `scores` at the painted pixels, and their strokes.
 
         A stroke that they get wrong claims the thing that it lies on, the more so the more wrong.
         """
-        level = np.zeros(self._costs.shape[1:], np.intp)
-        level[*self._cells] = self._classes + 1
-        stroke = pieces_and_links(level)[0].reshape(level.shape)[*self._cells]
         is_own = np.arange(self._n_classes)[:, None] == self._classes
         behind = np.where(is_own, -np.inf, scores).max(axis=0) - (scores * is_own).sum(axis=0)
-        stroke = np.unique(stroke, return_inverse=True)[1]
+        stroke = np.unique(strokes, return_inverse=True)[1]
         lack = group_means(behind[:, None], stroke)[stroke, 0] + _Tuned.margin
         claims = np.clip(_Tuned.reserve * lack, 1e-9, _Tuned.claim)
         return self._near + self._twins + np.exp(-self._distances(-np.log(claims)))
-
-    def by_region(
-        self, prior: Floats, regions: Integers, cells: Integers, scores: Floats
-    ) -> Floats:
-        """Keep each region in one class, as far as the `scores` at `cells` bear the regions out."""
-        own, count = regions[*cells], regions.max() + 1
-        guesses = softmax(scores + prior[:, *cells])
-        majorities = _votes(guesses, own, count).argmax(axis=0)
-        # Many small things inside one region, such as nuclei, must not be voted away.
-        trust = _agreement(guesses.argmax(axis=0), majorities[own]) ** 2
-        prior = prior + _Tuned.region_weight * trust * self._near
-        votes = _votes(softmax(scores + prior[:, *cells]), own, count)
-        votes += _votes(np.eye(self._n_classes)[:, self._classes], regions[*self._cells], count)
-        pull = _Tuned.region_pull * trust * np.log(votes + 0.02)
-        return prior + pull.astype(np.float32)[:, regions]
-
-
-def _votes(shares: Floats, regions: Integers, count: int) -> Floats:
-    """(k, count): the mean share of each class in each region, or 0 where there is no pixel."""
-    sums = np.array([np.bincount(regions, each, count) for each in shares])
-    return sums / np.maximum(sums.sum(axis=0), 1)
-
-
-def _agreement(first: Integers, second: Integers) -> float:
-    """Cohen's kappa, or 0 if it is negative."""
-    count = 1 + max(first.max(), second.max())
-    shares = [np.bincount(labels, minlength=count) / len(labels) for labels in (first, second)]
-    chance = float(shares[0] @ shares[1])
-    return max(0, float(np.mean(first == second)) - chance) / max(1 - chance, 1e-6)
 
 
 def likeness(looks: Floats, textures: Floats, classes: Integers) -> Floats:

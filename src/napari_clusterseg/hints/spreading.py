@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from napari_clusterseg.core.arrays import Floats, Integers
+from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.hints.discriminant import softmax
 
 
@@ -26,12 +26,24 @@ def spread(
     holds : float or (n,)
         How firmly a sample keeps to its `scores`, in the units of `strengths`. Above 0.
     """
-    n_classes, count = scores.shape
     is_free = seeds < 0
+    wanted = np.where(is_free, softmax(scores), np.arange(len(scores))[:, None] == seeds)
+    return smoothed(wanted.T, links, strengths, holds, is_free).T.clip(0, 1)
+
+
+def smoothed(
+    values: Floats,
+    links: Integers,
+    strengths: Floats,
+    holds: Floats | float,
+    is_free: Booleans | bool = True,
+) -> Floats:
+    """(n, D): each free sample becomes the weighted mean of its value and its neighbours."""
+    count = len(values)
+    is_free = np.broadcast_to(is_free, count)
     first, second = np.hstack([links, links[::-1]])
     pulls = np.tile(strengths, 2) * is_free[first]
     own = np.where(is_free, holds, 1.0)
-    wanted = np.where(is_free, softmax(scores), np.arange(n_classes)[:, None] == seeds)
     system = sparse.diags_array(own + np.bincount(first, pulls, count))
     system -= sparse.coo_array((pulls, (first, second)), (count, count))
-    return splu(system.tocsc()).solve((own * wanted).T).T.clip(0, 1)
+    return splu(system.tocsc()).solve(own[:, None] * values)

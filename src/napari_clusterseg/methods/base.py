@@ -121,6 +121,11 @@ class Model(Parameters):
         return None
 
     @property
+    def caveat(self) -> str | None:
+        """What whoever saves it should know."""
+        return None
+
+    @property
     def is_portable(self) -> bool:
         """Whether it suits other images. Regions belong to the image that they were found in."""
         return True

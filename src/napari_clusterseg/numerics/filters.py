@@ -159,12 +159,16 @@ def spread(planes: Floats, down: Floats, along: Floats, n_levels: int) -> Floats
 
 def resampled(grid: Floats, cell: Sequence[float], origin: Shape, shape: Shape) -> Floats:
     """(C, *shape) values from a (C, Z, Y, X) grid whose cells are `cell` pixels wide."""
+    spans = zip(origin, shape, cell, grid.shape[1:], strict=True)
+    places = [np.clip((at + np.arange(n) + 0.5) / side - 0.5, 0, m - 1) for at, n, side, m in spans]
+    grid = grid[:, *(slice(int(each[0]), int(each[-1]) + 2) for each in places)]
     for axis in (0, 2, 1):  # X before Y, because whole rows are much quicker to gather.
-        last = grid.shape[1 + axis] - 1
-        places = np.clip((origin[axis] + np.arange(shape[axis]) + 0.5) / cell[axis] - 0.5, 0, last)
-        below = places.astype(np.intp)
+        last, within = grid.shape[1 + axis] - 1, places[axis] - int(places[axis][0])
+        if axis == 0 and last == 0 and shape[0] == 1:
+            continue
+        below = within.astype(np.intp)
         lower, upper = (grid.take(at, 1 + axis) for at in (below, np.minimum(below + 1, last)))
         upper -= lower
-        upper *= (places - below).astype(np.float32).reshape(-1, *(1,) * (2 - axis))
+        upper *= (within - below).astype(np.float32).reshape(-1, *(1,) * (2 - axis))
         grid = np.add(lower, upper, out=lower)
     return grid

@@ -16,6 +16,7 @@ import numpy as np
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import Floats
+from napari_clusterseg.core.cache import cached, digest
 from napari_clusterseg.core.progress import Cancelled, Progress, silent
 
 DEFAULT_MODEL = "facebook/dinov2-small"
@@ -63,6 +64,10 @@ class Encoder(NamedTuple):
 
 def patch_features(picture: Floats, model: str, progress: Progress = silent) -> Floats:
     """Unit vectors, (rows, columns, D), on a grid that covers a (C, Y, X) picture in 0..1."""
+    return cached((digest(picture), model), lambda: _patch_features(picture, model, progress))
+
+
+def _patch_features(picture: Floats, model: str, progress: Progress) -> Floats:
     encoder = load_encoder(model, progress)
     sides = np.divide(picture.shape[1:], encoder.patch_size)
     zoom = math.sqrt(np.clip(sides.prod(), _FEWEST_PATCHES, _MOST_PATCHES) / sides.prod())

@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from napari_clusterseg import hints, methods
-from napari_clusterseg.core import version
+from napari_clusterseg.core import notices, version
 from napari_clusterseg.core.channels import distinct_names
 from napari_clusterseg.core.image import Image, resolve_axes
 from napari_clusterseg.core.parameters import Parameters
@@ -258,6 +258,8 @@ class Recipe:
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         with writing(path, overwrite=overwrite) as draft:
             draft.write_text(self.to_json(), encoding="utf-8")
+        if self.model is not None and self.model.caveat:
+            notices.warn(self.model.caveat)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

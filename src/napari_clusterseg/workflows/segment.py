@@ -219,7 +219,8 @@ def _label(method: Method, model: Model, image: Image, progress: Progress) -> Dr
     elif model.numbers is not None:
         highest = max(model.numbers)
         numbers = np.array([0, *model.numbers], np.min_scalar_type(highest))
-        labels = clusters.map_blocks(numbers.take) if image.is_lazy else numbers[clusters]
+        if highest > model.n_labels:  # Else they are 1, 2, 3, ..., as the clusters are.
+            labels = clusters.map_blocks(numbers.take) if image.is_lazy else numbers.take(clusters)
     known = {"has_classes": model.is_portable and not must_split, "background": model.background}
     return first_draft(method, image, labels, clusters, highest, **known)
 

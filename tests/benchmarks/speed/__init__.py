@@ -5,7 +5,17 @@ from importlib import import_module
 
 from napari_clusterseg.core.notices import ClusterSegWarning
 
-SECTIONS = "peers", "limits", "viewer", "interfaces", "sizes", "growth", "measuring", "kernels"
+SECTIONS = (
+    "peers",
+    "limits",
+    "viewer",
+    "interfaces",
+    "sizes",
+    "growth",
+    "strokes",
+    "measuring",
+    "kernels",
+)
 
 
 def measure(section, data):

@@ -185,8 +185,8 @@ def _with_earlier_names(viewer: Any, result: Result, source: LayerInput) -> Resu
             earlier = layer.metadata["result"]
             before = earlier.image.guides.get("hints")
             if earlier.draft.has_classes and np.shape(before) == strokes.shape:
-                kept = np.unique(strokes[(strokes > 0) & (strokes == before)])
                 names = (earlier.names | result.names).items() - result.names.items()
+                kept = np.unique(strokes[(strokes > 0) & (strokes == before)]) if names else ()
                 return result.edited(
                     *(Rename(label=n, name=x) for n, x in sorted(names) if n in kept)
                 )

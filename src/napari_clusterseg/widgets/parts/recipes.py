@@ -7,6 +7,7 @@ from typing import Any
 from magicgui.widgets import CheckBox
 from qtpy.QtWidgets import QApplication, QFileDialog
 
+from napari_clusterseg.core import notices
 from napari_clusterseg.widgets.parts.dock import Dock, ask_to_save, button, row
 from napari_clusterseg.widgets.parts.layers import is_result, result_of
 from napari_clusterseg.widgets.parts.pickers import LayerPicker
@@ -66,10 +67,11 @@ class RecipeControls:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         recipe, shown = self.for_other_images(), self._shown()
-        recipe.save(path, overwrite=overwrite)
+        with notices.collecting() as caveats:
+            recipe.save(path, overwrite=overwrite)
         self._saved = shown.for_other_images().to_json(), Path(path)
         model = f", with{'' if recipe.model else 'out'} a model" * (not recipe.method.finds_objects)
-        self._runner.say(f"Saved {Path(path).name}{model}.")
+        self._runner.say(f"Saved {Path(path).name}{model}.", *caveats)
         if len(recipe.edits) < len(shown.edits):
             self._runner.note("It leaves out your corrections, which suit this image only.")
 
