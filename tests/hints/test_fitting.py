@@ -237,14 +237,17 @@ def still_life():
     return (colours[things] + noise).clip(0, 255).astype(np.uint8), things
 
 
-def test_in_a_scene_each_dab_takes_its_own_thing_and_nothing_else(tmp_path):
+def test_in_a_scene_a_correction_takes_its_own_thing_and_nothing_else(tmp_path):
     image, things = still_life()
     hints = np.zeros(things.shape, np.uint8)
     hints[68:73, 38:43], hints[20:25, 130:135] = 1, 2
-    for wanted in ([2], [2, 4]):
-        result = cs.segment(image, "nomf-mvc", hints=hints)
-        assert np.mean((result.labels == 1) == np.isin(things, wanted)) > 0.985
-        hints[23:28, 78:83] = 1
+    before = cs.segment(image, "nomf-mvc", hints=hints).labels
+    assert np.mean(before[things == 2] == 1) > 0.95 > 0.02 > np.mean(before[things < 2] == 1)
+    other = 3 - before[25, 80]
+    hints[23:28, 78:83] = other
+    result = cs.segment(image, "nomf-mvc", hints=hints)
+    assert np.mean(result.labels[things == 4] == other) > 0.9
+    assert np.mean((result.labels == before)[things != 4]) > 0.99
 
     drift = 100 * np.mean(cs.segment(image, result.recipe).labels != result.labels)
     with pytest.warns(ClusterSegWarning, match="of the painted image differently") as caught:

@@ -110,9 +110,9 @@ class Discriminant(NamedTuple):
     def scores(self, features: np.ndarray, part: slice = slice(None)) -> Floats:
         """(k, n) log odds against the likeliest class, for a `part` of (n_features, n) points."""
         start, stop, _ = part.indices(features.shape[1])
-        terms = (np.ascontiguousarray(each, np.float32) for each in (self.slopes, self.offsets))
+        slopes, offsets = np.array(self.slopes, np.float32, order="C"), self.offsets.astype("f4")
         behind = np.full((self.owners.max() + 1, stop - start), -np.inf, np.float32)
-        _fall_behind(np.ascontiguousarray(features), start, self.owners, *terms, behind)
+        _fall_behind(np.ascontiguousarray(features), start, self.owners, slopes, offsets, behind)
         behind *= 1 / _Tuned.tail
         behind += 1
         return np.multiply(np.log(behind, out=behind), -_Tuned.tail, out=behind)

@@ -175,8 +175,8 @@ class HintedModel(Model):
         scores = scores.reshape(-1, count, width)
         if prior is not None:
             sides = 1, self.features.reduction, self.features.reduction
-            cell = np.divide(prior.cell, sides)
-            corner = np.add(np.floor_divide(origin, sides), (z, top, 0))
+            cell = np.divide(prior.cell, sides).tolist()
+            corner = np.add(np.floor_divide(origin, sides), (z, top, 0)).tolist()
             scores *= prior.trust
             scores += resampled(prior.log_odds, cell, corner, (1, count, width))[:, 0]
         return scores

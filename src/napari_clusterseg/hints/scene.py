@@ -113,7 +113,8 @@ class Scene:
         links = np.array([cues.graph.first, cues.graph.second])
         heights = _border_heights(cues) + _Tuned.between_regions * np.not_equal(*own[links])
         steps = np.linalg.norm(np.subtract(*places[links]), axis=1)
-        (paths,) = symmetric_matrices(count, *links, (steps * np.exp(heights) + 1e-9)[None])
+        costs = steps * np.exp(heights) + 1e-9
+        (paths,) = symmetric_matrices(count, links[0], links[1], costs[None])
         sizes, lengths = frame.sizes / frame.sizes.mean(), cues.graph.borders[:, 0]
         strengths = lengths / lengths.mean() * np.exp(-heights)
         looks = _looks(cues, lambda x: smoothed(x, links, strengths, _Tuned.look_hold * sizes))

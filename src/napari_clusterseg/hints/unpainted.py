@@ -128,7 +128,7 @@ class Unpainted:
         method = self.method if self.method.finds_regions else None
 
         def measure() -> Scene | None:
-            regions = method and self._cached(("regions", method), self._regions)[frame]
+            regions = self._cached(("regions", method), self._regions)[frame] if method else None
             level = self._level(frame, self.scene_cell)
             return Scene.of(level, regions, self._learned_model, self.progress)
 
