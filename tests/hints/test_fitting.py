@@ -237,7 +237,7 @@ def still_life():
     return (colours[things] + noise).clip(0, 255).astype(np.uint8), things
 
 
-def test_in_a_scene_a_correction_takes_its_own_thing_and_nothing_else(tmp_path):
+def test_in_a_scene_a_correction_takes_its_own_thing_and_nothing_else():
     image, things = still_life()
     hints = np.zeros(things.shape, np.uint8)
     hints[68:73, 38:43], hints[20:25, 130:135] = 1, 2
@@ -249,6 +249,10 @@ def test_in_a_scene_a_correction_takes_its_own_thing_and_nothing_else(tmp_path):
     assert np.mean(result.labels[things == 4] == other) > 0.9
     assert np.mean((result.labels == before)[things != 4]) > 0.99
 
+
+def test_saving_says_how_much_of_the_painted_image_the_recipe_loses(tmp_path):
+    image = picture(twins(), (60, 180, 180))
+    result = cs.segment(image, "fcm", hints=dabs(twins(), 0, count=1))
     drift = 100 * np.mean(cs.segment(image, result.recipe).labels != result.labels)
     with pytest.warns(ClusterSegWarning, match="of the painted image differently") as caught:
         result.recipe.save(tmp_path / "recipe.json")
