@@ -14,11 +14,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 from scipy import sparse
 
 from napari_clusterseg.core.arrays import Floats
 from napari_clusterseg.core.progress import Progress, within
+from napari_clusterseg.numerics import lapack
 from napari_clusterseg.numerics.neighbors import link, smallest, squared_distances
 from napari_clusterseg.numerics.simplex import minimize_quadratic
 
@@ -180,7 +180,7 @@ def graph_kernels(graphs: Sequence[Any]) -> Floats:
 
 def shrink_singular_values(matrix: Floats, threshold: float) -> Floats:
     """Lower each one of a square matrix by the threshold, to no less than 0, without an SVD."""
-    squares, vectors = scipy.linalg.eigh((matrix.T @ matrix).T, driver="evd", check_finite=False)
+    squares, vectors = lapack.eigenpairs(matrix.T @ matrix)
     kept = squares > threshold**2
     vectors = vectors[:, kept] * np.sqrt(1 - threshold / np.sqrt(squares[kept]))
     return (matrix @ vectors) @ vectors.T
@@ -198,8 +198,8 @@ class Shrinker:
     def shrink(self, matrix: Floats, threshold: float) -> Floats:
         if threshold == 0:
             return matrix
-        values, self._vectors = self._follow(matrix, threshold) or scipy.linalg.eigh(
-            matrix.T, subset_by_value=(-np.inf, _MARGIN * threshold), check_finite=False
+        values, self._vectors = self._follow(matrix, threshold) or lapack.least_eigenpairs(
+            matrix, up_to=_MARGIN * threshold
         )
         below = values < threshold
         lifts = np.minimum(threshold - values[below], 2 * threshold)
@@ -213,11 +213,11 @@ class Shrinker:
         if vectors is None or not 0 < vectors.shape[1] < len(matrix) / 5:
             return None
         try:
-            factor = scipy.linalg.cho_factor(matrix.T, lower=True, check_finite=False)
+            factor = lapack.cholesky(matrix)
             for _ in range(_INVERSE_STEPS):
-                vectors = scipy.linalg.cho_solve(factor, vectors, check_finite=False)
+                vectors = lapack.solve(factor, vectors)
                 vectors /= np.linalg.norm(vectors, axis=0)
-            values, mix = scipy.linalg.eigh(vectors.T @ (matrix @ vectors), vectors.T @ vectors)
+            values, mix = lapack.eigenpairs(vectors.T @ (matrix @ vectors), vectors.T @ vectors)
         except np.linalg.LinAlgError:  # Some eigenvalue is not positive.
             return None
         return (values, vectors @ mix) if values[-1] > _MARGIN * threshold else None
@@ -225,16 +225,9 @@ class Shrinker:
 
 def _positive_solution(system: Floats, targets: Floats, progress: Progress) -> Floats:
     """``max(system^-1 targets, 0)`` for a symmetric system. The targets are overwritten."""
-    progress("Solving", 0, 3)
+    progress("Solving", 0, 1)
     try:
-        # On the transposes, which BLAS reads without copying.
-        factor, _ = scipy.linalg.cho_factor(system.T, lower=True, check_finite=False)
-        solution = targets
-        for done, transpose in enumerate((True, False), 1):
-            progress("Solving", done, 3)
-            solution = scipy.linalg.blas.strsm(
-                1, factor, solution.T, side=1, lower=True, trans_a=transpose, overwrite_b=True
-            ).T
+        solution = lapack.solve(lapack.cholesky(system), targets, progress)
     except np.linalg.LinAlgError:  # A clipped kernel need not stay positive definite.
         solution = np.linalg.solve(system, targets)
     solution *= solution > _NEGLIGIBLE
