@@ -90,3 +90,19 @@ assert seen["Labelling"] <= {1} and counts() == before, (before, seen, counts())
 """
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_work_alongside_leaves_the_main_work_its_other_threads():
+    meeting = threading.Barrier(3, timeout=30)
+    main, aside = threads.alongside(
+        lambda: threads.map_threads(lambda _: meeting.wait(), range(2)), meeting.wait
+    )
+    assert sorted([*main, aside]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("n_threads", ["1", "3"])
+@pytest.mark.parametrize("works", [(int, lambda: 1 / 0), (lambda: 1 / 0, int)])
+def test_an_error_on_either_side_reaches_the_caller(monkeypatch, n_threads, works):
+    monkeypatch.setenv("CLUSTERSEG_THREADS", n_threads)
+    with pytest.raises(ZeroDivisionError):
+        threads.alongside(*works)

@@ -113,6 +113,25 @@ def _share(
     return results
 
 
+@one_blas_thread()
+def alongside(main: Callable[[], T], aside: Callable[[], Item]) -> tuple[T, Item]:
+    """Both results. `aside` takes a spare core, if there is one, and `main` may use the others."""
+    if _busy.get() or n_threads() == 1:
+        return main(), aside()
+
+    def alone() -> Item:
+        _busy.set(True)
+        return aside()
+
+    helper = _pool(n_threads() - 1, os.getpid()).submit(copy_context().run, alone)
+    try:
+        result = main()
+    finally:
+        if not helper.cancel():
+            wait([helper])
+    return result, aside() if helper.cancelled() else helper.result()
+
+
 def map_strips(
     work: Callable[[int, int], T],
     length: int,

@@ -156,7 +156,7 @@ def measure_cues(
     if "histogram" in means:
         features["histogram"] = means["histogram"]
     if "texture" in means:
-        features["textons"] = canvas.textons(superpixels)
+        features["textons"] = superpixels.shares(*canvas.texton_codes)
         by_scale = means["texture"].reshape(superpixels.count, -1, N_DIRECTIONS)
         grain = by_scale - by_scale.mean(axis=2, keepdims=True)
         features["grain"] = grain.reshape(superpixels.count, -1)

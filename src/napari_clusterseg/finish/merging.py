@@ -67,8 +67,7 @@ def over_segmentation(graph: RegionGraph, cost: Cost, fewest: int, limit: float)
         cheapest = border_costs(graph, cost).argsort()[: count // 4]
         joined = components(count, graph.first[cheapest], graph.second[cheapest])
         graph, groups = graph.grouped(joined), joined[groups]
-    pairs, costs = merge_order(graph, cost, fewest)
-    return _joined(count, pairs[: np.argmax(np.append(costs > limit, True))])[groups]
+    return _joined(count, merge_order(graph, cost, fewest, limit)[0])[groups]
 
 
 def merge_regions(
@@ -102,10 +101,13 @@ def border_costs(graph: RegionGraph, cost: Cost) -> Floats:
     return prices
 
 
-def merge_order(graph: RegionGraph, cost: Cost, fewest: int = 1) -> tuple[Integers, Floats]:
+def merge_order(
+    graph: RegionGraph, cost: Cost, fewest: int = 1, limit: float = np.inf
+) -> tuple[Integers, Floats]:
     """Every merge until `fewest` regions are left or none touch: its (n, 2) regions, and its cost.
 
-    The time grows with the square of the number of regions.
+    It also stops at the first cost above `limit`. The time grows with the square of the number of
+    regions.
     """
     most = max(0, len(graph.sums) - fewest)
     pairs, costs = np.empty((most, 2), np.int64), np.empty(most)
@@ -113,7 +115,7 @@ def merge_order(graph: RegionGraph, cost: Cost, fewest: int = 1) -> tuple[Intege
     _price_all(graph, cost, means, prices)
     ends, lengths = np.append(graph.first, graph.second), np.tile(graph.borders[:, 0], 2)
     outlines = np.bincount(ends, lengths, len(graph.sums)).astype(float)
-    count = _merge(deepcopy(graph), cost, means, outlines, prices, pairs, costs)
+    count = _merge(deepcopy(graph), cost, float(limit), means, outlines, prices, pairs, costs)
     return pairs[:count], costs[:count]
 
 
@@ -121,6 +123,7 @@ def merge_order(graph: RegionGraph, cost: Cost, fewest: int = 1) -> tuple[Intege
 def _merge(
     graph: RegionGraph,
     cost: Cost,
+    limit: float,
     means: Floats,
     outlines: Floats,
     prices: Floats,
@@ -132,11 +135,12 @@ def _merge(
     for e in range(n_live):
         prices[e] -= _discount(sums, outlines, first[e], second[e], cost.thinnest)
     for count in range(len(costs)):
-        if n_live == 0:
-            return count
-        best = 0
+        best, least = 0, np.inf
         for e in range(n_live):
-            best = e if prices[e] < prices[best] else best
+            if prices[e] < least:
+                best, least = e, prices[e]
+        if n_live == 0 or least > limit:
+            return count
         kept, gone = first[best], second[best]
         pairs[count, 0], pairs[count, 1], costs[count] = kept, gone, prices[best]
         outlines[kept] += outlines[gone] - 2 * borders[best, 0]

@@ -113,11 +113,12 @@ def _add_steps(
 ) -> None:
     for face, border in enumerate(borders):
         near, far = faces[0, face], faces[1, face]
-        stride = far - near
-        span = width if stride < width else sheet if stride < sheet else planes.shape[1]
-        place = near % span // stride
-        near -= stride * min(reach, place)
-        far += stride * min(reach, span // stride - place - 2)
+        if reach:
+            stride = far - near
+            span = width if stride < width else sheet if stride < sheet else planes.shape[1]
+            place = near % span // stride
+            near -= stride * min(reach, place)
+            far += stride * min(reach, span // stride - place - 2)
         others = 0.0
         for c in range(1, len(planes)):
             others += (planes[c, near] - planes[c, far]) ** 2

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 
 from napari_clusterseg.core.arrays import Floats
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.threads import one_blas_thread
+from napari_clusterseg.numerics.adjacency import components
+from napari_clusterseg.numerics.lapack import least_eigenpairs
 
 _DENSE_UP_TO = 250  # samples
 _FACTORED_UP_TO = 1000  # samples; beyond, a neighbour graph's factors can fill in
@@ -35,13 +37,14 @@ def leading_eigenpairs(
     links.eliminate_zeros()
     n = links.shape[0]
     count = min(count, n)
-    degrees = links.sum(axis=1)
+    rows, columns = np.arange(n).repeat(np.diff(links.indptr)), links.indices.astype(np.intp)
+    degrees = np.bincount(rows, links.data, n)
     roots = np.sqrt(np.where(degrees > 0, degrees, 1))
-    links.data /= np.repeat(roots, np.diff(links.indptr)) * roots[links.indices]
+    links.data /= roots[rows] * roots[columns]
 
-    _, components = connected_components(links, directed=False)
-    largest = np.argsort(-np.bincount(components), kind="stable")[:count]
-    known = (components[:, None] == largest) * roots[:, None]
+    pieces = components(n, rows, columns)
+    largest = np.argsort(-np.bincount(pieces), kind="stable")[:count]
+    known = (pieces[:, None] == largest) * roots[:, None]
     known /= np.linalg.norm(known, axis=0)
     if len(largest) == count:
         return np.zeros(count), known
@@ -57,7 +60,7 @@ def _further_eigenpairs(
     n = len(known)
     if n <= max(_DENSE_UP_TO, 5 * count):
         laplacian = np.eye(n) - normalised.toarray() + 3 * known @ known.T
-        return scipy.linalg.eigh(laplacian, subset_by_index=(0, count - 1), check_finite=False)
+        return least_eigenpairs(laplacian, count=count)
 
     def largest_of(multiply: Any, **options: Any) -> tuple[Floats, Floats]:
         def deflated(vector: Floats) -> Floats:

@@ -17,7 +17,7 @@ Nearest: TypeAlias = Callable[[Any, Any], Integers]
 
 def membership(groups: Integers) -> Any:
     """The sparse (n_groups, n_rows) matrix that sums the rows of each group."""
-    return summing(groups, np.ones(len(groups), np.float32)).tocsr()
+    return summing(groups, np.ones(len(groups), np.float32))
 
 
 def group_means(rows: Any, groups: Integers) -> Any:

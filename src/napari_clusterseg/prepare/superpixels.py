@@ -64,13 +64,15 @@ def slic_cells(
     padded = np.zeros((len(colours) + 1, *np.multiply(counts, steps)), f32)
     padded[0, z, y, x] = 1 if valid is None else valid
     padded[1:, z, y, x] = colours
-    split = [size for pair in zip(counts, steps, strict=True) for size in pair]
-    boxes = padded.reshape(-1, *split).transpose(1, 3, 5, 0, 2, 4, 6)
-    boxes = np.ascontiguousarray(boxes).reshape(math.prod(counts), len(padded), -1)
+    # NumPy moves a box's row several times as fast if it is one item.
+    row = np.dtype((np.void, padded.itemsize * steps[2]))
+    split = counts[0], steps[0], counts[1], steps[1], counts[2]
+    boxes = padded.view(row).reshape(-1, *split).transpose(1, 3, 5, 0, 2, 4).ravel()
+    boxes = boxes.view(f32).reshape(math.prod(counts), len(padded), -1)
 
     choices = _cluster_boxes(boxes, counts, steps, compactness, progress)
-    cells = choices.reshape(*counts, *steps).transpose(0, 3, 1, 4, 2, 5).reshape(padded.shape[1:])
-    return np.ascontiguousarray(cells[z, y, x])
+    cells = choices.view(row).reshape(*counts, *steps[:2]).transpose(0, 3, 1, 4, 2).ravel()
+    return np.ascontiguousarray(cells.view(np.int32).reshape(padded.shape[1:])[z, y, x])
 
 
 def _cluster_boxes(

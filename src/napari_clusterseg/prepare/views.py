@@ -137,17 +137,18 @@ class Canvas:
     def _texture(self) -> Floats:
         return texture_energy(self.colours[0])
 
+    @cached_property
+    def texton_codes(self) -> tuple[Integers, int]:
+        """The nearest of this canvas's typical textures, on the halved grid, and their number."""
+        codebook = learn_codebook(_samples(self._texture, self._coarse_valid), _Tuned.n_textons)
+        return quantise(self._texture, codebook), len(codebook)
+
     def colour_samples(self) -> Floats:
         return _samples(self._coarse_colours, self._coarse_valid)
 
     def values(self, superpixels: Superpixels) -> Floats:
         """Each superpixel's mean in every channel of `layers`."""
         return np.hstack([superpixels.means(layer) for layer in self.layers])
-
-    def textons(self, superpixels: Superpixels) -> Floats:
-        """Each superpixel's histogram of this canvas's own typical textures."""
-        codebook = learn_codebook(_samples(self._texture, self._coarse_valid), _Tuned.n_textons)
-        return superpixels.shares(quantise(self._texture, codebook), len(codebook))
 
     def measure(
         self,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.core.threads import alongside
 from napari_clusterseg.finish.merge_cost import MergeCues, measure_cues
 from napari_clusterseg.finish.merging import MOST_REGIONS, connected_parts, over_segmentation
 from napari_clusterseg.methods.multiview.problem import View, ViewSettings
@@ -89,14 +91,16 @@ class SuperpixelFrame:
         preprocessing = fit_preprocessing([block], settings.denoise, progress)
         canvas = Canvas.of(block, preprocessing, progress)
         in_plane = _Tuned.to_join if fewest else _Tuned.in_plane
-        found, smooth = _superpixels(block, canvas, settings, in_plane, progress)
-        is_coarse = found.sizes.mean() > _Tuned.coarse_pixels
-        codebook = learn_codebook(canvas.colour_samples())
-        means = canvas.measure(
-            found, settings.views, codebook, settings.learned_model, progress, thinly=is_coarse
+        (found, smooth), codebook = alongside(
+            partial(_superpixels, block, canvas.colours, settings, in_plane, progress),
+            partial(_learn_codebooks, canvas, settings),
+        )
+        describing = found, settings.views, codebook, settings.learned_model, progress
+        means, borders = alongside(
+            lambda: canvas.measure(*describing, thinly=found.sizes.mean() > _Tuned.coarse_pixels),
+            partial(AdjacencyGraph.between, found.ids, found.count, canvas.pixel_sides),
         )
         ids, sizes, values = found.ids, found.sizes, canvas.values(found)
-        borders = AdjacencyGraph.between(ids, found.count, canvas.pixel_sides)
         touch = np.stack([borders.first, borders.second])
         borders = borders.bridged(values.mean(axis=1))
         cues = measure_cues(canvas, smooth, found, borders, means)
@@ -126,14 +130,14 @@ class SuperpixelFrame:
 
 
 def _superpixels(
-    block: Block, canvas: Canvas, settings: ViewSettings, in_plane: int, progress: Progress
+    block: Block, colours: Floats, settings: ViewSettings, in_plane: int, progress: Progress
 ) -> tuple[Superpixels, Floats]:
     """The user's superpixels or SLIC's, and the smoothed colours that those are drawn on."""
     most = _Tuned.in_volume if block.shape[0] > 1 else in_plane
     n_valid = math.prod(block.shape) if block.valid is None else block.valid.sum()
     usual = min(max(n_valid / _Tuned.least_pixels, _Tuned.fewest), most)
     steps = grid_steps(block.shape, block.spacing, n_valid / (settings.n_superpixels or usual))
-    smooth = smoothed(canvas.colours, steps)
+    smooth = smoothed(colours, steps)
     if block.superpixels is None:
         found = Superpixels.connected(smooth, block.valid, steps, settings.compactness, progress)
     else:
@@ -144,6 +148,13 @@ def _superpixels(
             f'{MAX_SUPERPIXELS:,}. Use larger ones or a simpler mask, or set aim="classes".'
         )
     return found, smooth
+
+
+def _learn_codebooks(canvas: Canvas, settings: ViewSettings) -> Floats:
+    """Returns that of the colours. The canvas keeps the textons."""
+    if "texture" in settings.views:
+        canvas.texton_codes  # noqa: B018
+    return learn_codebook(canvas.colour_samples())
 
 
 def _link_weights(means: Mapping[str, Floats], borders: AdjacencyGraph, falloff: float) -> Floats:
