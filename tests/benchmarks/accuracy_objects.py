@@ -12,8 +12,13 @@ from skimage.segmentation import watershed
 import napari_clusterseg as cs
 from tests.benchmarks import datasets, harness
 
-TARGETS = {"dsb2018_fluorescence": "0.90"}
-SETS = (*TARGETS, "stardist_2d", "ctc_sim_timelapse", "dsb2018_histology", "stardist_3d")
+SETS = (
+    "dsb2018_fluorescence",
+    "stardist_2d",
+    "ctc_sim_timelapse",
+    "dsb2018_histology",
+    "stardist_3d",
+)
 OTHER_SHAPES = (
     "bbbc010_worms",
     "deepcell_ecoli",
@@ -58,7 +63,7 @@ def row(folder, name):
         peers.append([f1(objects, truth) for objects in watersheds(otsu)])
     default, *on_other_masks = (f"{score:.3f}" for score in np.mean(ours, axis=0))
     peer = f"{np.mean(peers, axis=0).max():.3f}"
-    return f"{name} ({len(ours)})", default, TARGETS.get(name, ""), peer, *on_other_masks
+    return f"{name} ({len(ours)})", default, peer, *on_other_masks
 
 
 def true_mask_row(folder, name):
@@ -72,7 +77,7 @@ def true_mask_row(folder, name):
 def main():
     warnings.filterwarnings("ignore", "Dropped .* speck")
     folder = harness.parser(__doc__).parse_args().data
-    header = ["Set (images)", "Default + objects", "Target", "Otsu + watershed"]
+    header = ["Set (images)", "Default + objects", "Otsu + watershed"]
     header += ["Otsu + objects", "True mask + objects"]
     print(harness.markdown(header, (row(folder, name) for name in SETS)))
     header = ["Set (images)", "True mask + objects", "Connected components"]

@@ -16,12 +16,6 @@ from tests.benchmarks.datasets import bsds
 from tests.benchmarks.harness import markdown, parser
 
 SOLVERS = "nomf-mvc", "k-lrmc", "lkhr"
-TARGETS = {
-    "`nomf-mvc`": "VoI 1.56, covering .62",
-    "`nystrom`": ".755 / 1.97 / .547",
-    "`nomf-mvc`, `learned=True`": ".815 / 1.52 / .615",
-    "no solver": "covering .02 below `nomf-mvc`'s",
-}
 
 
 def labels_of(picture, name, **settings):
@@ -81,8 +75,8 @@ def main(photographs):
     for title, each in found.items():
         (pri, voi, _, count), pooled = np.mean(each, axis=0), np.average(each, 0, n_truths)[2]
         means = f"{pri:.3f}", f"{voi:.3f}", f"{pooled:.3f}", f"{count:.1f}"
-        rows.append([title, *means, TARGETS.get(title, "")])
-    print(markdown(["Method", "PRI ↑", "VoI ↓", "Covering ↑", "Regions", "Target"], rows))
+        rows.append([title, *means])
+    print(markdown(["Method", "PRI ↑", "VoI ↓", "Covering ↑", "Regions"], rows))
     for name in SOLVERS:
         gains = np.subtract(found[f"`{name}`"], found["no solver"])[:, 2]
         error = gains.std(ddof=1) / np.sqrt(len(gains))

@@ -111,12 +111,12 @@ def noise_table(clean, truth, levels):
             scores.append([accuracy(labels, truth) for labels in (*recipes, *ours)])
         means = np.mean(scores, axis=0).round(2)
         rows.append([f"{impulses}, {variance}", paper, means[0], means[:3].max(), *means[3:]])
-    header = ["impulses, variance", "the paper", "blur + Otsu", "best recipe"]
+    header = ["impulses, variance", "the paper", "blur + Otsu", "best rival"]
     print(markdown([*header, *(f"`{preset}`" for preset in PRESETS)], rows))
     blurred, best, *_, default = 100 - np.mean([row[2:] for row in rows], axis=0)
     print(
-        f"\nThe default makes {default / best:.2f} of the errors of the best recipe, "
-        f"and {default / blurred:.2f} of those of blur + Otsu."
+        f"\nThe default makes {default / best:.2f} times as many errors as the best rival, "
+        f"and {default / blurred:.2f} times as many as blur + Otsu."
     )
 
 
@@ -127,8 +127,8 @@ def phantom(folder):
     flagged, impulses = cs.segment(noisy).noise > 0.5, noisy != clean
     hits = np.count_nonzero(flagged & impulses)
     print(
-        f"The target is 0.6. The noise layer finds impulses with precision "
-        f"{hits / flagged.sum():.3f} and recall {hits / impulses.sum():.3f} (target 0.95)."
+        f"The noise layer finds impulses with precision "
+        f"{hits / flagged.sum():.3f} and recall {hits / impulses.sum():.3f}."
     )
 
 
@@ -169,14 +169,14 @@ def nuclei(folder):
         left_out = settings[np.mean(others, axis=0).argmin()]
         labels.append([name, "noisy" if noisy else "clean", names[recipes.argmax()]])
         scores.append([recipes.max(), plain, default, left_out])
-    header = ["set", "", "best recipe", "its Dice", "outline_objects=False", "default", "left out"]
+    header = ["set", "", "best rival", "its Dice", "outline_objects=False", "default", "left out"]
     rows = [[*label, *row] for label, row in zip(labels, np.round(scores, 1), strict=True)]
     print(markdown(header, rows))
     errors = 100 - np.array(scores)
     pooled, by_set = errors.mean(axis=0) / errors[:, 0].mean(), (errors / errors[:, :1]).mean(0)
     print(
-        f"\nMean error over the best recipes' mean error: default {pooled[2]:.2f}, left out "
-        f"{pooled[3]:.2f} (target 0.75). Mean row ratio: {by_set[2]:.2f}, {by_set[3]:.2f}."
+        f"\nMean error over the best rivals' mean error: default {pooled[2]:.2f}, left out "
+        f"{pooled[3]:.2f}. Mean row ratio: {by_set[2]:.2f}, {by_set[3]:.2f}."
     )
 
 
@@ -259,7 +259,7 @@ def other_microscopes(folder):
             *recipes, ours = np.mean(scores, axis=0)
             by_set.append([recipes[len(THRESHOLDS)], max(recipes), ours])
         rows.append([title, *np.mean(by_set, axis=0).round(1)])
-    print(markdown(["change", "blur + Otsu", "best recipe", "default"], rows))
+    print(markdown(["change", "blur + Otsu", "best rival", "default"], rows))
 
 
 def impulses(folder):
@@ -272,9 +272,8 @@ def impulses(folder):
     paper, solver, default, recipe, unfiltered = np.mean(scores, axis=0)
     print(
         f"dsb2018_fluorescence with noise and 5% impulses: Dice {default:.1f}, against "
-        f"{recipe:.1f} for a 3x3 median, blur and Otsu, and {unfiltered:.1f} without the median "
-        f"(target 88, and 4 points above the recipe). `solver` has {solver:.1f}, and `paper` "
-        f"{paper:.1f} (target 80)."
+        f"{recipe:.1f} for a 3x3 median, blur and Otsu, and {unfiltered:.1f} without the median. "
+        f"`solver` has {solver:.1f}, and `paper` {paper:.1f}."
     )
 
 
@@ -314,7 +313,7 @@ def generated(_):
         image, _ = patchwork(count, n_channels, seed)
         noisy = cs.add_noise(image, gaussian_variance=variance, salt_pepper=salt_pepper, seed=seed)
         right += cs.segment(noisy, n_clusters="auto").model.n_labels == count
-    print(f"\nThe automatic count is right on {right} of {len(cases)} images (target 9 in 10).")
+    print(f"\nThe automatic count is right on {right} of {len(cases)} images.")
 
 
 SECTIONS = {

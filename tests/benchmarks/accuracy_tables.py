@@ -91,9 +91,7 @@ def defaults_table(folder):
         for name, row in found.items()
     ]
     header = ["Set", *(f"`{name}`" for name in SOLVERS), *(f"Peer, {name}" for name in PEERS)]
-    return markdown(
-        [*header, "k-LRMC's lead in ACC over the best peer (target: +3 over all)"], rows
-    )
+    return markdown([*header, "k-LRMC's lead in ACC over the best peer"], rows)
 
 
 def ablation_table(folder):
