@@ -62,6 +62,7 @@ if __name__ == "__main__":
     viewer.window.resize(1366, 768)
     viewer.add_image(image)
     layer = viewer.add_labels(labels)
+    layer.contour = 2  # as found objects are drawn
     dock = open_dock(viewer, FIND_OBJECTS)
     while dock.finder.warm_up.is_running:
         QTest.qWait(200)
