@@ -114,6 +114,17 @@ def machine():
     )
 
 
+def without_targets(figures):
+    """The manual gives the figures alone."""
+    lines = figures.splitlines()
+    rows = {at: line[2:-2].split(" | ") for at, line in enumerate(lines) if line.startswith("| ")}
+    header = next(iter(rows.values()), [])
+    kept = [at for at, name in enumerate(header) if name not in ("Target", "Limit", "")]
+    for at, cells in rows.items():
+        lines[at] = f"| {' | '.join(cells[place] for place in kept)} |"
+    return "\n".join(lines)
+
+
 def publish(name, figures, write):
     """Print the figures and, if asked, put them between the page's two marks of this name."""
     print(figures, end="\n\n", flush=True)
@@ -121,4 +132,4 @@ def publish(name, figures, write):
         opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
         before, rest = PAGE.read_text("utf-8").split(opening)
         _, after = rest.split(closing)
-        PAGE.write_text(f"{before}{opening}\n\n{figures}\n\n{closing}{after}", "utf-8")
+        PAGE.write_text(f"{before}{opening}\n\n{without_targets(figures)}\n\n{closing}{after}", "utf-8")
