@@ -26,6 +26,7 @@ class _Tuned:
     sharpness = 1.0
     balance = 0.3  # At 1 all classes weigh the same, and at 0 all answers do.
     temperature, curiosity = 2.0, 0.02
+    least_smoothing, fine = 0.05, 0.3  # the share of unlike neighbours where classes are fine
     typical_area, helpful_area = 0.3, 0.4  # the powers by which a larger region is preferred
 
 
@@ -59,7 +60,11 @@ class Teaching:
         if name and name in self._lessons:
             named = self._lessons[name].seeds
             seeds = np.where(named, np.searchsorted(self._ids, named), -1)
-        shares = spread(scores, description.links, description.strengths, seeds)
+        # Smoothing would wipe out many small things, such as the nuclei of a section.
+        first, second = scores.argmax(axis=0)[description.links]
+        unlike = np.count_nonzero(first != second) / max(1, len(first))
+        smoothing = max(_Tuned.least_smoothing, 1 - unlike / _Tuned.fine)
+        shares = spread(scores, description.links, smoothing * description.strengths, seeds)
         return self._ids[shares.argmax(axis=0)]
 
     def doubt_about(self, name: str) -> float:
