@@ -6,6 +6,7 @@ xvfb-run -a -s "-screen 0 1366x768x24" python docs/screenshots.py [SCENE ...]
 import contextlib
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ import napari_clusterseg as cs
 from napari_clusterseg import samples
 from napari_clusterseg.core import cache
 from napari_clusterseg.methods import DEFAULT_METHOD, resolve
+from napari_clusterseg.widgets.menu import menu_name
 from napari_clusterseg.widgets.method import open_method
 from napari_clusterseg.widgets.parts.dock import PLUGIN, Fold, open_dock
 from napari_clusterseg.widgets.parts.worker import Runner
@@ -48,8 +50,6 @@ def settle(viewer):
 
 def warm_up():
     """Load the kernels, or the times on show would be those of compiling."""
-    three = samples.three_classes()
-    cs.compare(three.image, three.truth)
     cs.segment(samples.SAMPLES["nuclei"]().image)
     cs.segment(samples.SAMPLES["coffee"]().image, "nomf-mvc")
     cache.clear()
@@ -84,6 +84,16 @@ def side_by_side(viewer, layers):
     viewer.canvas.grid.enabled = False
     for layer, looks in zip(layers, before, strict=True):
         (layer.visible, layer.opacity), layer.name_overlay.visible = looks, False
+
+
+@contextlib.contextmanager
+def without_layer_panels(viewer):
+    panels = viewer.window._qt_viewer.dockLayerControls, viewer.window._qt_viewer.dockLayerList
+    for panel in panels:
+        panel.hide()
+    yield
+    for panel in panels:
+        panel.show()
 
 
 def nuclei(viewer):
@@ -138,25 +148,44 @@ def photograph(viewer):
 
 
 def choosing(viewer):
-    viewer.open_sample(PLUGIN, "three_classes")
-    run(viewer, open_dock(viewer, "Compare methods"))
-    capture(viewer, "choosing-compare")
-    clear(viewer)
-    truth = samples.three_classes().truth
+    viewer.open_sample(PLUGIN, "phantom")
+    dock = open_dock(viewer, "Compare methods")
+    dock.choices.methods.value = ["c-kpcm-nls", "nystrom", "nomf-mvc", "k-lrmc", "lkhr"]
+    dock.choices.noise_levels.value = "0, 0.05, 0.1, 0.2"
+    dock.choices.repeats.value = 2
+    run(viewer, dock)
+    dock.table.view.scrollToBottom()
+    with without_layer_panels(viewer):
+        capture(viewer, "compare-noise")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        page = (IMAGES.parent / "walkthroughs/choosing.md").read_text(encoding="utf-8")
+        Path("mine.py").write_text(textwrap.dedent(page.split("```py\n")[1].split("```")[0]))
+        dock.choices.rows.setPlainText("blur + Otsu=mine.py:segment")
+        run(viewer, dock)
+        dock.table.view.selectRow(len(dock.table.frame) - 1)
+        capture(viewer, "choosing-errors")
+        dock.export("comparison")
+        settle(viewer)
+        assert Path("comparison/report.html").exists()
+        dock.table.view.selectRow(list(dock.table.frame["method"]).index("c-kpcm-nls"))
+        settle(viewer)
+        dock.use_button.click()
+        method = open_dock(viewer, menu_name(resolve(DEFAULT_METHOD)))
+        run(viewer, method)
+        method.runner.links.linkActivated.emit("process a folder")
+        phantom = samples.phantom()
         for folder in ("plate", "truths"):
             Path(folder).mkdir()
-        for seed in range(4):
-            image = cs.add_noise(50 + 75 * truth, gaussian_variance=0.01 * (seed + 1), seed=seed)
-            tifffile.imwrite(f"plate/well{seed + 1}.tif", image)
-            tifffile.imwrite(f"truths/well{seed + 1}.tif", truth)
+        for well in range(1, 5):
+            image = cs.add_noise(phantom.image, gaussian_variance=0.03 * well, seed=well)
+            tifffile.imwrite(f"plate/well{well}.tif", image)
+            tifffile.imwrite(f"truths/well{well}.tif", phantom.truth)
         folder = open_dock(viewer, "Process a folder")
         folder.images.line_edit.value = "plate"
         folder.options["truth"].line_edit.value = "truths"
-        folder.settings.n_clusters.value = 3
         run(viewer, folder)
         folder.table.view.selectRow(3)
-        folder.show_selected()
+        folder.show_button.click()
         capture(viewer, "choosing-folder")
 
 
