@@ -5,7 +5,8 @@ from scipy import ndimage
 
 from napari_clusterseg.numerics.compiled import decay
 from napari_clusterseg.numerics.filters import offsets_within
-from napari_clusterseg.prepare.denoising import noise_level, non_local_means
+from napari_clusterseg.prepare.denoising import has_impulses, noise_level, non_local_means
+from napari_clusterseg.prepare.intensity import IntensityScale
 
 
 def literal_means(planes, search, sigma, offset, h):
@@ -38,6 +39,15 @@ def test_noise_is_measured_on_valid_pixels_despite_edges():
     planes[..., 100:200] += 1
     planes[..., :150, :] = 0
     assert noise_level([planes], [planes[0] != 0]) == pytest.approx(0.1, rel=0.03)
+
+
+@pytest.mark.parametrize("place", [(0, 0, 1, 1), (1, 2, 64, 4), (1, 1, 65, 8), (0, 2, 138, 3)])
+def test_an_impulse_is_found_in_any_band_but_not_on_the_border(place):
+    raw, scale = np.full((2, 3, 140, 10), 0.5, np.float32), IntensityScale((0, 0), (1, 1))
+    raw[0, 1, 0, 5] = raw[1, 0, 70, 9] = 1
+    assert not has_impulses(raw, scale, 0)
+    raw[place] = 0
+    assert has_impulses(raw, scale, 0)
 
 
 def test_decay_is_the_exponential():

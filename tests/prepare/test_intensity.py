@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_clusterseg as cs
 from napari_clusterseg.core.image import Block
-from napari_clusterseg.prepare.intensity import FILL_REACH, IntensityScale
+from napari_clusterseg.prepare.intensity import FILL_REACH, IntensityScale, sorted_windows
 
 
 def background():
@@ -74,3 +74,16 @@ def test_an_empty_channel_is_not_amplified(noise):
 def test_a_dim_colour_is_not_amplified():
     image, _ = two_dyes(600)
     assert IntensityScale.fit([Block(image[[0, 1, 1], None], rgb=True)]).stretched == ()
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 7), (1, 1, 4), (1, 3, 1)])
+def test_windows_are_sorted_and_pass_over_invalid_pixels(shape):
+    rng = np.random.default_rng(0)
+    plane, valid = rng.integers(0, 50, shape, np.uint16), rng.random(shape) > 0.05
+
+    def windows(values):
+        padded = np.pad(values, [(0, 0), (1, 1), (1, 1)], "edge")
+        return np.lib.stride_tricks.sliding_window_view(padded, (1, 3, 3)).reshape(-1, 9)
+
+    expected = np.sort(windows(plane))[windows(valid).all(axis=1)]
+    assert sorted_windows(plane, valid, np.arange(plane.size)).tolist() == expected.tolist()

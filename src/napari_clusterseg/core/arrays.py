@@ -27,3 +27,10 @@ def row_medians(rows: Floats) -> Floats:
     """Of finite values. A vectorised sort is quicker than the selection in `np.median`."""
     ranked, count = np.sort(rows), rows.shape[-1]
     return ranked[..., (count - 1) // 2] / 2 + ranked[..., count // 2] / 2
+
+
+def quantiles(rows: Floats, share: float) -> Floats:
+    """Of each row's finite values, as `np.quantile` gives them, in a fraction of its time."""
+    ranked, (below, part) = np.sort(rows), divmod(share * (rows.shape[-1] - 1), 1)
+    lower, upper = ranked[..., int(below)], ranked[..., int(below) + (part > 0)]
+    return lower + (upper - lower) * part

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from napari_clusterseg.core import tiles
-from napari_clusterseg.core.arrays import Floats, Integers
+from napari_clusterseg.core.arrays import Floats, Integers, exact_float
 from napari_clusterseg.core.image import NO_USABLE_PIXEL, Block, Image, Shape, Window
 from napari_clusterseg.core.progress import Progress, silent, within_several
 
@@ -155,9 +155,14 @@ def _describe(patch: Shape, block: Block) -> tuple[Integers, Floats]:
     pixels = block.pixels if block.valid is None else np.where(block.valid, block.pixels, 0)
     grain = (1, _GRAIN, _GRAIN)
     with np.errstate(invalid="ignore"):
-        grains = combine_boxes(np.add, pixels, grain) / box_counts(block, grain)
-    grains_in_patch = (patch[0], patch[1] // _GRAIN, patch[2] // _GRAIN)
-    traits = np.concatenate([combine_boxes(f, grains, grains_in_patch) for f in (np.fmin, np.fmax)])
+        grains = combine_boxes(np.add, pixels, grain, exact_float(pixels)) / box_counts(
+            block, grain
+        )
+    least = most = grains
+    for axis, side in (3, patch[2] // _GRAIN), (2, patch[1] // _GRAIN), (1, patch[0]):
+        starts = np.arange(0, grains.shape[axis], side)
+        least, most = np.fmin.reduceat(least, starts, axis), np.fmax.reduceat(most, starts, axis)
+    traits = np.concatenate([least, most])
     usable = ~np.isnan(traits[0])
     corners = np.argwhere(usable) * patch + block.origin
     return np.insert(corners, 0, block.frame, axis=1), traits[:, usable].T

@@ -64,7 +64,7 @@ def map_threads(
     at_once: int = sys.maxsize,
 ) -> list[T]:
     """Apply `work` to each item on all cores. Nested calls stay on their own thread."""
-    n_workers = 1 if _busy.get() else min(n_threads(), len(items), at_once)
+    n_workers = 1 if len(items) == 1 or _busy.get() else min(n_threads(), len(items), at_once)
     if n_workers > 1:
         return _share(work, items, n_workers - 1, progress, stage)
     results = []

@@ -1,5 +1,6 @@
-"""The one way in which loops are compiled, and an exponential that they can vectorise."""
+"""The one way in which loops are compiled, and what helps them to run on vectors."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,10 +11,14 @@ import numba
 import numpy as np
 from numba.core import caching, event
 
+from napari_clusterseg.core.arrays import Floats
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # All of fastmath but its promise of no NaN and no infinity, which would delete checks for them.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+LINE = 16
+"""The float32 values in a line of the processor's cache."""
 _LARGEST = 30  # exp(-30) is as good as 0, and its square is still a normal float32
 
 
@@ -81,6 +86,13 @@ def on_compiling(
     return event.install_listener(
         "numba:compiler_lock" if or_loading else "numba:compile", Listener()
     )
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """float32 that starts on a `LINE`. A vector that straddles two costs twice as much."""
+    size = math.prod(shape)
+    room = np.zeros(size + LINE, np.float32)
+    return room[-room.ctypes.data // room.itemsize % LINE :][:size].reshape(shape)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -52,6 +53,13 @@ def mirrored(planes: Floats, reach: Shape) -> Floats:
     return np.pad(np.ascontiguousarray(planes, np.float32), widths, "symmetric")
 
 
+@lru_cache(maxsize=64)
+def mirrored_range(size: int, margin: int) -> Integers:
+    """The indices of a line that is mirrored by `margin` at both ends. Do not change them."""
+    places = np.arange(-margin, size + margin) % (2 * size)
+    return np.minimum(places, 2 * size - 1 - places)
+
+
 def flat_offsets(offsets: Integers, shape: tuple[int, ...]) -> Integers:
     """How far each (dz, dy, dx) leads in a flattened array whose shape ends in (Y, X)."""
     return offsets @ np.array([shape[-2] * shape[-1], shape[-1], 1])
@@ -64,34 +72,36 @@ def gaussian_reach(sigma: Sequence[float]) -> Shape:
 
 def gaussian_blur(planes: Floats, sigma: Sequence[float]) -> Floats:
     """Blur with a width in pixels along each of Z, Y and X. 0 leaves an axis alone."""
-    taps = [
-        np.exp(-0.5 * np.square(np.arange(-reach, reach + 1) / (width or 1)))
-        for width, reach in zip(sigma, gaussian_reach(sigma), strict=True)
-    ]
-    return _smooth(planes, taps)
+    return _smooth(planes, *map(_taps, gaussian_reach(sigma), sigma))
 
 
 def local_mean(planes: Floats, reach: Shape) -> Floats:
-    return _smooth(planes, [np.ones(2 * side + 1) for side in reach])
+    return _smooth(planes, *map(_taps, reach))
 
 
-def _smooth(planes: Floats, taps: Sequence[Floats]) -> Floats:
+@lru_cache(maxsize=64)
+def _taps(reach: int, sigma: float = math.inf) -> Floats:
+    taps = np.exp(-0.5 * np.square(np.arange(-reach, reach + 1) / (sigma or 1)))
+    return (taps / taps.sum()).astype(np.float32)
+
+
+def _smooth(
+    planes: Floats, across_slices: Floats, across_rows: Floats, along_row: Floats
+) -> Floats:
     """Average with odd, symmetric weights along each of Z, Y and X."""
     planes = np.require(planes, np.float32, ["C", "W"])
     n_channels, depth, height, width = planes.shape
-    across_slices, across_rows, along_row = ((t / t.sum()).astype(np.float32) for t in taps)
     if depth > 1 and len(across_slices) > 1:
-        unchanged = np.ones(1, np.float32)
-        planes = _smooth_sheets(planes.reshape(n_channels, depth, -1), across_slices, unchanged)
+        planes = _smooth_sheets(planes.reshape(n_channels, depth, -1), across_slices, _taps(0))
     smooth = _smooth_sheets(planes.reshape(-1, height, width), across_rows, along_row)
     return smooth.reshape(n_channels, depth, height, width)
 
 
 def _smooth_sheets(sheets: Floats, down: Floats, along: Floats) -> Floats:
     n_sheets, height, width = sheets.shape
-    rows = np.pad(np.arange(height), len(down) // 2, "symmetric")
+    rows = mirrored_range(height, len(down) // 2)
     margin = len(along) // 2
-    columns = np.pad(np.arange(width), margin, "symmetric") if margin else np.zeros(0, np.intp)
+    columns = mirrored_range(width, margin) if margin else rows  # Without a margin, none is read.
     out = np.empty_like(sheets)
 
     def smooth(start: int, stop: int) -> None:
@@ -119,23 +129,20 @@ def _smooth_rows(
     middle = line[margin:]
     for row in range(start, stop):
         sheet, y = row // height, row % height
-        target = out[sheet, y]
         for x in range(width):
             middle[x] = 0
-            target[x] = 0
+            out[sheet, y, x] = 0
         for tap in range(len(down)):
-            _add_scaled(middle, sheets[sheet, rows[y + tap]], down[tap], width)
+            other, weight = rows[y + tap], down[tap]
+            for x in range(width):
+                middle[x] += weight * sheets[sheet, other, x]
         for x in range(margin):
             line[x] = middle[columns[x]]
             middle[width + x] = middle[columns[margin + width + x]]
         for tap in range(len(along)):
-            _add_scaled(target, line[tap:], along[tap], width)
-
-
-@kernel
-def _add_scaled(total: Floats, values: Floats, weight: np.float32, count: int) -> None:
-    for x in range(count):
-        total[x] += weight * values[x]
+            weight = along[tap]
+            for x in range(width):
+                out[sheet, y, x] += weight * line[tap + x]
 
 
 def spread(planes: Floats, down: Floats, along: Floats, n_levels: int) -> Floats:

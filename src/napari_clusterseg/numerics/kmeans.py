@@ -51,11 +51,11 @@ def spread_centers(
     odds = weights
     chosen = []
     for _ in range(count):
-        bounds = np.cumsum(odds)
-        trials = np.searchsorted(bounds, rng.random(n_trials) * bounds[-1])
+        bounds = odds.cumsum()
+        trials = bounds.searchsorted(rng.random(n_trials) * bounds[-1])
         distances = norms[trials, None] - 2 * centred[trials] @ centred.T + norms
-        trial_gaps = np.clip(distances, 0, gaps)
-        best = np.argmin(trial_gaps @ weights)
+        trial_gaps = np.minimum(np.maximum(distances, 0), gaps)
+        best = (trial_gaps @ weights).argmin()
         chosen.append(trials[best])
         gaps = trial_gaps[best]
         odds = gaps * weights

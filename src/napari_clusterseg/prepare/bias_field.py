@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_clusterseg.core.arrays import Booleans, Floats
+from napari_clusterseg.core.arrays import Booleans, Floats, row_medians
 from napari_clusterseg.numerics.kmeans import kmeans, spread_centers
 
 _DEGREE = 4  # across the slice; a vignette's tails need it
@@ -41,8 +41,8 @@ class _Assignment(NamedTuple):
 
 def _assign(values: Floats, centers: Floats) -> _Assignment:
     squared = np.square(values - centers[:, :, None]).sum(axis=1)
-    gaps = np.square(centers[:, None] - centers).sum(axis=2)[np.triu_indices(len(centers), 1)]
-    return _Assignment(squared.argmin(axis=0), *np.sqrt([np.median(squared.min(0)), gaps.min()]))
+    gaps = np.square(centers[:, None] - centers).sum(axis=2)[~np.eye(len(centers), dtype=bool)]
+    return _Assignment(squared.argmin(axis=0), *np.sqrt([row_medians(squared.min(0)), gaps.min()]))
 
 
 def fit(values: Floats, places: Floats, centers: Floats) -> Floats | None:
@@ -98,8 +98,11 @@ def _coefficients(slopes: Floats, means: Floats) -> Floats:
 
 
 def _terms(places: Floats) -> Floats:
-    powers = np.vander(places.ravel(), _DEGREE + 1, True).T.reshape(-1, *places.shape)
-    return powers[POWERS, [0, 1, 2]].prod(axis=1)
+    powers = np.ones((_DEGREE + 1, *places.shape))
+    for degree in range(_DEGREE):
+        powers[degree + 1] = powers[degree] * places
+    z, y, x = POWERS.T
+    return powers[z, 0] * powers[y, 1] * powers[x, 2]
 
 
 def _trend(values: Floats, terms: Floats, places: Floats) -> Floats:
@@ -111,7 +114,7 @@ def _trend(values: Floats, terms: Floats, places: Floats) -> Floats:
     near = np.abs(np.diff(places[:, order])).max(axis=0) < 4 / _Tuned.n_bands
     misses = np.square(rises)
     for _ in range(_Tuned.n_rounds):
-        weights = near / (1 + misses / (8 * np.median(misses) + 1e-9))
+        weights = near / (1 + misses / (8 * row_medians(misses) + 1e-9))
         slopes = _least_squares(design * weights, rises * weights, _Tuned.ridges[1])
         misses = np.square(rises - slopes @ design)
     return slopes @ terms

@@ -13,8 +13,13 @@ from napari_clusterseg.core.parameters import Parameters
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.core.threads import map_threads
-from napari_clusterseg.numerics.compiled import decay, kernel
-from napari_clusterseg.numerics.filters import flat_offsets, mirrored, offsets_within, reach_of
+from napari_clusterseg.numerics.compiled import LINE, aligned_zeros, decay, kernel
+from napari_clusterseg.numerics.filters import (
+    flat_offsets,
+    mirrored_range,
+    offsets_within,
+    reach_of,
+)
 from napari_clusterseg.numerics.median import ADAPTIVE_REACH, adaptive_median
 from napari_clusterseg.prepare.colour import perceptual
 from napari_clusterseg.prepare.intensity import IntensityScale, sorted_windows
@@ -29,7 +34,7 @@ _BAND = 64  # rows
 _PATCH = 2  # radius within the slice; the kernel spells out its five taps
 _PATCH_SIGMA = 1.5  # of Gaussian patches
 _GAUSSIAN_STRENGTH = 1.5  # times the noise; without the offset, like patches need a larger h
-_TILE = (128, 256)  # a tile's working arrays stay in the second-level cache
+_TILE = (128, 256)  # its arrays stay in the second-level cache; with channels it is half as high
 _NOISE_SAMPLES = 2**16
 _N_STRAYS, _FEWEST_STRAYS = 2**10, 5
 _HARMLESS_STRAY = 0.03  # of the range
@@ -195,9 +200,11 @@ def has_impulses(raw: Floats, scale: IntensityScale, harmless: float) -> bool:
     n_found = 0
     for top in range(0, height - 2, _BAND):  # The first bands often settle it.
         band = raw[..., top : top + _BAND + 2, :]
-        c, z, y, x = np.unravel_index(np.flatnonzero(extremes(band, scale)), band.shape)
-        inner = (y > 0) & (y < band.shape[2] - 1) & (x > 0) & (x < width - 1)
-        places = np.ravel_multi_index((c, z, y + top, x), raw.shape)[inner]
+        is_extreme = extremes(band, scale)
+        for end in 0, -1:
+            is_extreme[..., end, :] = is_extreme[..., end] = False
+        places = np.flatnonzero(is_extreme)
+        places += top * width + places // band[0, 0].size * (raw[0, 0].size - band[0, 0].size)
         for offset in (1, -1, *(row + dx for row in (width, -width) for dx in (-1, 0, 1))):
             places = places[np.abs(raw.take(places) - raw.take(places + offset)) > _JUMP]
         if (n_found := n_found + places.size) > harmless * raw.size:
@@ -262,8 +269,10 @@ def non_local_means(
     gain = 1 / (len(planes) * ((1 + 2 * taps.sum()) * strength) ** 2)
     constants = np.array([*taps, gain, 2 * is_flat * (noise / strength) ** 2], np.float32)
     reach = search[0], search[1] + _PATCH, search[2] + _PATCH
-    padded = mirrored(planes, reach)
+    planes = np.asarray(planes, np.float32)
     n_channels, depth, height, width = planes.shape
+    slices, lines, places = map(mirrored_range, (depth, height, width), reach)
+    tall = _TILE[0] // min(n_channels, 2)
     offsets = offsets_within(search)
     # Within the slice, one weight serves both ends of an offset, so half the offsets suffice.
     offsets = offsets[(offsets[:, 0] != 0) | (np.arange(len(offsets)) > len(offsets) // 2)]
@@ -272,22 +281,26 @@ def non_local_means(
 
     def denoise(corner: tuple[int, int, int]) -> None:
         z, y, x = corner
-        target = out[:, z, y : y + _TILE[0], x : x + _TILE[1]]
+        target = out[:, z, y : y + tall, x : x + _TILE[1]]
         _, rows, columns = target.shape
-        pitch = columns + 2 * reach[2]
-        window = padded[:, z : z + 2 * reach[0] + 1, y : y + rows + 2 * reach[1], x : x + pitch]
-        tile = np.ascontiguousarray(window).reshape(n_channels, -1)
+        pitch = -(-(columns + 2 * reach[2]) // LINE) * LINE
+        across = places.take(np.arange(x, x + pitch), mode="clip")
+        left, right = across.min(), across.max() + 1
+        down = slices[z : z + 2 * reach[0] + 1, None], lines[y : y + rows + 2 * reach[1]]
+        window = aligned_zeros(n_channels, *map(len, down), pitch)
+        planes[:, *down, left:right].take(across - left, axis=3, out=window, mode="clip")
+        tile = window.reshape(n_channels, -1)
         first = int(flat_offsets(np.array(reach), window.shape))
         count = (rows - 1) * pitch + columns
-        sums = np.ones((n_channels + 1, rows * pitch), np.float32)
-        sums[:-1, :count] = tile[:, first : first + count]
-        scratch = np.zeros((2, window[0, 0].size), np.float32)
+        sums = aligned_zeros(n_channels + 1, rows * pitch)
+        sums[:-1, :count], sums[-1] = tile[:, first : first + count], 1
+        scratch = aligned_zeros(2, window[0, 0].size)
         shifts = flat_offsets(offsets, window.shape)
         _add_alike(tile, first, count, pitch, shifts, mutual, constants, scratch, sums)
         totals = sums.reshape(-1, rows, pitch)[..., :columns]
         np.divide(totals[:-1], totals[-1], out=target)
 
-    corners = itertools.product(range(depth), range(0, height, _TILE[0]), range(0, width, _TILE[1]))
+    corners = itertools.product(range(depth), range(0, height, tall), range(0, width, _TILE[1]))
     map_threads(denoise, list(corners), progress, "Denoising")
     return out
 
@@ -315,10 +328,9 @@ def _add_alike(
         corner = first - back - _PATCH * (pitch + 1)
         for channel in range(len(tile)):
             here, there = tile[channel, corner:], tile[channel, corner + shift :]
-            kept = np.float32(1 if channel else 0)
             for i in range(n_weights + 2 * _PATCH * (pitch + 1)):
-                difference = here[i] - there[i]
-                weights[i] = kept * weights[i] + difference * difference
+                squared = (here[i] - there[i]) * (here[i] - there[i])
+                weights[i] = weights[i] + squared if channel else squared
         row1, row2 = weights[pitch:], weights[2 * pitch :]
         row3, row4 = weights[3 * pitch :], weights[4 * pitch :]
         for i in range(n_weights + 2 * _PATCH):

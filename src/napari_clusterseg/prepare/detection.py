@@ -8,13 +8,14 @@ is the rest more than haze? Arrays are (n_slices, Y, X) here, and NaN marks what
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from statistics import NormalDist
 from types import MappingProxyType
 
 import numpy as np
 from numpy.polynomial.polynomial import polyvander
 
-from napari_clusterseg.core.arrays import Booleans, Floats
+from napari_clusterseg.core.arrays import Booleans, Floats, quantiles, row_medians
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.prepare.intensity import IntensityScale
@@ -87,7 +88,7 @@ def occupied(
         cells, noise = _in_deviations(_halved(pairs), variances, float(step))
         cells, noise = _without_flicker(cells, variances, noise, blocks)
         known = ~np.isnan(cells)
-        rounding = step / float(np.nanmedian(noise))
+        rounding = step / float(row_medians(_known(noise)))
         peaks, haze = _standing_out(cells, blocks, len(steps), rounding)
         found = found | extreme(np.logical_or, peaks[None], _Tuned.surroundings)[0] & known
         is_full = is_full or found.sum() > most * known.sum()
@@ -194,9 +195,10 @@ def _in_deviations(cells: Floats, variances: Floats, step: float) -> tuple[Float
     common = np.flatnonzero(np.bincount(bins) >= _Tuned.least_patches)
     groups = [bins == each for each in common] or [bins >= 0]
     knots = [np.nanmin(cells), *(seen[each].mean() for each in groups), np.nanmax(cells)]
-    noise = np.pad(np.sqrt([np.median(spreads[each]) for each in groups]), 1, "edge")
+    usual = [row_medians(spreads[each]) for each in groups]
+    noise = np.sqrt([usual[0], *usual, usual[-1]])
     noise = np.maximum(noise, max(_Tuned.rounding * step, _LEAST_NOISE))
-    heights = np.r_[0, np.cumsum(2 * np.diff(knots) / (noise[1:] + noise[:-1]))]
+    heights = np.cumsum([0, *(2 * np.diff(knots) / (noise[1:] + noise[:-1]))])
     return np.interp(cells, knots, heights).astype(np.float32), np.interp(levels, knots, noise)
 
 
@@ -282,7 +284,7 @@ def _contrasts(squares: Floats) -> Floats:
 
 def _spread(contrasts: Floats, share: float) -> float:
     """The deviation of the normal values whose sizes have the same quantile."""
-    return float(np.quantile(_sample(contrasts), share)) / NormalDist().inv_cdf((1 + share) / 2)
+    return float(quantiles(_sample(contrasts), share)) / NormalDist().inv_cdf((1 + share) / 2)
 
 
 def _without_flicker(
@@ -308,10 +310,11 @@ def _halved(planes: Floats, valid: Booleans | None = None) -> Floats:
 
 def _stacked(parts: Sequence[Floats]) -> Floats:
     """The slices of all blocks, widened to one shape."""
-    _, height, width = np.max([part.shape for part in parts], axis=0)
-    margins = [[(0, 0), (0, height - p.shape[1]), (0, width - p.shape[2])] for p in parts]
-    padded = (np.pad(p, m, constant_values=np.nan) for p, m in zip(parts, margins, strict=True))
-    return np.concatenate(list(padded))
+    depths, heights, widths = zip(*(part.shape for part in parts), strict=True)
+    stack = np.full((sum(depths), max(heights), max(widths)), np.nan, parts[0].dtype)
+    for part, end in zip(parts, accumulate(depths), strict=True):
+        stack[end - len(part) : end, : part.shape[1], : part.shape[2]] = part
+    return stack
 
 
 def _variances(pairs: Floats) -> Floats:

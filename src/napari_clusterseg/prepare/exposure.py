@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.fft import irfft2, rfft2
-from scipy.ndimage import gaussian_filter, gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d
 
 from napari_clusterseg.core import tiles
 from napari_clusterseg.core.arrays import Floats
@@ -32,6 +32,7 @@ _DRIFT, _JUMP = 12, 80  # bins: the most that a frame may change by, and if its 
 _UNCHANGED, _RELATED = 0.95, 0.3  # Bhattacharyya coefficients
 _MOST_GAIN = 6.0  # a frame that is dimmer still has really faded
 _GRID = 48  # squares along each side of the frame, in which a pan is measured
+_SHARP, _SMOOTH = (gaussian_filter1d(np.eye(_GRID), width, 0) for width in (0.7, _GRID / 12))
 _ALIKE, _BETTER = 0.4, 0.1  # a pan's correlation, and its lead over standing still
 _SAME = 0.98  # the correlation of a scene at rest
 _GLARE = 3  # deviations
@@ -53,16 +54,17 @@ class _Levels(NamedTuple):
         if min(len(now), len(then)) < _FEWEST:
             return None
         now, then = _without_glare(now), _without_glare(then)
-        ours, theirs = now.var() - self.noise**2, then.var() - key.noise**2
+        ours, theirs = _covariance(now, now) - self.noise**2, _covariance(then, then) - key.noise**2
         if ours <= self.noise**2 or theirs <= key.noise**2:
             return None
         is_same = pan.any() or (
-            len(now) == len(then) and np.cov(now, then)[0, 1] > _SAME * np.sqrt(ours * theirs)
+            len(now) == len(then) and _covariance(now, then) > _SAME * np.sqrt(ours * theirs)
         )
         return float(np.sqrt(ours / theirs)) if is_same else None
 
     def _staying(self, pan: Floats) -> Floats:
-        return self.sample[0, (abs(self.sample[4:] + pan[:, None]) < 1).all(axis=0)]
+        values, *_, y, x = self.sample
+        return values[(abs(y + pan[0]) < 1) & (abs(x + pan[1]) < 1)] if pan.any() else values
 
     def background(self, near: float | None = None, reach: float = 0) -> float | None:
         """The commonest level, or the commonest `near` another if there is one."""
@@ -84,7 +86,13 @@ class _Levels(NamedTuple):
 
 def _without_glare(values: Floats) -> Floats:
     """A few glaring samples, which one frame hits and the other misses, must not decide."""
-    return (values - values.mean()).clip(-_GLARE * values.std(), _GLARE * values.std())
+    deviations = values - values.sum() / len(values)
+    most = _GLARE * np.sqrt(_covariance(deviations, deviations))
+    return deviations.clip(-most, most)
+
+
+def _covariance(first: Floats, second: Floats) -> float:
+    return float(first @ second - first.sum() * second.sum() / len(first)) / len(first)
 
 
 def measure_exposure(image: Image, progress: Progress) -> Exposure | None:
@@ -105,7 +113,7 @@ def measure_exposure(image: Image, progress: Progress) -> Exposure | None:
     gains, offsets = np.transpose(courses, (1, 2, 0))
     if (gains == 1).all() and not offsets.any():
         return None
-    _, lowest, _, highest, *_ = np.concatenate(frames, axis=2).swapaxes(0, 1)
+    lowest, highest = (np.hstack([frame[:, row] for frame in frames]) for row in (1, 3))
     extremes = np.array([lowest.min(axis=1), highest.max(axis=1)])
     corrected = np.vstack(
         [*extremes, *(f[:, 0].T * g + o for f, g, o in zip(frames, gains, offsets, strict=True))]
@@ -121,13 +129,17 @@ def _sample(share: float, block: Block) -> Floats:
     places = evenly(size, round(share * size) + 1)
     if block.valid is not None:
         places = places[sorted_windows(block.valid, None, places)[:, 0]]
-    windows = np.array([sorted_windows(each, None, places) for each in block.pixels], float)
-    spreads = windows[..., 6] - windows[..., 2]
-    middles = windows[..., 3:6].mean(axis=2)  # Medians of whole numbers would make a comb.
-    _, y, x = map(np.take, coordinates(block), np.unravel_index(places, block.shape))
-    return np.stack(
-        np.broadcast_arrays(middles, windows[..., 0], spreads, windows[..., 8], y, x), 1
-    )
+    sample = np.empty((len(block.pixels), 6, len(places)))
+    for own, plane in zip(sample, block.pixels, strict=True):
+        ranks = sorted_windows(plane, None, places).T.astype(float)
+        middles = (
+            ranks[3] + ranks[4] + ranks[5]
+        ) / 3  # Medians of whole numbers would make a comb.
+        own[:4] = middles, ranks[0], ranks[6] - ranks[2], ranks[8]
+    _, ys, xs = coordinates(block)
+    lines = places // len(xs)
+    sample[:, 4], sample[:, 5] = ys.take(lines, mode="wrap"), xs[places - lines * len(xs)]
+    return sample
 
 
 def _pans(frames: Sequence[Floats]) -> list[tuple[int, Floats]]:
@@ -153,7 +165,7 @@ def _thumbnail(sample: Floats) -> Floats:
     values -= values.sum() / max(len(values), 1)
     sums, counts = (np.bincount(y * _GRID + x, each, _GRID**2) for each in (values, None))
     means = np.reshape(sums / np.maximum(counts, 1), (_GRID, _GRID))
-    detail = gaussian_filter(means, 0.7) - gaussian_filter(means, _GRID / 12)
+    detail = _SHARP @ means @ _SHARP.T - _SMOOTH @ means @ _SMOOTH.T
     return detail / (np.linalg.norm(detail) or 1)
 
 
@@ -174,20 +186,21 @@ def _follow(frames: Sequence[_Levels], pans: Sequence[tuple[int, Floats]]) -> tu
     previous, seen = np.zeros((2, 2, _N_BINS))
     for time, (frame, (key, pan)) in enumerate(zip(frames, pans, strict=True)):
         if unit and (commonest := frame.background()) is not None:
-            histogram = _histogram(frame.contrasts(commonest) / unit)
+            contrasts = frame.contrasts(commonest)
+            histogram = _histogram(contrasts / unit)
             jump, match = _best_shift(histogram, previous, shift, _JUMP)
             if background is None or match > _UNCHANGED:
                 background, shift = commonest, jump
             else:  # The content has changed, and the commonest level may now be another class.
                 nearby = frame.background(background, _FAINT / 2 * contrast)
                 background = background if nearby is None else nearby
-            contrasts = frame.contrasts(background)
-            histogram = _histogram(contrasts / unit)
+                contrasts = frame.contrasts(background)
+                histogram = _histogram(contrasts / unit)
             drift, match = _best_shift(histogram, seen, shift, _DRIFT)
             shift = drift if match > _RELATED else shift
             if key < time and (gain := frame.gain_over(frames[key], pan)):
                 shift, seen = round(shifts[key] + np.log(gain) / _BIN), 0 * seen
-            previous = np.roll(histogram, -shift, axis=1)
+            previous = _slid(histogram, shift)
             seen = seen + previous
             contrast = _typical(contrasts) if histogram.any() else contrast
         backgrounds[time], shifts[time] = np.nan if background is None else background, shift
@@ -218,11 +231,16 @@ def _histogram(contrasts: Floats) -> Floats:
     return gaussian_filter1d(counts, _BLUR)
 
 
+def _slid(histogram: np.ndarray, shift: int) -> np.ndarray:
+    return histogram.take(np.arange(shift, shift + _N_BINS), axis=1, mode="wrap")
+
+
 def _best_shift(histogram: Floats, reference: Floats, start: int, reach: int) -> tuple[int, float]:
     """How far the histogram has slid from the reference, near `start`, and how well they match."""
     if not (histogram.any() and reference.any()):
         return start, 0
-    ours = np.pad(np.roll(np.sqrt(histogram), -start, axis=1), [(0, 0), (reach, reach)])
+    ours = np.zeros((2, _N_BINS + 2 * reach))
+    ours[:, reach:-reach] = _slid(np.sqrt(histogram), start)
     matches = np.add(*map(np.correlate, ours, np.sqrt(reference / reference.sum())))
     best = int(np.argmax(matches))
     # At the end of the reach, it is climbing towards the peak of another class.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -62,9 +63,7 @@ class IntensityScale(NamedTuple):
     @property
     def _units(self) -> tuple[Floats, Floats]:
         """Each channel's value at 0, and its step from there to 1."""
-        low, high = np.array([self.low, self.high])
-        own = np.isin(np.arange(len(low)), self.stretched) & (high > low)
-        return np.where(own, low, low.min()), np.where(own, high - low, self.span)
+        return _measures(self)[:2]
 
     def apply(self, block: Block) -> Floats:
         """(C, Z, Y, X) contiguous float32. Invalid pixels take the value of a valid one nearby."""
@@ -83,7 +82,7 @@ class IntensityScale(NamedTuple):
                 values -= origins
                 np.divide(values, spans, out=scaled[strip], casting="same_kind")
             for plane, least, most in zip(scaled[strip], low, high, strict=True):
-                np.clip(plane, least, most, out=plane)
+                plane.clip(least, most, out=plane)
 
         size = n_channels * width * (height if depth > 1 else 1)
         map_strips(scale, pixels.shape[axis], max(1, _STRIP_VALUES // size))
@@ -94,9 +93,7 @@ class IntensityScale(NamedTuple):
     @property
     def limits(self) -> tuple[Floats, Floats]:
         """The least and the greatest scaled value of each channel."""
-        origins, spans = self._units
-        low, high = ((np.array([self.low, self.high]) - origins) / spans).astype("f4")
-        return low, high
+        return _measures(self)[2:]
 
     def is_far_from(self, values: Floats) -> bool:
         """Whether (C, n) values are on another scale, as those of another bit depth are.
@@ -115,6 +112,16 @@ class IntensityScale(NamedTuple):
         """Bring (..., n_channels) values back to the image's own units."""
         origins, spans = self._units
         return np.asarray(values, np.float64) * spans + origins
+
+
+@lru_cache(maxsize=16)
+def _measures(scale: IntensityScale) -> tuple[Floats, Floats, Floats, Floats]:
+    """Its units and its limits, which every block and step asks for."""
+    low, high = ends = np.array([scale.low, scale.high])
+    own = np.array([c in scale.stretched for c in range(len(low))]) & (high > low)
+    origins, spans = np.where(own, low, low.min()), np.where(own, high - low, scale.span)
+    least, greatest = ((ends - origins) / spans).astype(np.float32)
+    return origins, spans, least, greatest
 
 
 def _valid_values(pixels: np.ndarray, valid: Booleans | None) -> np.ndarray:
@@ -145,13 +152,16 @@ def _robust_range(blocks: Sequence[Block], channel: int, step: int) -> tuple[flo
 
 def sorted_windows(plane: np.ndarray, valid: Booleans | None, places: Integers) -> np.ndarray:
     """(n, 9): the 3x3 values at flat places, less the places that an invalid pixel would spoil."""
-    z, y, x = np.unravel_index(places, plane.shape)
-    rows = np.clip(y[:, None] + np.repeat([-1, 0, 1], 3), 0, plane.shape[1] - 1)
-    columns = np.clip(x[:, None] + np.tile([-1, 0, 1], 3), 0, plane.shape[2] - 1)
-    windows = plane[z[:, None], rows, columns]
-    if valid is not None:
-        windows = windows[valid[z[:, None], rows, columns].all(axis=1)]
-    return np.sort(windows, axis=1)
+    _, height, width = plane.shape
+    lines = places // width
+    y, x = lines - lines // height * height, places - lines * width  # `%` is not vectorised
+    rows = width * np.array([lines - (y > 0), lines, lines + (y < height - 1)])
+    around = (rows[:, None] + np.array([x - (x > 0), x, x + (x < width - 1)])).reshape(9, -1)
+    windows = plane.take(around if valid is None else around[:, valid.take(around).all(axis=0)])
+    for turn in range(9):  # Swapping neighbours in all windows at once beats sorting each.
+        lower, upper = windows[turn % 2 : 8 : 2], windows[turn % 2 + 1 :: 2]
+        lower[:], upper[:] = np.minimum(lower, upper), np.maximum(lower, upper)
+    return windows.T
 
 
 def _shows_edges(blocks: Sequence[Block], channel: int, low: float, high: float) -> bool:

@@ -124,13 +124,13 @@ def extreme(pick: np.ufunc, cells: np.ndarray, reach: int, margin: int = 0) -> n
 
     The result is wider than the cells by `margin` on every side.
     """
-    cells = np.pad(cells, [(0, 0), (0, 0), *[(reach + margin,) * 2] * 2], "edge")
     for _ in "yx":
-        covered = 1
+        rows = np.arange(-reach - margin, cells.shape[2] + reach + margin)
+        cells, covered = cells.take(rows, axis=2, mode="clip"), 1
         while step := min(covered, 2 * reach + 1 - covered):
-            cells, covered = pick(cells[..., step:], cells[..., :-step]), covered + step
+            cells, covered = pick(cells[:, :, step:], cells[:, :, :-step]), covered + step
         cells = cells.swapaxes(2, 3)
-    return cells
+    return np.ascontiguousarray(cells)
 
 
 def opened(cells: Floats, radius: float, overhang: float = 0) -> Floats:
@@ -254,8 +254,11 @@ class Padding(NamedTuple):
         return 1 + self.reach // 3
 
     def _blank(self, raw: Floats, scale: IntensityScale) -> Booleans:
-        end = scale.limits[self.colour == "white"]
-        return np.logical_and.reduce(raw == end.reshape(-1, 1, 1, 1))
+        blank = np.ones(raw.shape[1:], bool)
+        for plane, end in zip(raw, scale.limits[self.colour == "white"], strict=True):
+            if blank.any():
+                blank &= plane == end
+        return blank
 
     def frames(self, images: Sequence[Floats], scale: IntensityScale) -> bool:
         """Whether it lies along the edges, around one wide field and not around many objects."""
@@ -264,8 +267,12 @@ class Padding(NamedTuple):
         if not _Tuned.blank_shares[0] < n_blank / size < _Tuned.blank_shares[1]:
             return False
         # Clipped noise leaves blank pixels in the field too, but seldom a square of them.
-        blanks = [rows[..., 1:] & rows[..., :-1] for rows in (b[:, 1:] & b[:, :-1] for b in blanks)]
-        n_blank = sum(map(np.count_nonzero, blanks))
+        squares = (
+            rows[..., 1:] & rows[..., :-1] for rows in (b[:, 1:] & b[:, :-1] for b in blanks)
+        )
+        blanks = [each for each in squares if each.size]
+        if not (n_blank := sum(map(np.count_nonzero, blanks))):
+            return False
         edge = np.concatenate([b.take([0, -1], axis) for b in blanks for axis in (1, 2)], None)
         if edge.mean() <= n_blank / size / 2:  # It is no commoner there than anywhere.
             return False
@@ -302,7 +309,8 @@ class Padding(NamedTuple):
 def _count_from_edges(blank: Booleans) -> int:
     """The pixels that an unbroken run along a row or column joins to an edge."""
     reached = np.zeros_like(blank)
-    for axis in (1, 2):
-        reached |= np.logical_and.accumulate(blank, axis)
-        reached |= np.flip(np.logical_and.accumulate(np.flip(blank, axis), axis), axis)
+    for lines, marks in (blank, reached), (blank.swapaxes(1, 2), reached.swapaxes(1, 2)):
+        for ahead in slice(None), slice(None, None, -1):
+            starts = lines[..., ahead][..., 0]
+            marks[..., ahead][starts] |= np.logical_and.accumulate(lines[..., ahead][starts], 1)
     return int(np.count_nonzero(reached))

@@ -7,6 +7,7 @@ Images are (1, Z, Y, X) here, and NaN marks what is left out.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -23,6 +24,7 @@ _Parts: TypeAlias = Sequence[tuple[Floats, Block]]
 """Images, each with the block that it lies on."""
 
 _N_LEVELS = 41
+_HEIGHTS = np.linspace(0, 1, _N_LEVELS)[:-1] ** 2  # closer near the bottom, where dim objects are
 _N_ROUNDS = 3
 _MOST_SQUARES = 2**16
 _MOST_CELLS = 2**19
@@ -98,8 +100,7 @@ class Contours:
         bottom, top = values[len(values) // 10], values[-1 - len(values) // 2000]
         if top - bottom < 1e-6:
             return None
-        # Levels are closer near the bottom, where dim objects are.
-        levels = bottom + (top - bottom) * np.linspace(0, 1, _N_LEVELS)[:-1] ** 2
+        levels = bottom + (top - bottom) * _HEIGHTS
         square_slopes = np.hypot(corners[0] - corners[3], corners[1] - corners[2])
         heights = np.clip((np.stack([lows, highs]) - bottom) / (top - bottom), 0, 1)
         first, last = np.ceil(np.sqrt(heights) * len(levels)).astype(int)
@@ -137,9 +138,10 @@ class Contours:
         noise = _quantile(below, 0.5) - _quantile(below, 0.05)
         return _quantile(above, 0.95) - _quantile(above, 0.6) - noise
 
-    def _split(self, level: float) -> list[Floats]:
-        at = np.searchsorted(self.values, self.values.dtype.type(level), "right")
-        return np.split(self.values, [np.clip(at, 1, len(self.values) - 1)])
+    def _split(self, level: float) -> tuple[Floats, Floats]:
+        at = int(self.values.searchsorted(self.values.dtype.type(level), "right"))
+        at = min(max(at, 1), len(self.values) - 1)
+        return self.values[:at], self.values[at:]
 
     def steepest(self, least: float = 0) -> float:
         """The level whose contours are steep and hold much: a few bright specks do not decide.
@@ -196,11 +198,11 @@ class _Seen:
     level: float
     ground: Contours | None  # of what lies under the objects, if the background was followed
 
-    @property
+    @cached_property
     def base(self) -> float:
         return self.contours.medians(self.level)[0]
 
-    @property
+    @cached_property
     def contrast(self) -> float:
         return self.contours.medians(self.level)[1] - self.base
 

@@ -85,7 +85,7 @@ class FuzzySetup(NamedTuple):
 def _distinct_seeds(samples: Samples, count: int, rng: np.random.Generator) -> Floats:
     """k-means++ seeds; fewer than `count` if the samples have fewer distinct values."""
     seeds = spread_centers(samples.values.T, count, rng, samples.weights)
-    return np.unique(seeds, axis=0).astype(np.float64)
+    return np.array(sorted(set(map(tuple, seeds.tolist()))))
 
 
 def _fuzzy_weights(samples: Samples, costs: Floats, fuzziness: float) -> Floats:
