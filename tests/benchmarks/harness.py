@@ -132,4 +132,6 @@ def publish(name, figures, write):
         opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
         before, rest = PAGE.read_text("utf-8").split(opening)
         _, after = rest.split(closing)
-        PAGE.write_text(f"{before}{opening}\n\n{without_targets(figures)}\n\n{closing}{after}", "utf-8")
+        PAGE.write_text(
+            f"{before}{opening}\n\n{without_targets(figures)}\n\n{closing}{after}", "utf-8"
+        )

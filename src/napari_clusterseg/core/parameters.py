@@ -4,9 +4,10 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationError
 from pydantic.fields import FieldInfo
 
 _BOUNDS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
@@ -15,6 +16,19 @@ _SECTION = re.compile(r"\n\n(?=\w+\n-+\n)")
 
 def _is_plain(part: str) -> bool:
     return part.replace("_", "").isalnum()
+
+
+def _finite_array(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "buif" or not np.isfinite(array).all():
+        raise ValueError("should be an array of finite numbers")
+    return array
+
+
+StoredArray: TypeAlias = Annotated[
+    np.ndarray, PlainValidator(_finite_array), PlainSerializer(np.ndarray.tolist, when_used="json")
+]
+"""An array in a model. JSON does not keep its type, so cast it where it is used."""
 
 
 class Parameters(BaseModel):

@@ -9,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from napari_clusterseg.core.arrays import Booleans, Floats, Integers
-from napari_clusterseg.numerics.compiled import kernel
+from napari_clusterseg.numerics.compiled import decay, kernel
 from napari_clusterseg.numerics.filters import gaussian_blur
-from napari_clusterseg.numerics.lattice import Lattice, to_softmax
+from napari_clusterseg.numerics.lattice import Costs, Lattice
 
 Limits: TypeAlias = tuple[Floats, Floats]
 """Each channel's least and greatest value."""
@@ -61,23 +61,71 @@ def learn_evidence(
 
 def smooth(
     raw: Floats, limits: Limits, evidence: Floats, labels: Integers, lattice: Lattice, n_passes: int
-) -> Floats:
-    """The costs after mean-field passes that start from the (n_rows, width) labels."""
-    tables = np.array(evidence, np.float32, order="C")
+) -> Costs:
+    """The costs after mean-field passes that start from the (n_rows, width) labels.
+
+    Only differences between classes matter. So costs and shares are counted from the first class's,
+    which leaves one plane less to work on.
+    """
+    tables = np.array(evidence[:, 1:] - evidence[:, :1], np.float32, order="C")
     sheets = raw.reshape(len(raw), -1, raw.shape[-1])
-    numbers = np.arange(tables.shape[1], dtype=labels.dtype)[:, None]
+    others = np.arange(1, evidence.shape[1], dtype=labels.dtype)[:, None]
 
     def look_up(rows: slice) -> Floats:
-        costs = np.zeros((rows.stop - rows.start, len(numbers), sheets.shape[2]), np.float32)
+        costs = np.zeros((rows.stop - rows.start, len(others), sheets.shape[2]), np.float32)
         for table, *channel in zip(tables, sheets[:, rows], *limits, strict=True):
             _add_looked_up(table, np.minimum(_bins(*channel), np.uint8(N_BINS - 1)), costs)
         return costs
 
-    own = lattice.gather(len(numbers), look_up)
-    votes = lattice.gather(len(numbers), lambda rows: labels[rows, None] == numbers)
-    return lattice.scaled(-_COUPLING).relax(
-        own, votes, lambda costs, _: to_softmax(costs), n_passes - 1
-    )
+    def first_votes(rows: slice) -> Floats:
+        return np.subtract(labels[rows, None] == others, labels[rows, None] == 0, dtype=np.float32)
+
+    def vote(costs: Floats, rows: slice) -> None:
+        _to_leads(costs, *np.empty((3, costs.shape[2]), np.float32))
+
+    def relax(band: Lattice) -> Floats:
+        own, votes = (band.gather(len(others), each) for each in (look_up, first_votes))
+        return band.relax(own, votes, vote, n_passes - 1)
+
+    def with_first(costs: Floats) -> Floats:
+        return np.concatenate([np.zeros_like(costs[:, :1]), costs], axis=1)
+
+    of_others = lattice.scaled(-_COUPLING).in_bands(n_passes, relax)
+    return lambda rows: with_first(of_others(rows))
+
+
+def to_shares(costs: Floats) -> Floats:
+    """The softmax of the negated costs."""
+    np.exp(np.subtract(costs.min(axis=1, keepdims=True), costs, out=costs), out=costs)
+    return np.divide(costs, costs.sum(axis=1, keepdims=True), out=costs)
+
+
+@kernel
+def _to_leads(costs: Floats, lowest: Floats, first: Floats, total: Floats) -> None:
+    """Each class's share by `to_shares`, less that of a first class whose cost is 0."""
+    n_rows, n_others, width = costs.shape
+    zero, one = np.float32(0), np.float32(1)
+    for row in range(n_rows):
+        if n_others == 1:  # The cheaper of two has odds of 1, so one exponential will do.
+            for x in range(width):
+                odds = decay(abs(costs[row, 0, x]))
+                costs[row, 0, x] = np.copysign((one - odds) / (one + odds), -costs[row, 0, x])
+            continue
+        for x in range(width):
+            lowest[x] = costs[row, 0, x] if costs[row, 0, x] < zero else zero
+        for k in range(1, n_others):
+            for x in range(width):
+                lowest[x] = costs[row, k, x] if costs[row, k, x] < lowest[x] else lowest[x]
+        for x in range(width):
+            first[x] = total[x] = decay(-lowest[x])
+        for k in range(n_others):
+            for x in range(width):
+                costs[row, k, x] = decay(costs[row, k, x] - lowest[x])
+            for x in range(width):
+                total[x] += costs[row, k, x]
+        for k in range(n_others):
+            for x in range(width):
+                costs[row, k, x] = (costs[row, k, x] - first[x]) / total[x]
 
 
 @kernel

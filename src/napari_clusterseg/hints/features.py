@@ -16,10 +16,9 @@ from napari_clusterseg.core.arrays import Booleans, Floats
 from napari_clusterseg.core.cache import digest, held
 from napari_clusterseg.core.image import Block, Shape
 from napari_clusterseg.core.limits import require_memory
-from napari_clusterseg.core.parameters import Parameters
+from napari_clusterseg.core.parameters import Parameters, StoredArray
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.core.sampling import box_counts, box_sums
-from napari_clusterseg.methods.base import StoredArray
 from napari_clusterseg.numerics.filters import gaussian_blur, gaussian_reach, resampled, spread
 from napari_clusterseg.prepare.colour import lightness
 from napari_clusterseg.prepare.denoising import Preprocessing

@@ -11,11 +11,12 @@ from pydantic import Field, model_validator
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS
+from napari_clusterseg.core.parameters import StoredArray
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.hints.discriminant import Discriminant, softmax
 from napari_clusterseg.hints.features import PixelFeatures, Slab
-from napari_clusterseg.methods.base import Model, StoredArray
+from napari_clusterseg.methods.base import Model
 from napari_clusterseg.numerics.compiled import kernel
 from napari_clusterseg.numerics.filters import resampled
 from napari_clusterseg.prepare.intensity import IntensityScale

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
-from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import Field, model_validator
 
 from napari_clusterseg.core.arrays import AnyArray, Floats, Integers
 from napari_clusterseg.core.channels import Channel
@@ -27,19 +27,6 @@ _EXAMPLE = """>>> import napari_clusterseg as cs
 >>> from skimage import data
 >>> cs.segment(data.coins(), cs.methods.{}(n_clusters=2)).labels.shape
 (303, 384)"""
-
-
-def _finite_array(value: Any) -> np.ndarray:
-    array = np.asarray(value)
-    if array.dtype.kind not in "buif" or not np.isfinite(array).all():
-        raise ValueError("should be an array of finite numbers")
-    return array
-
-
-StoredArray: TypeAlias = Annotated[
-    np.ndarray, PlainValidator(_finite_array), PlainSerializer(np.ndarray.tolist, when_used="json")
-]
-"""An array in a model. JSON does not keep its type, so cast it where it is used."""
 
 
 class Model(Parameters):

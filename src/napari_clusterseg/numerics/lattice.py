@@ -5,7 +5,8 @@ Costs and votes are (n_rows, n_clusters, width), with the rows of all slices in 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias, TypeVar
+from functools import lru_cache
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Shape, Spacing
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.threads import map_strips
-from napari_clusterseg.numerics.compiled import decay, kernel
+from napari_clusterseg.numerics.compiled import kernel
 from napari_clusterseg.numerics.filters import neighbour_weights
 
 T = TypeVar("T")
@@ -23,14 +24,15 @@ Vote: TypeAlias = Callable[[Floats, slice], object]
 """Turns the costs of some rows into their votes, in place."""
 
 _STRIP_VALUES = 2**17  # a strip stays in the second-level cache from one step to the next
+_BAND_PIXELS, _BAND_ROWS = 2**17, 128  # a band stays in the third from one pass to the next
 
 
 def each_strip(
-    shape: Shape, n_clusters: int, work: Callable[[slice], T], progress: Progress
+    shape: Shape, n_clusters: int, work: Callable[[slice], T], progress: Progress, least: int = 1
 ) -> list[T]:
     """Work through a block's rows, those of all slices in one sequence, on all cores."""
     depth, height, width = shape
-    strip = max(1, _STRIP_VALUES // (n_clusters * width))
+    strip = max(least, _STRIP_VALUES // (n_clusters * width))
     return map_strips(
         lambda *ends: work(slice(*ends)), depth * height, strip, progress, "Labelling"
     )
@@ -42,31 +44,63 @@ class Lattice:
 
     shape: Shape
     weights: Floats
-    """The right half of the window, from its middle column on: the left mirrors it."""
+    """The window from its middle row and column on: the other three quarters mirror it."""
     progress: Progress
+    first_row: int = 0
+    """Where it starts in the block, if it is a band."""
 
     @classmethod
     def of(cls, shape: Shape, spacing: Spacing, radius: int, progress: Progress = silent) -> Self:
-        window = neighbour_weights(radius, spacing, shape[0])
-        half = window[..., window.shape[2] // 2 :]
-        return cls(shape, np.pad(half, [(0, 0), (0, 0), (0, int(half.shape[2] == 1))]), progress)
+        return cls(shape, _quarter_window(radius, spacing, shape[0]), progress)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, weights=self.weights * np.float32(strength))
 
-    def each_strip(self, n_clusters: int, work: Callable[[slice], T]) -> list[T]:
-        return each_strip(self.shape, n_clusters, work, self.progress)
+    @property
+    def band_height(self) -> int:
+        """How many rows it pays to take at once from costs that come `in_bands`."""
+        depth, _, width = self.shape
+        return max(_BAND_ROWS * self._reach, _BAND_PIXELS // width) if depth == 1 else 1
 
-    def gather(self, n_clusters: int, work: Callable[[slice], Floats]) -> Floats:
-        """Assemble (n_rows, n_clusters, width) from strips."""
+    @property
+    def _reach(self) -> int:
+        return int(self.weights.shape[1]) - 1
+
+    def in_bands(self, n_passes: int, costs_on: Callable[[Self], Floats]) -> Costs:
+        """Run all passes on the rows that are asked for, with the margin that reaches them.
+
+        That spares memory, and threads need not wait for each other after each pass. In a volume
+        the margins would be most of the work, so it goes whole.
+        """
+        depth, height, width = self.shape
+        if depth > 1 or height <= self.band_height:
+            return costs_on(self).__getitem__
+        margin = n_passes * self._reach
+
+        def of_rows(rows: slice) -> Floats:
+            top, bottom = max(rows.start - margin, 0), min(rows.stop + margin, height)
+            band = replace(self, shape=(1, bottom - top, width), progress=silent, first_row=top)
+            return costs_on(band)[rows.start - top : rows.stop - top]
+
+        return of_rows
+
+    def gather(self, n_clusters: int, work: Costs) -> Floats:
+        """Assemble (n_rows, n_clusters, width) from strips, whose rows are counted in the block."""
         depth, height, width = self.shape
         out = np.empty((depth * height, n_clusters, width), np.float32)
-        self.each_strip(n_clusters, lambda rows: np.copyto(out[rows], work(rows)))
+
+        def fill(rows: slice) -> None:
+            out[rows] = work(slice(self.first_row + rows.start, self.first_row + rows.stop))
+
+        each_strip(self.shape, n_clusters, fill, self.progress)
         return out
 
     def labels(self, n_clusters: int, costs: Costs) -> Integers:
         """(n_rows, width): the cluster of least cost, from 0."""
-        return np.concatenate(self.each_strip(n_clusters, lambda rows: cheapest(costs(rows))))
+        strips = each_strip(
+            self.shape, n_clusters, lambda r: cheapest(costs(r)), self.progress, self.band_height
+        )
+        return np.concatenate(strips)
 
     def costs(self, own: Floats, votes: Floats) -> Floats:
         """Each pixel's own cost plus its neighbours' weighted votes."""
@@ -81,86 +115,71 @@ class Lattice:
         return votes
 
     def _pass(self, own: Floats, votes: Floats, vote: Vote | None, out: Floats) -> None:
-        first, cast, totals = (each.reshape(len(own), -1) for each in (own, votes, out))
-
         def update(rows: slice) -> None:
-            _add_votes(first, cast, *self.shape[1:], self.weights, rows.start, totals[rows])
+            _add_votes(own, votes, self.shape[1], self.weights, rows.start, rows.stop, out)
             if vote:
                 vote(out[rows], rows)
 
-        self.each_strip(own.shape[1], update)
+        each_strip(self.shape, own.shape[1], update, self.progress)
+
+
+@lru_cache(maxsize=16)
+def _quarter_window(radius: int, spacing: Spacing, depth: int) -> Floats:
+    window = neighbour_weights(radius, spacing, depth)
+    quarter = window[:, window.shape[1] // 2 :, window.shape[2] // 2 :]
+    return np.pad(quarter, [(0, 0), *((0, int(size == 1)) for size in quarter.shape[1:])])
 
 
 @kernel
 def _add_votes(
-    own: Floats, votes: Floats, height: int, width: int, weights: Floats, start: int, out: Floats
+    own: Floats, votes: Floats, height: int, weights: Floats, start: int, stop: int, out: Floats
 ) -> None:
-    """A row holds all its clusters end to end. Beyond the border, the border's pixel votes.
+    """Each sweep adds the nine votes at steps of dy and dx, so a 3x3 window takes one.
 
-    It indexes rather than slices, as counting a slice's references costs as much as a short row.
+    Beyond the border, the border's pixel votes. It indexes rather than slices, as counting a
+    slice's references costs as much as a short row.
     """
-    n_rows, length = own.shape
+    n_rows, n_clusters, width = own.shape
     n_slices, n_lines, n_columns = weights.shape
-    reach = n_columns - 1
-    for here in range(len(out)):
-        row = start + here
-        for x in range(length):
-            out[here, x] = own[row, x]
-        # One long run is fast, but mixes the clusters at their ends, so those are done afresh.
-        for at_ends in range(2):
-            for dz in range(n_slices):
-                z = min(max(row // height + dz - n_slices // 2, 0), n_rows // height - 1)
-                for dy in range(n_lines):
-                    other = z * height + min(max(row % height + dy - n_lines // 2, 0), height - 1)
-                    for dx in range(1, 1 if at_ends else n_columns):
-                        middle = weights[dz, dy, 0] if dx == 1 else np.float32(0)
-                        side, step = weights[dz, dy, dx], np.uint64(dx)
-                        for x in range(np.uint64(max(0, length - 2 * dx))):
-                            pair = votes[other, x] + votes[other, x + step + step]
-                            out[here, x + step] += middle * votes[other, x + step] + side * pair
-                    for left in range(0, length if at_ends else 0, width):
-                        right = left + width - 1
-                        for end in range(min(2 * reach, width)):
-                            at = left + end if end < reach else right + reach - end
-                            total = out[here, at] if dz or dy else own[row, at]
-                            for dx in range(-reach, n_columns):
-                                vote = votes[other, min(max(at + dx, left), right)]
-                                total += weights[dz, dy, abs(dx)] * vote
-                            out[here, at] = total
-
-
-def to_softmax(costs: Floats) -> Floats:
-    """The softmax of the negated costs."""
-    _to_softmax(costs, np.empty((2, costs.shape[2]), np.float32))
-    return costs
+    last = width - 1
+    for row in range(start, stop):
+        z, y = divmod(row, height)
+        for k in range(n_clusters):
+            for x in range(width):
+                out[row, k, x] = own[row, k, x]
+        for dz, line, column in np.ndindex(n_slices, n_lines - 1, n_columns - 1):
+            dy, dx, step = line + 1, column + 1, np.uint64(column + 1)
+            top = min(max(z + dz - n_slices // 2, 0) * height, n_rows - height)
+            rows = top + max(y - dy, 0), top + y, top + min(y + dy, height - 1)
+            # The middle row and column belong to the first sweep that meets them.
+            upright = weights[dz, dy, 0] * np.float32(dx == 1)
+            beside = weights[dz, 0, dx] * np.float32(dy == 1)
+            middle = weights[dz, 0, 0] * np.float32(dx == dy == 1)
+            shares = weights[dz, dy, dx], upright, beside, middle
+            for k in range(n_clusters):
+                for at in range(np.uint64(max(0, width - 2 * dx))):
+                    columns = at, at + step, at + step + step
+                    out[row, k, at + step] += _nine(votes, k, rows, columns, shares)
+                for end in range(min(2 * dx, width)):
+                    x = end if end < dx else last + dx - end
+                    clamped = np.uint64(max(x - dx, 0)), np.uint64(x), np.uint64(min(x + dx, last))
+                    out[row, k, x] += _nine(votes, k, rows, clamped, shares)
 
 
 @kernel
-def _to_softmax(costs: Floats, scratch: Floats) -> None:
-    lowest, total = scratch[0], scratch[1]
-    for row in range(len(costs)):
-        find_least(costs[row], lowest)
-        for x in range(len(total)):
-            total[x] = 0
-        for cluster in range(costs.shape[1]):
-            values = costs[row, cluster]
-            for x in range(len(values)):
-                values[x] = decay(values[x] - lowest[x])
-                total[x] += values[x]
-        for cluster in range(costs.shape[1]):
-            values = costs[row, cluster]
-            for x in range(len(values)):
-                values[x] /= total[x]
-
-
-@kernel
-def find_least(costs: Floats, lowest: Floats) -> None:
-    for x in range(len(lowest)):
-        lowest[x] = np.inf
-    for cluster in range(len(costs)):
-        values = costs[cluster]
-        for x in range(len(lowest)):
-            lowest[x] = values[x] if values[x] < lowest[x] else lowest[x]
+def _nine(
+    votes: Floats, k: int, rows: tuple[int, ...], columns: tuple[Any, ...], shares: tuple[Any, ...]
+) -> Any:
+    (up, level, down), (left, x, right) = rows, columns
+    corner, upright, beside, middle = shares
+    above = votes[up, k, left] + votes[up, k, right]
+    below = votes[down, k, left] + votes[down, k, right]
+    return (
+        corner * (above + below)
+        + upright * (votes[up, k, x] + votes[down, k, x])
+        + beside * (votes[level, k, left] + votes[level, k, right])
+        + middle * votes[level, k, x]
+    )
 
 
 def cheapest(costs: Floats) -> Integers:

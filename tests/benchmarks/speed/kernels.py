@@ -9,15 +9,11 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from napari_clusterseg.finish import potts
 from napari_clusterseg.methods.cmeans import steps
 from napari_clusterseg.numerics import median
 from napari_clusterseg.numerics.filters import _smooth_rows, gaussian_blur
-from napari_clusterseg.numerics.lattice import (
-    Lattice,
-    _add_votes,
-    _to_softmax,
-    to_softmax,
-)
+from napari_clusterseg.numerics.lattice import Lattice, _add_votes
 from napari_clusterseg.prepare import colour, denoising
 from napari_clusterseg.prepare.superpixels import ROUNDS, _assign, slic_cells
 from napari_clusterseg.prepare.views import _nearest, quantise
@@ -47,6 +43,7 @@ def cases():
     grey, centers = rgb[:1], np.array([[0.2], [0.5], [0.8]])
     own = steps.distances(grey, centers)
     votes, lattice = own.copy(), Lattice.of(SHAPE, (1, 1, 1), 1)
+    leads, scratch = own[:, 1:].copy(), np.empty((3, SHAPE[2]), np.float32)
     vocabulary = np.ascontiguousarray(rgb[:, 0, 0, :48].T)
     yield (
         "Non-local means, 11 x 11",
@@ -71,13 +68,13 @@ def cases():
         3 * 3,
         16,
     )
-    yield "Votes for 3 clusters", _add_votes, lambda: lattice.costs(own, votes), 3 * 15, 36
+    yield "Votes for 3 clusters", _add_votes, lambda: lattice.costs(own, votes), 3 * 13, 36
     yield (
         "Softmax of 3 costs",
-        _to_softmax,
-        lambda: to_softmax(votes),
+        potts._to_leads,
+        lambda: potts._to_leads(leads, *scratch),
         3 * (4 + _DECAY),
-        24,
+        16,
     )
     yield "RGB to Lab", colour._convert, lambda: colour.to_lab(rgb), 3 * (28 + 26) + 6, 24
     yield (

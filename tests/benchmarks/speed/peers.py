@@ -61,7 +61,7 @@ def pixel_methods():
     fuzzy = once(lambda: skfuzzy.cmeans(values, 3, 2, 1e-4 * SIDE, 200, seed=0))
     crisp = seconds(lambda: KMeans(3, random_state=0).fit_predict(values.T))
     fcm = ours(grey, "fcm")
-    yield "FCM, 1024² grey", "scikit-fuzzy `cmeans`", fcm, fuzzy, 200
+    yield "FCM, 1024² grey", "scikit-fuzzy `cmeans`", fcm, fuzzy, 400
     yield "FCM, 1024² grey", "scikit-learn `KMeans`", fcm, crisp, 5
 
     # Objects of unequal brightness take the default's other path.
@@ -70,7 +70,7 @@ def pixel_methods():
     for kind, image, count in cases:
         theirs = seconds(partial(denoise_and_cluster, image, count), repeats=2)
         peer = "scikit-image non-local means, then `KMeans`"
-        yield f"C-KPCM-NLS, 1024² {kind}", peer, ours(image, "c-kpcm-nls", count), theirs, 4
+        yield f"C-KPCM-NLS, 1024² {kind}", peer, ours(image, "c-kpcm-nls", count), theirs, 10
 
     planes = (grey / np.float32(255))[None, None]
     denoising = seconds(lambda: non_local_means(planes, NOISE, (0, 5, 5)))
@@ -80,6 +80,36 @@ def pixel_methods():
     for name in ("flicm", "kfcm-s1", "kfcm-s2", "kgfcm-s1", "kgfcm-s2"):
         work = f"{methods.resolve(name).title}, 1024² grey"
         yield work, "scikit-fuzzy `cmeans`", ours(grey, name), fuzzy, 10
+
+
+def many_channels():
+    """Six classes, each with its own level in every channel."""
+    rng = np.random.default_rng(1)
+    levels = rng.uniform(200, 2000, (40, 6)).astype(np.float32)
+    image = levels[:, patchwork(6, seed=1, size=SIDE)[1]]
+    image = (image + 200 * rng.standard_normal(image.shape, np.float32)).clip(0).astype(np.uint16)
+
+    def peer():
+        return KMeans(6, random_state=0).fit_predict(image.reshape(40, -1).T.astype(np.float32))
+
+    ours = seconds(lambda: cs.segment(image, axes="CYX", n_clusters=6), repeats=3)
+    work = "C-KPCM-NLS, 1024², 40 channels"
+    return work, "scikit-learn `KMeans`", ours, seconds(peer, repeats=3), 1
+
+
+def time_lapse():
+    """Discs that drift across the frame."""
+    rng, scene = np.random.default_rng(1), 200 + 600 * discs(20, 10, 256, seed=1)[1]
+    frames = (rng.normal(np.roll(scene, time, axis=1), 80).clip(0) for time in range(500))
+    movie = np.stack([frame.astype(np.uint16) for frame in frames])
+
+    def peer():
+        blurred = (filters.gaussian(frame, 2) for frame in movie)
+        return np.stack([frame > filters.threshold_otsu(frame) for frame in blurred])
+
+    ours = seconds(lambda: cs.segment(movie, axes="TYX"), repeats=2)
+    work = "C-KPCM-NLS, 500 frames of 256²"
+    return work, "scikit-image blur and Otsu, frame by frame", ours, seconds(peer, repeats=2), 1 / 4
 
 
 def finding_objects():
@@ -204,6 +234,8 @@ def further_stroke(side, n_channels):
 def comparisons(data):
     """Yield (work, peer, our seconds, the peer's seconds, the least ratio wanted)."""
     yield from pixel_methods()
+    yield many_channels()
+    yield time_lapse()
     yield finding_objects()
     yield from photographs()
     yield from lrmc(data)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from scipy.special import softmax
 
@@ -80,15 +80,31 @@ def test_nls(case):
     assert_allclose(moved.centers[used, 0], centers[used], atol=1e-3)
 
 
-def test_potts(case):
-    evidence = np.random.default_rng(0).uniform(0, 9, (1, 3, potts.N_BINS))
-    labels = (3 * case.second[0]).astype(np.uint8)
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_potts(case, count):
+    evidence = np.random.default_rng(0).uniform(0, 9, (1, count, potts.N_BINS))
+    labels = (count * case.second[0]).astype(np.uint8)
     own = evidence[0][:, 1 + (case.first[0] * (potts.N_BINS - 2)).astype(int)]
-    shares = (labels == np.arange(3).reshape(3, 1, 1, 1)).astype(float)
-    for _ in range(2):
+    shares = (labels == np.arange(count).reshape(-1, 1, 1, 1)).astype(float)
+    for _ in range(3):
         costs = own - 2.19 * case.around(shares)
         shares = softmax(-costs, axis=0)
     limits = np.zeros(1, np.float32), np.ones(1, np.float32)
     rows = labels.reshape(-1, labels.shape[-1])
-    found = potts.smooth(case.first, limits, evidence, rows, case.lattice, n_passes=2)
-    assert_allclose(case.by_cluster(found), costs, atol=1e-3)
+    found = potts.smooth(case.first, limits, evidence, rows, case.lattice, n_passes=3)
+    assert_allclose(case.by_cluster(found(slice(0, len(rows)))), costs - costs[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("radius", [1, 2])
+def test_bands_get_exactly_what_the_whole_does(radius):
+    case, constants = Case((1, 300, 520), (1, 1, 1), radius), solver.NlsConstants(0.3, 0.2, 2, 1.5)
+    heights = []
+
+    def costs_on(band):
+        heights.append(band.shape[1])
+        return solver.label_costs(case.first, case.second, band, CENTERS, constants, n_passes=3)
+
+    whole, banded = costs_on(case.lattice), case.lattice.in_bands(3, costs_on)
+    for rows in slice(0, 2), slice(100, 140), slice(290, 300):
+        assert_array_equal(banded(rows), whole[rows])
+    assert heights[2] == 40 + 6 * radius

@@ -4,8 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from napari_clusterseg.core.progress import silent
+from napari_clusterseg.finish import potts
 from napari_clusterseg.methods.cmeans import steps
-from napari_clusterseg.numerics.lattice import cheapest, to_softmax
+from napari_clusterseg.numerics.lattice import cheapest
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_a_leashed_center_settles_at_the_end_of_its_leash():
 
 def test_probabilities_and_the_cheapest(costs):
     assert_array_equal(cheapest(costs), costs.argmin(axis=1))
-    assert_allclose(to_softmax(costs.copy()), softmax(-costs, axis=1), atol=1e-5)
+    assert_allclose(potts.to_shares(costs.copy()), softmax(-costs, axis=1), atol=1e-5)
 
 
 def test_kernel_distances_still_rank_centers_that_are_all_far():

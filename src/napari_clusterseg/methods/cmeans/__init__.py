@@ -24,7 +24,7 @@ Radius: TypeAlias = Annotated[int, Field(ge=1, le=3)]
 
 _LEVELLING = "read_stains", "generosity", "adaptation"
 _SOLVING = "fuzziness", "tol", "max_iter", "spatial_strength", "radius", "cut", "penalty"
-_STAGES = "correct_shading", "outline_objects", "safeguards", "tidy"
+_STAGES = "reduce_channels", "correct_shading", "outline_objects", "safeguards", "tidy"
 _IDLE_IF_EMPTY = "n_clusters", *_LEVELLING, *_SOLVING, *_STAGES
 
 
@@ -92,7 +92,7 @@ class CKPCMNLS(FuzzyMethod):
     title: ClassVar[str] = "C-KPCM-NLS"
     purpose: ClassVar[str | None] = "Classes in a noisy image"
     as_solver: ClassVar[Mapping[str, Any]] = dict.fromkeys(
-        ("detect_empty", "correct_shading", "outline_objects", "tidy"), False
+        ("reduce_channels", "detect_empty", "correct_shading", "outline_objects", "tidy"), False
     )
     as_printed: ClassVar[Mapping[str, Any]] = {
         **as_solver,
@@ -126,6 +126,8 @@ class CKPCMNLS(FuzzyMethod):
     """Fit the kernel to the classes, keep centres near their start, and catch far-off pixels."""
     tidy: bool = True
     """Finish with Potts smoothing, which learns each class's own noise."""
+    reduce_channels: bool = True
+    """With 10 channels or more, work in the principal components that stand above the noise."""
     detect_empty: bool = True
     """Give a field of mere noise one class, and seek out objects that are very rare."""
     outline_objects: bool = True
@@ -147,6 +149,8 @@ class CKPCMNLS(FuzzyMethod):
         """The paper has the two filters, `start` and `solve`. Every step under an `if` is ours."""
         from napari_clusterseg.methods.cmeans.stages import NlsStages
 
+        if self.reduce_channels:
+            fitting.project(self.median)
         means = {"patch_weights": self.patch_weights, "filter_strength": self.filter_strength}
         stages = NlsStages(fitting, self.median, self.search_radius, **means)
         if self.detect_empty and self.n_clusters != 1 and not stages.detect():

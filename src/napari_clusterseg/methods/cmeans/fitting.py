@@ -20,6 +20,7 @@ from napari_clusterseg.prepare import pixel_samples
 from napari_clusterseg.prepare.denoising import MedianUse, Preprocessing
 from napari_clusterseg.prepare.intensity import IntensityScale
 from napari_clusterseg.prepare.pixel_samples import PatchMosaic, sample_pixels
+from napari_clusterseg.prepare.projection import MANY_CHANNELS, Projection
 from napari_clusterseg.prepare.survey import background_of_two
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)  # as scikit-image's rgb2gray
@@ -39,7 +40,17 @@ class PixelFitting:
         self.blocks = sample_blocks(image, progress, side=256 if wide else 128)
         progress("Preparing", 0, 1)
         self.scale = IntensityScale.fit(self.blocks)
+        self.projection: Projection | None = None
         self._count, self._seed = count, seed
+
+    def project(self, median: MedianUse) -> None:
+        """Put principal components in place of many channels, if a few hold all that they show."""
+        if len(self.scale.low) >= MANY_CHANNELS and (
+            found := Projection.fit(self.blocks, self.scale, median, self.progress)
+        ):
+            self.projection, self.blocks = found
+            # Components share one unit, as colours do.
+            self.scale = IntensityScale.fit(self.blocks)._replace(stretched=())
 
     @property
     def valid(self) -> list[Booleans | None]:

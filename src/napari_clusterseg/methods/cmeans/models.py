@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -10,22 +11,24 @@ from pydantic import Field, model_validator
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS, require_memory
-from napari_clusterseg.core.parameters import Parameters
+from napari_clusterseg.core.parameters import Parameters, StoredArray
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish import potts
-from napari_clusterseg.methods.base import Model, StoredArray
+from napari_clusterseg.methods.base import Model
 from napari_clusterseg.methods.cmeans import solver, steps
 from napari_clusterseg.methods.cmeans.baselines import flicm_costs
 from napari_clusterseg.methods.cmeans.steps import distances
 from napari_clusterseg.numerics.filters import local_mean, reach_of
-from napari_clusterseg.numerics.lattice import Costs, Lattice, cheapest, each_strip, to_softmax
-from napari_clusterseg.numerics.median import median_filter
+from napari_clusterseg.numerics.lattice import Costs, Lattice, cheapest, each_strip
+from napari_clusterseg.numerics.median import ADAPTIVE_REACH, median_filter
 from napari_clusterseg.prepare import bias_field
 from napari_clusterseg.prepare.denoising import Preprocessing, Versions, extremes
 from napari_clusterseg.prepare.intensity import FILL_REACH, IntensityScale
 from napari_clusterseg.prepare.levelling import Levelling, Padding
 from napari_clusterseg.prepare.pixel_samples import coordinates
+from napari_clusterseg.prepare.projection import Projection
 
+T = TypeVar("T")
 Smoothing: TypeAlias = Literal["mean", "median"]
 Width: TypeAlias = Annotated[float, Field(ge=1e-9, le=1e3)]
 
@@ -45,12 +48,12 @@ class CMeansModel(Model):
 
     @model_validator(mode="after")
     def _check_centers(self) -> Self:
-        shape = self.levels.shape
-        if shape[1:] != (self.n_channels,) or not 1 <= shape[0] <= MAX_CLUSTERS:
-            raise ValueError(f"levels should be 1 to {MAX_CLUSTERS} rows of n_channels numbers")
-        low, high, _ = self.scale
-        if not len(low) == len(high) == self.n_channels or np.greater(low, high).any():
+        shape, (low, high, _) = self.levels.shape, self.scale
+        is_ordered = len(low) == len(high) and np.less_equal(low, high).all()
+        if len(self.fitted_range.low) != self.n_channels or not is_ordered:
             raise ValueError("scale should hold a low and a high value for each channel")
+        if shape[1:] != (len(low),) or not 1 <= shape[0] <= MAX_CLUSTERS:
+            raise ValueError(f"levels should be 1 to {MAX_CLUSTERS} rows of n_channels numbers")
         return self
 
     @property
@@ -84,7 +87,7 @@ class CMeansModel(Model):
         return self._cheapest(self.costs(block, progress), block, progress)
 
     def _cheapest(self, costs: Costs, block: Block, progress: Progress) -> Integers:
-        strips = each_strip(block.shape, self.n_labels, lambda r: cheapest(costs(r)) + 1, progress)
+        strips = self._each_strip(block, lambda rows: cheapest(costs(rows)) + 1, progress)
         return np.concatenate(strips).reshape(block.shape)
 
     def memberships(self, block: Block, progress: Progress) -> Floats:
@@ -95,8 +98,11 @@ class CMeansModel(Model):
         def share(rows: slice) -> None:
             by_row[rows] = self.to_shares(costs(rows))
 
-        each_strip(block.shape, self.n_labels, share, progress)
+        self._each_strip(block, share, progress)
         return shares
+
+    def _each_strip(self, block: Block, work: Callable[[slice], T], progress: Progress) -> list[T]:
+        return each_strip(block.shape, self.n_labels, work, progress)
 
     def _require_planes(self, block: Block, count: int) -> None:
         """Refuse a block for which `count` float32 planes a cluster do not fit in memory."""
@@ -191,6 +197,8 @@ class FlicmModel(CMeansModel):
 class NlsPreparation(Parameters):
     """From a block to the images that C-KPCM-NLS reads. The paper has only the filters."""
 
+    projection: Projection | None = None
+    """All that follows it reads its components as the image's channels."""
     filters: Preprocessing
     bias: StoredArray | None = None
     """(2, n_terms): the bias field's gain and offset, as polynomials over the frame."""
@@ -204,7 +212,19 @@ class NlsPreparation(Parameters):
             raise ValueError(f"bias should have shape {(2, len(bias_field.POWERS))}")
         if self.levelling and len(self.levelling.signal.mix) != self.filters.n_channels:
             raise ValueError("levelling needs a weight for each channel")
+        if self.projection and len(self.projection.axes) != self.filters.n_channels:
+            raise ValueError("the filters need a range for each component")
         return self
+
+    @property
+    def first_filters(self) -> Preprocessing:
+        """Those that read the image's own channels."""
+        return (self.projection or self).filters
+
+    def restore(self, values: Floats) -> Floats:
+        """Bring (..., n) values on the filters' scale back to the image's channels and units."""
+        values = self.filters.scale.restore(values)
+        return self.projection.restore(values) if self.projection else values
 
     @property
     def n_channels(self) -> int:
@@ -216,10 +236,12 @@ class NlsPreparation(Parameters):
 
     def reach(self, image: Image) -> Integers:
         reaches = [self.filters.reach(image.spacing, image.frame_shape[0])]
+        reaches += [ADAPTIVE_REACH, (FILL_REACH,) * 3] if self.projection else []
         reaches += [self.levelling.reach(image.spacing)] if self.levelling else []
         return np.sum(reaches + ([self.padding.halo] if self.padding else []), axis=0)
 
     def apply(self, block: Block, progress: Progress) -> Versions:
+        block = self.projection.apply(block, progress) if self.projection else block
         return self.levelled(self.without_bias(self.filters.apply(block, progress), block), block)
 
     def without_bias(self, versions: Versions, block: Block) -> Versions:
@@ -264,13 +286,13 @@ class NlsModel(CMeansModel):
     strength: float = Field(0, ge=0, le=10)
     safeguards: bool = False
     evidence: StoredArray | None = None
-    """(n_prepared, n_labels, n_bins): what each raw value costs in each class."""
+    """(prepare.n_channels, n_labels, n_bins): what each raw value costs in each class."""
     coupling: float = Field(0, ge=0, le=10)
     """The neighbours' strength in Potts smoothing."""
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
-        expected = (self.n_prepared, self.n_labels, potts.N_BINS)
+        expected = (self.prepare.n_channels, self.n_labels, potts.N_BINS)
         if self.evidence is not None and self.evidence.shape != expected:
             raise ValueError(f"evidence should have shape {expected}")
         centers = None if self.levelled_centers is None else self.levelled_centers.shape
@@ -279,6 +301,14 @@ class NlsModel(CMeansModel):
         if self.prepare.filters.scale != self.scale:
             raise ValueError("the filters should have the model's scale")
         return self
+
+    @property
+    def fitted_range(self) -> IntensityScale:
+        return self.prepare.first_filters.scale
+
+    @property
+    def centers(self) -> Floats:
+        return self.prepare.restore(self.levels)
 
     @property
     def _is_empty_field(self) -> bool:
@@ -301,8 +331,10 @@ class NlsModel(CMeansModel):
 
     @property
     def preparation(self) -> tuple[str, ...]:
+        medians = {self.prepare.first_filters.median, self.prepare.filters.median}
         done = {
-            "adaptive median": self.prepare.filters.median != "off",
+            "adaptive median": medians != {"off"},
+            "principal components": self.prepare.projection is not None,
             "non-local means": self.prepare.filters.averages,
             "empty-field test": self._is_empty_field,
             "bias field correction": self.prepare.bias is not None,
@@ -316,12 +348,12 @@ class NlsModel(CMeansModel):
 
     @property
     def n_prepared(self) -> int:
-        return self.prepare.n_channels
+        return 1 if self.prepare.levelling else self.n_channels
 
     def prepared(self, block: Block, progress: Progress) -> Floats:
         """In the image's units, unless it was levelled."""
         planes = self.prepare.apply(block, progress).denoised
-        return planes if self.prepare.levelling else self.scale.restore(planes.T).T
+        return planes if self.prepare.levelling else self.prepare.restore(planes.T).T
 
     @property
     def _passes(self) -> tuple[int, int]:
@@ -331,6 +363,10 @@ class NlsModel(CMeansModel):
     def halo(self, image: Image) -> Shape:
         votes = _voting_reach(image, self.radius, sum(self._passes))
         return _total_reach(image, self.prepare.reach(image), votes)
+
+    def _each_strip(self, block: Block, work: Callable[[slice], T], progress: Progress) -> list[T]:
+        band = Lattice.of(block.shape, block.spacing, self.radius).band_height
+        return each_strip(block.shape, self.n_labels, work, progress, band)
 
     def solver_labels(self, block: Block, progress: Progress) -> Integers:
         return self._cheapest(self.costs(block, progress, smooth=False), block, progress)
@@ -348,24 +384,27 @@ class NlsModel(CMeansModel):
         del costs  # It is as large as those that follow.
         return potts.smooth(
             versions.raw, self.prepare.limits, self.evidence, labels, coupled, self._passes[1]
-        ).__getitem__
+        )
 
     def solver_costs(self, versions: Versions, lattice: Lattice) -> Costs:
         constants = solver.NlsConstants(self.kernel_width, self.cut, self.fuzziness, self.penalty)
         centers = self.levels if self.levelled_centers is None else self.levelled_centers
-        costs = solver.label_costs(*versions[1:], lattice, centers, constants, self._passes[0])
+        n_passes, images = self._passes[0], versions[1:]
+        costs = lattice.in_bands(
+            n_passes, lambda band: solver.label_costs(*images, band, centers, constants, n_passes)
+        )
         if not self.safeguards or self.prepare.levelling:  # No levelled pixel is far off.
-            return costs.__getitem__
+            return costs
 
         def of_rows(rows: slice) -> Floats:
             squared = distances(versions.denoised, centers, rows=rows)
             is_far = steps.least(squared) > _FAR * self.kernel_width**2
-            return np.where(is_far, squared, costs[rows])
+            return np.where(is_far, squared, costs(rows)) if is_far.any() else costs(rows)
 
         return of_rows
 
     def to_shares(self, costs: Floats) -> Floats:
-        return super().to_shares(costs) if self.evidence is None else to_softmax(costs)
+        return super().to_shares(costs) if self.evidence is None else potts.to_shares(costs)
 
 
 MODELS: dict[str, type[CMeansModel]] = {"c-kpcm-nls": NlsModel, "flicm": FlicmModel}

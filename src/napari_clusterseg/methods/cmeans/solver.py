@@ -81,4 +81,4 @@ def label_costs(
     def vote(costs: Floats, rows: slice) -> Floats:  # eq. 31, then a term of G
         return steps.to_dissent(constants.to_typicalities(costs), near[rows], constants.fuzziness)
 
-    return lattice.relax(own, lattice.gather(count, near.__getitem__), vote, n_passes - 1)
+    return lattice.relax(own, near.copy(), vote, n_passes - 1)

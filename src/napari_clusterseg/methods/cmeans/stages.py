@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from napari_clusterseg.core import notices
-from napari_clusterseg.core.arrays import Floats
+from napari_clusterseg.core.arrays import Floats, quantiles
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.finish import potts
 from napari_clusterseg.methods.base import Fit, Report
@@ -24,6 +24,7 @@ from napari_clusterseg.prepare.denoising import MedianUse, Preprocessing, Versio
 from napari_clusterseg.prepare.intensity import IntensityScale
 from napari_clusterseg.prepare.levelling import MAX_RADIUS, Padding
 from napari_clusterseg.prepare.pixel_samples import PatchMosaic, sample_pixels, sample_places
+from napari_clusterseg.prepare.projection import MANY_CHANNELS
 from napari_clusterseg.prepare.survey import ObjectSurvey, SurveyedObjects
 
 _FULL_NOISE = 0.4  # gaps; from this much noise on, the neighbours' votes have their full weight
@@ -60,7 +61,8 @@ class NlsStages:
 
     def _denoise(self, scale: IntensityScale) -> None:
         filters, self.filtered = self._filters(blocks=self.whole_blocks, scale=scale)
-        self.pixels.scale, self.prepare = filters.scale, NlsPreparation(filters=filters)
+        self.pixels.scale = filters.scale
+        self.prepare = NlsPreparation(projection=self.pixels.projection, filters=filters)
 
     @cached_property
     def _margins(self) -> list[Padding]:
@@ -103,7 +105,8 @@ class NlsStages:
     def _field_of_view(self) -> tuple[list[Block], tuple[Floats, Floats]]:
         """The blocks within any blank margins, or within a well that spans them; and samples."""
         samples = sample_places(self._denoised, self.whole_blocks)
-        self._surround = self._find_surround(samples, np.quantile(samples[0], _LEVELS, axis=1))
+        levels = np.array([quantiles(samples[0], share) for share in _LEVELS])
+        self._surround = self._find_surround(samples, levels)
         # Without noise, what lies on black was drawn.
         is_framed = self._side >= _LEAST_FIELD and self.prepare.filters.noise > 0
         for padding in filter(None, [self._surround, *self._margins * is_framed]):
@@ -189,8 +192,11 @@ class NlsStages:
     ) -> None:
         """Note which of the `changed` steps the image has no call for, be they on or off."""
         raws, scale = (each.raw for each in self.filtered), self.pixels.scale
-        if "median" in changed and not any(has_impulses(raw, scale, 0) for raw in raws):
+        is_checked = "median" in changed and not self.prepare.projection  # Mixing hides impulses.
+        if is_checked and not any(has_impulses(raw, scale, 0) for raw in raws):
             self.unused["median"] = "the image has no impulses"
+        if self.prepare.first_filters.n_channels < MANY_CHANNELS:
+            self.unused["reduce_channels"] = "the image has few channels"
         if "outline_objects" in changed and not (
             self.objects if outline else self._survey(shading, *levelling)[0]
         ):
@@ -267,7 +273,8 @@ class NlsStages:
         return self.pixels.background(self.centers)
 
     def _model(self, levels: Floats, **fields: Any) -> NlsModel:
-        shared = {"n_channels": levels.shape[1], "scale": self.pixels.scale, "levels": levels}
+        n_channels = self.prepare.first_filters.n_channels
+        shared = {"n_channels": n_channels, "scale": self.pixels.scale, "levels": levels}
         return NlsModel(**shared, prepare=self.prepare, **fields)
 
     def smooth(self, coupling: float | None) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 from napari_clusterseg.core.arrays import Floats
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.numerics.compiled import decay, kernel
-from napari_clusterseg.numerics.lattice import find_least
 
 _ONE = np.float32(1)
 _LEAST_COST = np.float32(1e-12)
@@ -58,7 +57,9 @@ def _to_kernel_distances(values: Floats, gain: np.float32) -> None:
 
 def similarities(kernel_distances: Floats) -> Floats:
     """K again, from 2 (1 - K)."""
-    return np.maximum(1 - kernel_distances / 2, 0)
+    found = kernel_distances * -0.5
+    found += 1
+    return found.clip(0, 1, out=found)
 
 
 def least(costs: Floats) -> Floats:
@@ -94,13 +95,18 @@ def to_typicalities(costs: Floats, scales: Floats | float, fuzziness: float, cut
 
 @kernel
 def _to_typicalities(ratios: Floats, cut: np.float32, lowest: Floats) -> None:
-    for row in range(len(ratios)):
-        find_least(ratios[row], lowest)
-        for cluster in range(ratios.shape[1]):
-            values = ratios[row, cluster]
-            for x in range(len(values)):
-                outdone = (values[x] > lowest[x]) & (cut * (_ONE + lowest[x]) < _ONE)
-                values[x] = np.float32(0) if outdone else _ONE / (_ONE + values[x])
+    n_rows, n_clusters, width = ratios.shape
+    for row in range(n_rows):
+        for x in range(width):
+            lowest[x] = ratios[row, 0, x]
+        for k in range(1, n_clusters):
+            for x in range(width):
+                lowest[x] = ratios[row, k, x] if ratios[row, k, x] < lowest[x] else lowest[x]
+        for k in range(n_clusters):
+            for x in range(width):
+                ratio = ratios[row, k, x]
+                outdone = (ratio > lowest[x]) & (cut * (_ONE + lowest[x]) < _ONE)
+                ratios[row, k, x] = np.float32(0) if outdone else _ONE / (_ONE + ratio)
 
 
 def to_dissent(shares: Floats, distances: Floats, fuzziness: float) -> Floats:
@@ -163,9 +169,9 @@ def settle(
         centers, value = update(previous)
         objective.append(float(value))
         if stopping.leash is not None:
-            strayed = np.maximum(np.linalg.norm(centers - start, axis=1), 1e-12)
+            strayed = np.maximum(_lengths(centers - start), 1e-12)
             centers = start + (centers - start) * np.minimum(1, stopping.leash / strayed)[:, None]
-        moved = np.linalg.norm(centers - previous, axis=1).max()
+        moved = _lengths(centers - previous).max()
         converged = len(objective) >= stopping.min_iter and bool(moved <= stopping.tol)
     closing = separations(centers).min() / max(separations(start).min(), 1e-12)
     return Solution(centers, tuple(objective), converged, closing=float(closing))
@@ -175,9 +181,13 @@ def separations(centers: Floats) -> Floats:
     """Each centre's distance from the nearest other one. A lone centre has the whole range."""
     if len(centers) == 1:
         return np.ones(1)
-    apart = np.linalg.norm(centers[:, None] - centers, axis=2)
-    np.fill_diagonal(apart, np.inf)
-    return apart.min(axis=1)
+    apart = _lengths(centers[:, None] - centers)
+    apart.sort()  # Each centre's distance from itself comes first.
+    return apart[:, 1]
+
+
+def _lengths(vectors: Floats) -> Floats:
+    return np.sqrt(np.square(vectors).sum(axis=-1))
 
 
 def printed_kernel_width(values: Floats, weights: Floats | None = None) -> float:

@@ -12,11 +12,11 @@ from napari_clusterseg.core import tiles
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS, require_memory
-from napari_clusterseg.core.parameters import Parameters
+from napari_clusterseg.core.parameters import Parameters, StoredArray
 from napari_clusterseg.core.progress import Progress, within_several
 from napari_clusterseg.core.sampling import SAMPLE_PIXELS, sample_blocks
 from napari_clusterseg.finish.merging import join_classes
-from napari_clusterseg.methods.base import ClusterCount, Fit, Model, StoredArray
+from napari_clusterseg.methods.base import ClusterCount, Fit, Model
 from napari_clusterseg.methods.cmeans.baselines import SILHOUETTE, Samples, silhouettes
 from napari_clusterseg.methods.multiview.anchors import vote
 from napari_clusterseg.methods.multiview.problem import (

@@ -9,10 +9,10 @@ from pydantic import model_validator
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS
-from napari_clusterseg.core.parameters import Parameters
+from napari_clusterseg.core.parameters import Parameters, StoredArray
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.core.threads import map_strips
-from napari_clusterseg.methods.base import Model, StoredArray
+from napari_clusterseg.methods.base import Model
 from napari_clusterseg.methods.nystrom.features import KernelFeatures, positions
 from napari_clusterseg.methods.nystrom.solver import N_SPATIAL, center_distances
 from napari_clusterseg.prepare.intensity import IntensityScale
