@@ -34,24 +34,35 @@ def _smoothed(images: Tensor) -> Tensor:
     return functional.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
 
 
-def _noise(images: Tensor, brightness: Tensor, most: Tensor) -> Tensor:
-    """Read and shot noise, white or correlated, with a camera's stripes."""
-    deviation = most * torch.where(
-        chance(images, 0.3), between(images, 0.3, 1), amount(images, 0.02, 0.6)
-    )
-    shot = between(images, 0, 1) * chance(images, 0.6)
+def _grain(images: Tensor) -> Tensor:
+    """Noise of about unit deviation: white, smoothed, or enlarged as a zoom enlarges it."""
     # Where few photons are counted, the noise has a long bright tail.
-    skew = torch.where(chance(images, 0.2), between(images, 0.2, 0.8), 0.01)
+    skew = torch.where(chance(images, 0.25), between(images, 0.2, 1), 0.01)
     white = ((skew * torch.randn_like(images) - skew**2 / 2).exp() - 1) / skew / (1 + skew)
-    correlated = torch.lerp(
+    part = int(images.shape[2] / amount(images, 1.1, 2.5)[0])
+    enlarged = functional.interpolate(white[..., :part, :part], images.shape[2:], mode="bilinear")
+    smoothed = torch.lerp(
         white, 1.7 * _smoothed(white), between(images, 0, 1) * chance(images, 0.4)
     )
+    return torch.where(chance(images, 0.15), enlarged * part / images.shape[2] * 1.3, smoothed)
+
+
+def _noise(images: Tensor, brightness: Tensor, most: Tensor) -> Tensor:
+    """Read and shot noise, with a camera's stripes."""
+    deviation = most * torch.where(
+        chance(images, 0.33), between(images, 0.3, 1), amount(images, 0.015, 0.6)
+    )
+    shot = between(images, 0, 1) * chance(images, 0.6)
     stripes = torch.randn_like(images[..., :1]) * between(images, 0, 0.4) * chance(images, 0.08)
-    return deviation * (1 - shot + shot * brightness.clamp(0.03, 2)).sqrt() * (correlated + stripes)
+    spread = deviation * (1 - shot + shot * brightness.clamp(0.03, 2)).sqrt()
+    return spread * (_grain(images) + stripes)
 
 
-def photographed(images: Tensor, most_noise: Tensor) -> Tensor:
-    """(n, 1, y, x) pictures with their median near 0, and their extremes near 1 or -1."""
+def photographed(images: Tensor, most_noise: Tensor, keeps_scale: Tensor) -> Tensor:
+    """(n, 1, y, x) pictures with their median near 0, and their extremes near 1 or -1.
+
+    Where `keeps_scale`, the network may learn that what is faint on that scale is no object.
+    """
     knots = torch.randn(len(images), 1, 3, 3)
     lighting = functional.interpolate(knots, images.shape[2:], mode="bicubic")
     low = images.amin((2, 3), keepdim=True)
@@ -65,13 +76,14 @@ def photographed(images: Tensor, most_noise: Tensor) -> Tensor:
     saturation = torch.where(chance(images, 0.15), median + amount(images, 0.8, 2.5), math.inf)
     black = torch.where(chance(images, 0.08), floor + between(images, 0, 0.1), -math.inf)
     images = images.clamp(black, saturation)
-    step = most_noise * amount(images, 0.02, 0.5)
+    step = most_noise * amount(images, 0.02, 0.7)
     images = torch.where(chance(images, 0.2), (images / step).round() * step, images) - median
     # Mostly the picture has objects somewhere, even if this crop does not.
     least = torch.where(chance(images, 0.85), 0.8, 1e-3)
     span = _smoothed(images).abs().amax((2, 3), keepdim=True).clamp(min=least)
     # A crop's range is not the whole picture's, from which the scale is taken.
-    gain = torch.where(chance(images, 0.7), amount(images, 0.6, 1.6), amount(images, 0.12, 4))
+    is_typical = chance(images, 0.7) | keeps_scale
+    gain = torch.where(is_typical, amount(images, 0.6, 1.5), amount(images, 0.07, 3))
     images = images * (gain / span) + between(images, -0.5, 0.5) * between(images, 0, 1) ** 3
     impulses = torch.rand_like(images) < amount(images, 1e-4, 0.02) * chance(images, 0.12)
     return torch.where(impulses, 1.5 * torch.randn_like(images), images)

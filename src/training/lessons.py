@@ -1,9 +1,10 @@
 """What the network is asked, and how its answers are marked.
 
-It is always told the kind, and looks only for bright objects. As the finder it is also told their
-width, and gives foreground, depth inside the object, and contact between two objects. As the scout
-it gives, for each 8x8 square, whether an object is there and the usual width. Some of the scout's
-pictures are inverted, and then it must find nothing: that is how polarity is told.
+It is always told the kind, and whether the picture shows the density of a stain. It looks only for
+bright objects. As the finder it is also told their width, and gives foreground, depth inside the
+object, and contact between two objects. As the scout it gives, for each 8x8 square, whether an
+object is there and the usual width. Some of the scout's pictures are inverted, and then it must
+find nothing: that is how polarity is told.
 """
 
 from typing import NamedTuple
@@ -25,17 +26,21 @@ class Batch(NamedTuple):
     noise: Tensor
     kind: Tensor
     any_width: Tensor
+    is_stained: Tensor
 
 
 def loss(network: UNet, batch: Batch) -> Tensor:
     planes = camera.turned(batch.planes)
-    pictures = camera.photographed(planes[:, :1], batch.noise)
-    scouts = torch.maximum(batch.any_width, camera.chance(pictures, 0.5))
-    is_bright = 1 - scouts * camera.chance(pictures, 0.27)
+    keeps_scale = (batch.is_stained > 0) | (batch.kind == list(SPECIMENS).index("spots"))
+    pictures = camera.photographed(planes[:, :1], batch.noise, keeps_scale)
+    scouts = torch.maximum(batch.any_width, camera.chance(pictures, 0.4))
+    is_bright = 1 - scouts * camera.chance(pictures, 0.27) * (1 - batch.is_stained)
     octaves = (batch.width / 12).log2()
-    told = (octaves + 0.3 * torch.randn_like(octaves)) * (1 - scouts)  # The scout errs too.
+    # The scout errs too, and sometimes by far.
+    error = torch.where(camera.chance(pictures, 0.2), 0.7, 0.25) * torch.randn_like(octaves)
+    told = (octaves + error) * (1 - scouts)
     kinds = batch.kind == torch.arange(len(SPECIMENS))[:, None, None]
-    conditions = torch.cat([told, 2.0 * kinds, 2 * scouts], 1).flatten(1)
+    conditions = torch.cat([told, 2.0 * kinds, 2 * scouts, 2 * batch.is_stained], 1).flatten(1)
     maps, opinion = network(pictures * (2 * is_bright - 1), conditions)
 
     depth, contact = planes[:, 1:2], planes[:, 2:]

@@ -15,12 +15,11 @@ from training.pictures import SPECIMENS, example
 from training.pictures.canvas import SHAPE
 from training.unet import UNet
 
-_SHARES = {"nuclei": 0.34, "cells": 0.3, "rods": 0.15, "spots": 0.08, "lines": 0.13}
-_ANY_WIDTH = 0.15
+_SHARES = {"nuclei": 0.38, "cells": 0.25, "rods": 0.14, "spots": 0.11, "lines": 0.12}
+_ANY_WIDTH = 0.17
 _N_CROPS, _CROP = 12, 128
-_N_NEW = 2  # pictures a step
 _POOL = 4000
-_FIRST_STEPS = 50
+_FIRST_PICTURES = 300
 _WARM_STEPS = 100
 _MUON_RATE, _ADAM_RATE, _MOMENTUM, _DECAY = 0.012, 0.005, 0.92, 0.04
 
@@ -28,19 +27,18 @@ _log = logging.getLogger(__name__)
 
 
 class _NewPictures(Dataset):
-    """Each step's new pictures, which depend only on the seed and the step."""
+    """Each step's new picture, which depends only on the seed and the step."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
 
     def __getitem__(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng([self.seed, step])
-        planes, facts = [], []
-        for kind in rng.choice(list(_SHARES), _N_NEW, p=list(_SHARES.values())).tolist():
-            any_width = rng.random() < _ANY_WIDTH
-            new = example(kind, rng, any_width=any_width)
-            planes.append([new.image, new.depth / np.float32(255), new.contact])
-            facts.append([new.width, new.noise, list(SPECIMENS).index(kind), any_width])
+        kind = str(rng.choice(list(_SHARES), p=list(_SHARES.values())))
+        any_width = rng.random() < _ANY_WIDTH
+        new = example(kind, rng, any_width=any_width)
+        planes = [new.image, new.depth / np.float32(255), new.contact]
+        facts = [new.width, new.noise, list(SPECIMENS).index(kind), any_width, new.is_stained]
         return np.nan_to_num(np.array(planes, np.float16)), np.array(facts, np.float32)
 
 
@@ -54,13 +52,13 @@ class _Pool:
 
     def __init__(self) -> None:
         self.planes = torch.empty(_POOL, 3, *SHAPE, dtype=torch.half)
-        self.facts = torch.empty(_POOL, 4)
+        self.facts = torch.empty(_POOL, 5)
         self.n_added = 0
 
     def add(self, planes: Tensor, facts: Tensor) -> None:
-        places = (self.n_added + torch.arange(len(planes))) % _POOL
-        self.planes[places], self.facts[places] = planes, facts
-        self.n_added += len(planes)
+        place = self.n_added % _POOL
+        self.planes[place], self.facts[place] = planes, facts
+        self.n_added += 1
 
     def batch(self) -> lessons.Batch:
         chosen = torch.randint(min(self.n_added, _POOL), (_N_CROPS,))
@@ -111,7 +109,7 @@ def _orthogonal(matrix: Tensor) -> Tensor:
 def train(network: UNet, n_steps: int, seed: int) -> None:
     """The rate falls in a straight line to 0."""
     pictures, pool = _new_pictures(seed), _Pool()
-    for _ in range(_FIRST_STEPS):
+    for _ in range(_FIRST_PICTURES):
         pool.add(*next(pictures))
     network.to(memory_format=torch.channels_last).train()
     optimiser, losses = _Optimiser(network), []

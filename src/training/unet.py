@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-N_CONDITIONS = 7
+N_CONDITIONS = 8
 
 _QUIET = 0.01  # Local contrast below this share of the picture's range is not amplified further.
 

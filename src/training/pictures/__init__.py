@@ -23,11 +23,11 @@ class Specimens(NamedTuple):
 
 
 SPECIMENS = {
-    "nuclei": Specimens(nuclei.picture, (7, 34), (2, 130)),
-    "cells": Specimens(cells.picture, (13, 34), (3, 130)),
-    "rods": Specimens(slender.rods, (6, 16), (1.5, 60)),
-    "spots": Specimens(spots.picture, (2, 8), (1.5, 30)),
-    "lines": Specimens(slender.lines, (2, 7), (1, 30)),
+    "nuclei": Specimens(nuclei.picture, (7, 30), (2.5, 130)),
+    "cells": Specimens(cells.picture, (13, 34), (5, 130)),
+    "rods": Specimens(slender.rods, (5, 16), (1.5, 60)),
+    "spots": Specimens(spots.picture, (2.5, 9), (1.5, 30)),
+    "lines": Specimens(slender.lines, (2.5, 9), (1, 30)),
 }
 
 
@@ -38,18 +38,19 @@ class Example(NamedTuple):
     contact: np.ndarray
     width: float
     noise: float
+    is_stained: bool
 
 
 def example(kind: str, rng: np.random.Generator, *, any_width: bool = False) -> Example:
     draw, specimens = Draw(rng), SPECIMENS[kind]
     width = draw.amount(*(specimens.scouted if any_width else specimens.working))
-    if draw.chance(0.04):
-        image = clutter.ground(draw, width) + 0.3 * clutter.blurred_dirt(draw, 2 * width + 10)
-        picture = Picture(image, np.zeros(image.shape, np.int32), 1.0)
-    else:
-        picture = specimens.picture(draw, width)
+    picture = (clutter.empty_field if draw.chance(0.05) else specimens.picture)(draw, width)
     if draw.chance(0.15 if width < 3 else 0.04):
         picture = clutter.in_well(draw, picture, width, draw.sign())
+    if draw.chance(0.04):
+        picture = clutter.with_margin(draw, picture)
+    if draw.chance(0.05):
+        picture = picture._replace(image=clutter.compressed(draw, picture.image, 255))
     if draw.chance(0.03):
         picture = clutter.lettered(draw, picture)
     depth = depth_of(picture.labels)
@@ -59,6 +60,7 @@ def example(kind: str, rng: np.random.Generator, *, any_width: bool = False) -> 
         contacts(picture.labels, 1 if kind == "spots" else 2),
         _usual_width(picture.labels, depth) or width,
         picture.noise,
+        picture.is_stained,
     )
 
 

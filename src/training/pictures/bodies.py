@@ -53,7 +53,7 @@ def ovals(draw: Draw, longest: float, roughness: float) -> Floats:
 def crystals(draw: Draw) -> Floats:
     """Particles: spheres, bars, polygons or rough grains, all alike or mixed."""
     bank, mixed, family = [], draw.chance(0.25), draw.rng.random()
-    length, corners = draw.amount(1.2, 7), int(draw.rng.choice([3, 4, 4, 5, 6, 6]))
+    length, corners = draw.amount(1.2, 11), int(draw.rng.choice([3, 4, 4, 5, 6, 6]))
     for _ in range(_BANK):
         if mixed:
             family, corners = draw.rng.random(), draw.count(3, 7)
@@ -80,9 +80,12 @@ def spread_cells(draw: Draw) -> Floats:
     """Cells on glass: a body drawn out into tapering processes, the first two along its axis."""
     bank, longest, reach = [], draw.amount(1.3, 3.5), draw.amount(1.7, 4.5)
     for _ in range(_BANK):
+        if draw.chance(0.08):  # It has rounded up to divide.
+            bank.append(_oval(draw.amount(1, 1.2)) * draw.between(0.6, 0.9))
+            continue
         length = draw.amount(1, longest)
         outline = _oval(length) ** 3
-        for tip in range(draw.count(2, 5) * draw.chance(0.94)):
+        for tip in range(draw.count(2, 5)):
             angle = tip * np.pi + draw.between(-0.3, 0.3) if tip < 2 else draw.between(0, 7)
             off_axis = np.abs((_ANGLES - angle + np.pi) % (2 * np.pi) - np.pi) + 1e-3
             flank = draw.between(0.25, 0.8) / off_axis ** draw.between(0.45, 0.95)
@@ -113,6 +116,10 @@ def scatter(
     area = np.pi * np.square(bank).mean() * (width / 2) ** 2
     count = int(np.clip(cover * SIDE**2 / area, 1, _MOST))
     radii = width / 2 * np.exp(spread * draw.rng.standard_normal(count).clip(-2.5, 2))
+    if count > 5 and draw.chance(0.25):  # A few are giants, which must be placed first, or dwarfs.
+        n_odd = max(1, count // 30)
+        radii[:n_odd] *= draw.rng.uniform(1.5, 3, n_odd)
+        radii[n_odd : 4 * n_odd] *= draw.between(0.35, 0.7)
     turns = draw.between(0, 7) + draw.rng.normal(0, 0.3 if draw.chance(0.2) else 9, count)
     shift = warp * width
     rows, columns = (axis + shift * draw.field(1.5 * width + 3) for axis in (ROWS, COLUMNS))

@@ -20,6 +20,8 @@ class Picture(NamedTuple):
     labels: Integers
     noise: float
     """The greatest deviation of noise under which its objects can still be seen."""
+    is_stained: bool = False
+    """Whether the network is told that this is the density of a stain."""
 
 
 class Draw:
@@ -52,6 +54,16 @@ class Draw:
         levels = np.exp(spread * self.rng.standard_normal(labels.max() + 1, np.float32).clip(-2, 2))
         levels[0] = 0
         return levels.take(labels)
+
+    def fluorescence(self, labels: Integers) -> tuple[Floats, float]:
+        """As `brightness`, with a few objects far fainter at times, and the level of faint ones."""
+        spread = self.amount(0.08, 0.9)
+        levels, faint = self.brightness(labels, spread), math.exp(-spread)
+        if self.chance(0.7):
+            return levels, faint
+        dimming = self.amount(0.05, 0.4)
+        is_dim = self.each(labels, 0, 1) < self.between(0.15, 0.7)
+        return levels * mix(1.0, dimming, is_dim), faint * dimming**0.8
 
     def field(self, scale: float) -> Floats:
         """Smooth noise of unit deviation, whose bumps are about `scale` pixels wide."""

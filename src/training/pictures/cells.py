@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_clusterseg.core.arrays import Floats, Integers
-from training.pictures import bodies, clutter
+from training.pictures import bodies, clutter, strokes
 from training.pictures.canvas import Depth, Draw, Picture, blank, blur, contacts, depth_of, mix
 
 
@@ -20,12 +20,14 @@ class Culture(NamedTuple):
 
 
 def picture(draw: Draw, width: float) -> Picture:
-    look = draw.rng.choice(4, p=[0.3, 0.11, 0.49, 0.1])
+    look = draw.rng.choice(4, p=[0.36, 0.1, 0.44, 0.1])
     return (fluorescent, bordered, phase_contrast, bright_field)[look](draw, width)
 
 
-def _culture(draw: Draw, width: float, confluent: float, rounded: float) -> Culture:
-    """`confluent` and `rounded` are the chances of a sheet, and of cells without processes."""
+def _culture(
+    draw: Draw, width: float, confluent: float, rounded: float, branched: float = 0
+) -> Culture:
+    """The last three are the chances of a sheet, of round cells, and of long, thin processes."""
     if draw.chance(confluent):
         found = bodies.sheet(draw, width)
     else:
@@ -42,6 +44,8 @@ def _culture(draw: Draw, width: float, confluent: float, rounded: float) -> Cult
             squeeze=draw.between(0.05, 0.5),
             clumping=draw.between(0, 0.6),
         )
+        if draw.chance(branched):
+            found = found._replace(labels=strokes.with_processes(draw, found, width))
     labels, depth = found.labels, depth_of(found.labels)
     inside = labels > 0
     mound = np.exp(-np.square(found.middle / draw.between(0.7, 1.8))) * inside
@@ -61,20 +65,24 @@ def _culture(draw: Draw, width: float, confluent: float, rounded: float) -> Cult
 
 
 def fluorescent(draw: Draw, width: float) -> Picture:
-    cells, spread = _culture(draw, width, 0.2, 0.2), draw.amount(0.1, 0.9)
+    cells = _culture(draw, width, 0.18, 0.18, 0.55)
+    levels, faint = draw.fluorescence(cells.labels)
     image = cells.height * (1 + draw.between(-0.9, 0.7) * cells.nucleus)
     image *= np.exp(draw.amount(0.05, 0.7) * cells.organelles.clip(-2, 2))
     if draw.chance(0.25):
         image *= np.exp(draw.between(0.1, 0.35) * draw.fibres(draw.amount(1.2, 3)))
     if draw.chance(0.2):  # Actin gathers at the edge.
         image += draw.amount(0.1, 0.8) * np.exp(-cells.depth.pixels / 2 + 0.5 * draw.field(width))
-    image *= 1.4 * draw.brightness(cells.labels, spread)
+    image *= 1.4 * levels
     if draw.chance(0.5):
         image *= 1 - draw.between(0.2, 0.8) * blur(contacts(cells.labels, 1), 0.5 + width / 30)
-    faintest = float(np.exp(-spread))
-    image = mix(image, clutter.glow(draw, image, width), 0.5) + clutter.specks(draw, width)
-    image += clutter.ground(draw, width, 0.4 * faintest) + 0.2 * clutter.blurred_dirt(draw, width)
-    return Picture(clutter.focused(draw, image, 0.7 + width / 30), cells.labels, 0.45 * faintest)
+    image = mix(image, clutter.glow(draw, image, width), 0.3) + clutter.specks(draw, width)
+    image += clutter.ground(draw, width, 0.2 * faint) + 0.2 * faint * clutter.blurred_dirt(
+        draw, width
+    )
+    return Picture(
+        clutter.focused(draw, image, 0.7 + width / 30), cells.labels, min(1.3, width / 24) * faint
+    )
 
 
 def bordered(draw: Draw, width: float) -> Picture:
@@ -108,7 +116,7 @@ def _debris(draw: Draw, width: float) -> Floats:
 
 def phase_contrast(draw: Draw, width: float) -> Picture:
     """Inverted: thin parts are bright, haloes dark, and the thickest parts turn over."""
-    cells = _culture(draw, width, 0.05, 0.1)
+    cells = _culture(draw, width, 0.05, 0.1, 0.15)
     labels, inside = cells.labels, cells.labels > 0
     # A cell of the same volume is the thicker the less it has spread.
     narrowness = (width / 2 / cells.depth.greatest.clip(width / 5)).astype(np.float32).take(labels)
@@ -151,11 +159,13 @@ def phase_contrast(draw: Draw, width: float) -> Picture:
             * blur(beside, 0.7)
         )
     if draw.chance(0.6):  # Cells that have rounded up shine.
-        shining = (narrowness * draw.each(labels, 0, 1) ** 3 > draw.between(0.55, 1.3)) & inside
+        is_round = np.bincount(labels.ravel()) < 4.6 * cells.depth.greatest**2
+        readiness = draw.each(labels, 0, 1) ** 3 + 0.7 * is_round.take(labels)
+        shining = (narrowness * readiness > draw.between(0.55, 1.3)) & inside
         ring = np.exp(
             -np.square((cells.depth.share - draw.between(0.1, 0.6)) / draw.between(0.25, 0.6))
         )
-        image -= draw.between(1, 3) * blur(shining * ring, 1 + width / 30)
+        image -= draw.between(1.5, 5) * blur(shining * ring, 1 + width / 20)
     image += clutter.ghosts(draw, width) + clutter.ground(draw, width, 0.3)
     image += 0.15 * draw.sign() * clutter.blurred_dirt(draw, width)
     sign = 1 if draw.chance(0.93) else -1

@@ -44,13 +44,44 @@ def blurred_dirt(draw: Draw, width: float) -> Floats:
 def ghosts(draw: Draw, width: float) -> Floats:
     """The faint rings and shadows of dust on other surfaces, or nothing."""
     image = blank()
-    for _ in range(draw.count(1, 8) * draw.chance(0.5)):
+    for _ in range(draw.count(1, 14) * draw.chance(0.6)):
         y, x = draw.between(0, SIDE), draw.between(0, SIDE)
         radius = min(width, 60) * draw.amount(0.15, 1.3) + 2
         beyond = (np.hypot(ROWS - y, COLUMNS - x) - radius) / draw.between(1, 1.5 + radius / 6)
         ring = np.cos(beyond + draw.between(0, 7)) / (1 + np.square(beyond / 2))
-        image += draw.amount(0.02, 0.15) * (ring + draw.between(-0.5, 0.5) * (beyond < 0))
+        image += draw.amount(0.02, 0.2) * (ring + draw.between(-0.5, 0.5) * (beyond < 0))
     return image
+
+
+def empty_field(draw: Draw, width: float) -> Picture:
+    """No objects, and so nothing but the ground and its noise to set the scale."""
+    image = ground(draw, width) + 0.3 * blurred_dirt(draw, 2 * width + 10)
+    image += draw.amount(0.01, 0.3) * draw.field(draw.amount(1, 2 + width / 2)) * draw.chance(0.6)
+    if draw.chance(0.3):
+        image = compressed(draw, image, draw.amount(4, 60))
+    image /= image.std() * draw.amount(2, 8) + 1e-3
+    return Picture(image, np.zeros(SHAPE, np.int32), draw.amount(0.05, 3), draw.chance(0.1))
+
+
+def compressed(draw: Draw, image: Floats, n_levels: float) -> Floats:
+    """Saved as a JPEG whose range has this many grey levels."""
+    low, step = image.min(), (np.ptp(image) + 1e-6) / n_levels
+    quality = [cv2.IMWRITE_JPEG_QUALITY, draw.count(25, 90)]
+    saved = cv2.imencode(".jpg", np.rint((image - low) / step).astype(np.uint8), quality)[1]
+    return low + step * np.asarray(cv2.imdecode(saved, cv2.IMREAD_GRAYSCALE), np.float32)
+
+
+def with_margin(draw: Draw, picture: Picture) -> Picture:
+    """Blank strips or corners, as registration and stitching leave them."""
+    turn, outside = draw.between(-0.5, 0.5) * draw.chance(0.4), np.zeros(SHAPE, bool)
+    for angle in turn + np.pi / 2 * draw.rng.choice(4, draw.count(1, 4), replace=False):
+        distance = (ROWS - SIDE / 2) * np.sin(angle) + (COLUMNS - SIDE / 2) * np.cos(angle)
+        outside |= distance > SIDE * draw.between(0.1, 0.45)
+    sign = draw.sign()
+    level = sign * (np.quantile(sign * picture.image[::4, ::4], 0.98) + draw.amount(0.05, 4))
+    return picture._replace(
+        image=mix(picture.image, float(level), outside), labels=picture.labels * ~outside
+    )
 
 
 def focused(draw: Draw, image: Floats, most: float, least: float = 0.45) -> Floats:

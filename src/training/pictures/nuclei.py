@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_clusterseg.core.arrays import Floats
+from napari_clusterseg.core.arrays import Floats, Integers
 from training.pictures import bodies, clutter
 from training.pictures.bodies import Bodies
 from training.pictures.canvas import Depth, Draw, Picture, blur, contacts, depth_of, mix
@@ -10,8 +10,9 @@ from training.pictures.cells import bordered
 
 
 def picture(draw: Draw, width: float) -> Picture:
-    look = draw.rng.choice(4, p=[0.4, 0.29, 0.29, 0.02])
-    return (fluorescent, tissue, particles, bordered)[look](draw, width)
+    look = (fluorescent, tissue, particles, bordered)[draw.rng.choice(4, p=[0.4, 0.33, 0.25, 0.02])]
+    # Tissue may be in grey, and other things in colour.
+    return look(draw, width)._replace(is_stained=draw.chance(0.85 if look is tissue else 0.03))
 
 
 def _nuclei(draw: Draw, width: float, cover: float, longest: float, rough: float = 0.01) -> Bodies:
@@ -46,6 +47,9 @@ def _chromatin(draw: Draw, found: Bodies, depth: Depth, width: float) -> Floats:
         pattern += draw.amount(0.2, 2) * draw.each(labels, 0, 1.3) * foci
     if draw.chance(0.2):
         pattern *= 1 + draw.amount(0.1, 1) * np.exp(-depth.share / draw.between(0.1, 0.3))
+    if draw.chance(0.12):  # Some are folded into lobes.
+        creases = np.exp(-np.square(draw.field(width * draw.between(0.4, 0.8)) / 0.25))
+        pattern *= 1 - draw.between(0.2, 0.6) * creases * (draw.each(labels, 0, 1) < 0.5)
     if draw.chance(0.15):  # Some are in mitosis, and show only their chromosomes.
         threads = draw.patches(
             max(1.5, width * draw.amount(0.1, 0.25)), draw.between(0.35, 0.7), 0.8
@@ -57,10 +61,10 @@ def _chromatin(draw: Draw, found: Bodies, depth: Depth, width: float) -> Floats:
 def fluorescent(draw: Draw, width: float) -> Picture:
     found = _nuclei(draw, width, draw.amount(0.015, 1.1), 2.6)
     labels, depth = found.labels, depth_of(found.labels)
-    spread = draw.amount(0.08, 0.9)
+    levels, faint = draw.fluorescence(labels)
     radius = mix(found.radius, 1 - depth.share, draw.between(0, 1))
     dome = (1.02 - radius**2) ** draw.amount(0.04, 0.8)
-    image: Floats = draw.brightness(labels, spread) * dome * _chromatin(draw, found, depth, width)
+    image: Floats = levels * dome * _chromatin(draw, found, depth, width)
     # People draw a nucleus out to where its light fades.
     image *= np.minimum(depth.pixels / (0.7 + width * draw.between(0, 0.09)), 1)
     if draw.chance(0.35):
@@ -71,19 +75,19 @@ def fluorescent(draw: Draw, width: float) -> Picture:
         )
     if draw.chance(0.25):  # The stain shows faintly in the cytoplasm.
         near = blur(labels > 0, width * draw.amount(0.3, 0.9)) * np.exp(0.6 * draw.field(width))
-        image += (
-            draw.amount(0.04, 0.3) * np.minimum(5 * near, 1) * (1 + 0.2 * draw.field(width / 5))
-        )
+        near = np.minimum(5 * near, 1) * (1 + 0.2 * draw.field(width / 5))
+        image += faint * draw.amount(0.05, 0.4) * near
     if draw.chance(0.2):  # Nuclei of other focal planes.
         others = _nuclei(draw, width, draw.amount(0.05, 0.7), 2).labels
-        image += draw.amount(0.1, 0.5) * blur(
-            draw.brightness(others, 0.3), width * draw.between(0.2, 0.4)
+        image += (
+            faint
+            * draw.amount(0.1, 0.6)
+            * blur(draw.brightness(others, 0.3), width * draw.between(0.2, 0.4))
         )
-    faintest = float(np.exp(-spread))
     image = clutter.glow(draw, image, width) + clutter.specks(draw, width)
-    image += clutter.ground(draw, width, faintest) + clutter.blurred_dirt(draw, width)
+    image += clutter.ground(draw, width, faint) + clutter.blurred_dirt(draw, width)
     return Picture(
-        clutter.focused(draw, image, 0.7 + width / 14), labels, faintest * min(1.1, width / 16)
+        clutter.focused(draw, image, 0.7 + width / 14), labels, faint * min(1.3, width / 12)
     )
 
 
@@ -110,49 +114,63 @@ def _stroma(draw: Draw, width: float) -> Floats:
     return stroma
 
 
+def _loose_cells(draw: Draw, nuclei: Integers, stroma: Floats, width: float) -> Floats:
+    """Tissue that has come apart: cytoplasm round each nucleus, and shreds that have none."""
+    beyond = depth_of((nuclei == 0).astype(np.int32)).pixels / width
+    reach = draw.amount(0.12, 0.6) * np.exp(draw.between(0.3, 0.8) * draw.field(width))
+    cytoplasm = np.clip((reach - beyond) * width / 1.5, 0, 1)
+    shreds = _nuclei(draw, width * draw.amount(0.5, 1.4), draw.amount(0.03, 0.5), 3, 0.05).labels
+    cytoplasm = np.maximum(cytoplasm, draw.each(shreds, 0.4, 1) * (shreds > 0))
+    whole = draw.patches(width * draw.amount(3, 10), draw.between(0.05, 0.8), 0.5)
+    return stroma * mix(draw.amount(0.02, 0.6), 1.0, np.maximum(cytoplasm, whole))
+
+
 def tissue(draw: Draw, width: float) -> Picture:
     """The density of haematoxylin in a section."""
-    found = _nuclei(draw, width, draw.amount(0.1, 0.9), 3.2, 0.03)
+    found = _nuclei(draw, width, draw.amount(0.08, 0.65), 3.2, 0.03)
     labels, depth = found.labels, depth_of(found.labels)
-    level = draw.amount(0.15, 0.8) if draw.chance(0.7) else draw.amount(0.01, 0.15)
+    level = draw.amount(0.2, 1.3) if draw.chance(0.62) else draw.amount(0.01, 0.15)
     ground = level * _stroma(draw, width)
     if draw.chance(0.4):  # Cytoplasm shrinks from the nucleus, or is denser round it.
         near = np.minimum(2 * blur(labels > 0, width * draw.amount(0.08, 0.4)), 1)
         ground *= 1 + draw.between(-0.8, 0.6) * near * draw.patches(2 * width, 0.6, 1)
-    if draw.chance(0.5):  # Shreds of cytoplasm.
-        shreds = draw.patches(width * draw.amount(0.4, 1.2), draw.amount(0.03, 0.3), 0.7)
-        ground += (
-            min(2 * level, draw.between(0.1, 0.4)) * shreds * (1 + 0.3 * draw.field(width / 4))
-        )
+    if level > 0.1 and draw.chance(0.6):
+        ground = _loose_cells(draw, labels, ground, width)
     if draw.chance(0.5):  # Red cells, and slivers of nuclei that the knife only grazed.
         others = _nuclei(draw, width * draw.amount(0.4, 1.1), draw.amount(0.02, 0.3), 3).labels
         ghosts = blur(draw.brightness(others, 0.3), width * draw.amount(0.04, 0.2))
         ground += (
-            min(0.05 + level, draw.between(0.06, 0.28)) * ghosts * (1 + 0.3 * draw.field(width / 4))
+            min(0.02 + level, draw.between(0.06, 0.28)) * ghosts * (1 + 0.3 * draw.field(width / 4))
         )
-    dense = draw.brightness(labels, draw.between(0.1, 0.55)) * _chromatin(draw, found, depth, width)
+    dense = draw.brightness(labels, draw.between(0.08, 0.4)) * _chromatin(draw, found, depth, width)
+    if level < 0.15 and draw.chance(0.55):  # Beside an immunostain, the counterstain is pale.
+        is_pale = draw.each(labels, 0, 1) < draw.between(0.3, 0.95)
+        dense *= mix(1.0, 1.5 * level + draw.amount(0.08, 0.4), is_pale)
+    # The same chromatin is the paler in a larger nucleus.
+    dense *= (width / 2 / depth.greatest.clip(width / 3).take(labels)) ** draw.between(0, 0.7)
     dense *= (1.05 - found.radius**2) ** draw.amount(0.03, 0.35)
     dense *= np.exp(draw.between(0.05, 0.35) * draw.field(width))  # The knife cuts some aslant.
     if draw.chance(0.6):  # Vesicular nuclei are pale, within a membrane and round a nucleolus.
         membrane = np.exp(-depth.pixels / max(1, width * draw.between(0.05, 0.12)))
         clumps = draw.dots((256 / width) ** 2 * draw.amount(2, 10), width * draw.between(0.04, 0.1))
-        pale = draw.between(-0.1, 0.5) + draw.between(0.5, 1.1) * membrane * (
+        pale = draw.between(-0.3 * level, 0.5) + draw.between(0.5, 1.1) * membrane * (
             1 + 0.3 * draw.field(width / 3)
         )
         dense *= mix(1.0, pale + 0.7 * clumps, draw.each(labels, 0, 1) < draw.between(0.2, 1))
-    image = mix(ground, dense + mix(level, ground, 0.4), labels > 0)
+    image = mix(ground, dense + mix(level, ground, draw.between(0.2, 0.7)), labels > 0)
+    image *= 1 + draw.amount(0.02, 0.15) * draw.field(max(1, width * draw.amount(0.06, 0.2)))
     # A section is thicker than the depth of field, so each nucleus casts a shade round itself.
     image = np.maximum(
-        image, draw.between(0.7, 1.2) * blur(image, 0.5 + width * draw.amount(0.03, 0.12))
+        image, draw.between(0.6, 1.15) * blur(image, 0.5 + width * draw.amount(0.03, 0.1))
     )
     image += 0.5 * clutter.ghosts(draw, width)
     image = clutter.focused(
-        draw, image + 0.4 * clutter.specks(draw, width), 0.8 + width / 13, 0.5 + width / 50
+        draw, image + 0.4 * clutter.specks(draw, width), 0.7 + width / 18, 0.45 + width / 80
     )
     if draw.chance(0.5):  # As light lost, which saturates, instead of as density.
         depth_of_stain = draw.amount(0.3, 1.3)
         image = -np.expm1(-depth_of_stain * image) / depth_of_stain * 1.5
-    return Picture(image, labels, 0.12)
+    return Picture(image, labels, min(0.1, 0.03 + level / 3))
 
 
 def particles(draw: Draw, width: float) -> Picture:
@@ -204,6 +222,9 @@ def particles(draw: Draw, width: float) -> Picture:
         )
     rough = draw.texture(draw.amount(1, 4), max(2, width * draw.amount(0.1, 0.7)))
     body += draw.amount(0.02, 0.35) * inside * rough
+    if draw.chance(0.2):  # Each is built of smaller grains.
+        grain = max(0.7, width * draw.amount(0.025, 0.07))
+        body *= 1 + draw.between(0.1, 0.45) * (np.abs(draw.field(5 * grain)) - 0.8)
     substrate = clutter.ground(draw, width, 0.8)
     if draw.chance(0.4):
         substrate += draw.amount(0.03, 0.2) * draw.field(draw.amount(1, max(1.5, width / 8)))

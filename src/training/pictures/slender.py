@@ -42,14 +42,15 @@ def rods(draw: Draw, width: float) -> Picture:
         image *= 1 - draw.between(0.05, 0.25) * draw.patches(width, 0.1, 1)
     image += draw.amount(0.5, 2) * boulders + 0.5 * clutter.specks(draw, 1.3 * width)
     if draw.chance(0.15 if are_worms else 0.55):  # The halo of phase contrast.
-        image = 1.5 * (image - draw.between(0.5, 1) * blur(image, width * draw.amount(0.3, 1.5)))
+        image = blur(image, width * draw.amount(0.04, 0.2))
+        image = 2 * (image - draw.between(0.5, 1.15) * blur(image, width * draw.amount(0.3, 1.5)))
         image = np.where(image > 0, np.tanh(image), image * draw.amount(1, 3))
     elif draw.chance(0.1):
         image = 0.2 * image + width / 2 * draw.slope(blur(image, 1))
     else:
         image = mix(image, clutter.glow(draw, image, width), 0.3 if are_worms else 1)
     image += clutter.ground(draw, 2 * width, 0.8) + 0.3 * clutter.blurred_dirt(draw, width / 2)
-    drawn = Picture(clutter.focused(draw, image, 0.6 + width / 9), labels, min(0.5, width / 22))
+    drawn = Picture(clutter.focused(draw, image, 0.6 + width / 7), labels, min(0.5, width / 22))
     return (
         clutter.in_well(draw, drawn, width, 1)
         if draw.chance(0.45 if are_worms else 0.05)
@@ -65,7 +66,7 @@ def lines(draw: Draw, width: float) -> Picture:
     found = strokes.trees(draw, width, branching=branching, bend=bend, jagged=family == 2)
     radius = np.minimum(found.radius, 1)
     image = found.strength * (1.15 - radius**2) ** (draw.between(0.1, 0.7) * min(1, width / 4))
-    if width > 5 and draw.chance(0.45):  # Light glints along the middle of the wider ones.
+    if width > 4 and draw.chance(0.5):  # Light glints along the middle of the wider ones.
         is_wide = np.clip(depth_of((found.labels > 0).astype(np.int32)).pixels - 2, 0, 1)
         reflex = np.exp(-np.square(radius / draw.between(0.2, 0.45))) * is_wide
         image *= 1 - draw.between(0.2, 0.9) * reflex * draw.each(found.labels, 0.2, 1)
@@ -74,19 +75,19 @@ def lines(draw: Draw, width: float) -> Picture:
         image -= draw.between(0.2, 0.7) * blur(image, width * draw.amount(0.6, 2))
     elif draw.chance(0.4):
         image = clutter.glow(draw, image, 2 * width)
-    image += clutter.ground(draw, 15, 1.3)
+    mess = draw.amount(0.25, 1)
+    image += clutter.ground(draw, 15, 1.3 * mess)
     if draw.chance(0.5):
         image += draw.amount(0.5, 5) * draw.field(draw.amount(150, 500))
     if draw.chance(0.65):
-        image += draw.amount(0.04, 0.4) * draw.texture(
-            width * draw.amount(0.5, 3), draw.amount(30, 120)
-        )
+        mottle = draw.texture(width * draw.amount(0.5, 3), draw.amount(30, 120))
+        image += mess * draw.amount(0.05, 0.4) * mottle
     if draw.chance(0.25):  # Deeper vessels, or the grain of the tissue.
-        streaks = draw.fibres(width * draw.amount(1.5, 4))
-        image += draw.amount(0.04, 0.22) * streaks * draw.patches(120, 0.6, 1.5)
+        streaks = draw.fibres(width * draw.amount(0.7, 4))
+        image += mess * draw.amount(0.05, 0.25) * streaks * draw.patches(120, 0.6, 1.5)
     if draw.chance(0.4):
-        boulders = _boulders(draw, max(14, width * draw.amount(4, 20)), draw.amount(0.01, 0.15))
-        image += draw.sign() * draw.amount(0.3, 3) * blur(boulders, draw.amount(0.7, 6))
+        boulders = _boulders(draw, max(14, width * draw.amount(4, 25)), draw.amount(0.01, 0.15))
+        image += draw.sign() * draw.amount(0.3, 5) * blur(boulders, draw.amount(0.7, 6))
     if draw.chance(0.4):
         image += (
             draw.sign()
@@ -95,6 +96,6 @@ def lines(draw: Draw, width: float) -> Picture:
         )
     image += draw.sign() * clutter.blurred_dirt(draw, 15)
     drawn = Picture(
-        clutter.focused(draw, image, 0.8 + width / 5), found.labels, min(0.6, 0.15 + width / 12)
+        clutter.focused(draw, image, 0.8 + width / 5), found.labels, min(1.1, 0.15 + width / 7)
     )
     return clutter.in_well(draw, drawn, 10, draw.sign()) if draw.chance(0.1) else drawn

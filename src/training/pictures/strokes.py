@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from napari_clusterseg.core.arrays import Floats, Integers
+from training.pictures.bodies import Bodies
 from training.pictures.canvas import SHAPE, SIDE, Draw, blank
 
 
@@ -60,6 +61,27 @@ def walk(
         + np.interp(np.linspace(0, n_knots - 1, n_points), np.arange(n_knots), knots).cumsum()
     )
     return start + step * np.stack([np.sin(headings), np.cos(headings)], axis=1).cumsum(axis=0)
+
+
+def with_processes(draw: Draw, cells: Bodies, width: float) -> Integers:
+    """The cells' labels, with thin processes that run on from their tips until they meet a cell."""
+    strokes, longest = Strokes.empty(), width * draw.amount(1.5, 7)
+    for label in range(1, min(cells.labels.max(), 40) + 1):
+        pixels = np.argwhere(cells.labels == label)
+        if len(pixels) < width:
+            continue
+        offsets = pixels - pixels.mean(axis=0)
+        tip = np.square(offsets).sum(axis=1).argmax()
+        for _ in range(draw.rng.integers(3)):
+            length, heading = longest * draw.amount(0.3, 1), math.atan2(*offsets[tip])
+            path = walk(draw, pixels[tip], heading, length, 2, draw.amount(0.2, 1) / length)
+            path += pixels[tip] - path[0]
+            met = cells.labels[*path.astype(int).clip(0, SIDE - 1).T]
+            path = path[np.cumsum((met > 0) & (met != label)) == 0]
+            radii = width * np.geomspace(draw.between(0.05, 0.14), 0.04, len(path))
+            paint(strokes, label, path, radii.clip(0.7), np.ones(len(path)), False)
+            tip = (offsets @ offsets[tip]).argmin()
+    return np.where(cells.labels > 0, cells.labels, strokes.labels)
 
 
 def worms(draw: Draw, width: float) -> Strokes:
@@ -165,10 +187,10 @@ def _has_room(labels: Integers, y: float, x: float, radius: float) -> bool:
 def trees(draw: Draw, width: float, *, branching: float, bend: float, jagged: bool) -> Strokes:
     """Lines that narrow and fork, the thinner ones fainter. Each stretch has its own label."""
     strokes, label = Strokes.empty(), 0
-    fading, narrowing = draw.between(0.2, 0.9), draw.between(0.6, 1)
+    fading, narrowing = draw.between(0.2, 1.1), draw.between(0.6, 1)
     hub = draw.rng.uniform(0, SIDE, 2) if draw.chance(0.3) else None
     waiting = []
-    for _ in range(draw.count(2, max(3, (50 if branching else 110) / (width + 1)))):
+    for _ in range(draw.count(3, max(4, (60 if branching else 110) / (width + 1)))):
         start, heading = draw.rng.uniform(0, SIDE, 2), draw.between(0, 7)
         if hub is not None:
             start = hub + draw.rng.normal(0, 2 * width, 2)
@@ -178,7 +200,8 @@ def trees(draw: Draw, width: float, *, branching: float, bend: float, jagged: bo
     while waiting and label < 90:
         start, heading, radius, contrast = waiting.pop(0)
         length = draw.amount(100, 420) * min(1, 2 * radius / width + 0.2)
-        path = walk(draw, start, heading, length, max(2, radius), bend * draw.amount(0.5, 1.5))
+        winding = bend * draw.amount(0.5, 1.5) * math.sqrt(width / 2 / radius)
+        path = walk(draw, start, heading, length, max(2, radius), winding)
         path += start - path[0]
         if jagged:
             path += draw.rng.normal(0, draw.between(0.2, 0.6) * max(2, radius), path.shape).cumsum(
