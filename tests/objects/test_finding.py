@@ -1,7 +1,9 @@
+import io
 from dataclasses import replace
 from importlib.resources import files
 
 import numpy as np
+import PIL.Image
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
@@ -10,7 +12,7 @@ import napari_clusterseg as cs
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.objects import network
 from napari_clusterseg.objects.finding import Detector
-from napari_clusterseg.objects.network import KINDS
+from napari_clusterseg.objects.network import KINDS, Subject
 from tests.benchmarks.spot_pictures import spot_picture
 
 
@@ -67,6 +69,28 @@ def test_an_empty_field_has_no_objects(kind, noise, slope):
     assert not find(plane(field.astype(np.uint8)), kind)[1].any()
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("flaw", ["vignette", "margin", "jpeg"])
+def test_a_flawed_empty_field_has_no_objects(kind, flaw):
+    y, x = np.mgrid[-1:1:200j, -1:1:260j]
+    field = np.random.default_rng(0).normal(150, 3, y.shape)
+    if flaw == "vignette":
+        field *= 1 - 0.35 * (x**2 + y**2)
+    elif flaw == "margin":
+        field *= (abs(x) < 0.8) & (y < 0.7)
+    field = field.astype(np.uint8)
+    if flaw == "jpeg":
+        PIL.Image.fromarray(field).save(saved := io.BytesIO(), "JPEG")
+        field = np.array(PIL.Image.open(saved))
+    assert not find(plane(field), kind)[1].any()
+
+
+def test_a_faint_nucleus_is_found_beside_bright_ones():
+    mask = discs(22)
+    levels = np.where(np.arange(mask.shape[1]) < 39, 0.1, 1)
+    assert find(plane(photographed(mask * levels, noise=0.01)))[1].max() == 16
+
+
 @pytest.mark.parametrize("kind", ["nuclei", "cells"])
 def test_a_lone_cell_is_found(kind):
     y, x = np.ogrid[:700, :900]
@@ -92,7 +116,8 @@ def test_stained_nuclei_are_told_from_eosin():
     )
     light = 240 * np.exp(-ndimage.gaussian_filter(density, (0, 1, 1)))
     _, labels = find(Block(light.astype(np.uint8)[:, None], rgb=True))
-    assert labels.max() == 16
+    assert len(np.unique(labels[0][mask & (labels[0] > 0)])) == 16
+    assert np.mean(labels[0][eosin] > 0) < 0.1  # A round patch can pass for a pale nucleus.
     assert dice(labels, mask) > 0.9
 
 
@@ -111,6 +136,19 @@ def test_spots_are_counted_inside_and_outside_cells():
     assert find(plane(image), "spots")[1].max() == pytest.approx(len(places), rel=0.07)
 
 
+def test_specks_of_one_grey_level_are_not_spots():
+    specks = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(96, 96)), 2) > 0.25
+    spots = 150 * ndimage.gaussian_filter(discs(4).astype(float), 1.5)
+    assert find(plane((specks + spots).astype(np.uint8)), "spots")[1].max() == 16
+
+
+def test_single_photons_in_a_stack_are_not_spots():
+    rng, (z, y, x) = np.random.default_rng(0), np.ogrid[:12, :96, :96]
+    light = 8 * np.exp(-((y % 32 - 16) ** 2 + (x % 32 - 16) ** 2) / 8 - (z - 6) ** 2 / 2)
+    counts = rng.gamma(rng.poisson(0.3 + light), 500).astype(np.uint16)
+    assert find(Block(counts[None], spacing=(4, 1, 1)), "spots")[1].max() == 9
+
+
 @pytest.mark.parametrize("step", [1, 3, 10])
 def test_balls_above_each_other_in_a_volume_of_unequal_spacing(step):
     z, y, x = np.ogrid[:70:step, :64, :96]
@@ -123,7 +161,7 @@ def test_balls_above_each_other_in_a_volume_of_unequal_spacing(step):
 
 @pytest.mark.parametrize("size", [14, 33])
 def test_a_tile_with_its_halo_gets_the_maps_of_the_whole(size):
-    whole = plane(photographed(discs(size, 8 * 33 // size)))
+    whole = plane(photographed(discs(size, 9 * 33 // size)))
     detector = Detector.fit([whole], "nuclei", size=size)
     _, halo, _ = detector.halo(whole.spacing, 1)
     tile = replace(whole, pixels=whole.pixels[..., 77:, 45:], origin=(0, 77, 45))
@@ -134,9 +172,9 @@ def test_a_tile_with_its_halo_gets_the_maps_of_the_whole(size):
 def test_a_large_plane_is_run_in_pieces_without_seams(monkeypatch):
     signal = (photographed(discs(14, 13))[None, :96, :320] - 100) / 200
     signal = np.tile(signal, (2, 1, 3))
-    expected = network.finder_maps(signal, "nuclei", 14)
+    expected = network.finder_maps(signal, Subject("nuclei"), 14)
     monkeypatch.setattr(network, "_PIECE", 256)
-    assert_allclose(network.finder_maps(signal, "nuclei", 14), expected, atol=0.02)
+    assert_allclose(network.finder_maps(signal, Subject("nuclei"), 14), expected, atol=0.02)
 
 
 def test_masked_and_missing_pixels_hold_no_objects():

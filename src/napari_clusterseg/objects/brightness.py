@@ -21,7 +21,7 @@ _HARMLESS = 0.002  # a share of impulses that the network ignores by itself
 _LIMIT = 50.0  # spans from the level; more would only swamp a pixel's surroundings
 _VESSELS = (0.2, 0.7, 0.1)  # Blood absorbs green, and a fundus is saturated in red.
 _HAEMATOXYLIN = (0.8, 0.2, 0.0)  # Eosin lets red through, and takes green.
-_BLACK = 0.03  # of white; added to the light, so that a black pixel's density is finite
+_BLACK = 0.1  # of white; added to the light, so that a black pixel's density is finite
 
 
 class Brightness(Parameters):
@@ -35,6 +35,8 @@ class Brightness(Parameters):
     """The range at whose ends dead and hot pixels lie, if there are enough to need replacing."""
     level: float = 0
     span: float = Field(1, gt=0)
+    step: float = Field(0, ge=0)
+    """One grey level, in the signal's units. 0 for fractions, and for a mask of 0 and 1."""
 
     @classmethod
     def fit(cls, blocks: Sequence[Block], kind: Kind) -> Self:
@@ -53,7 +55,9 @@ class Brightness(Parameters):
             weights = np.array(_VESSELS)
         mixed = cls(weights=tuple(weights.tolist()), white=white, impulses=impulses)
         level, span = _level_and_span(mixed._mixed(values))
-        return mixed.model_copy(update={"level": level, "span": span})
+        is_rounded = blocks[0].pixels.dtype.kind != "f" and np.ptp(values) > 1
+        step = float(weights.max() / span) if is_rounded else 0
+        return mixed.model_copy(update={"level": level, "span": span, "step": step})
 
     def of(self, block: Block) -> Floats:
         """(Z, Y, X) float32. Pixels that are not finite read as the level."""
@@ -83,8 +87,12 @@ class Brightness(Parameters):
 def _cleaned(block: Block, impulses: IntensityScale | None) -> np.ndarray:
     if impulses is None:
         return block.pixels
-    suspects = extremes(impulses.apply(block), impulses)
-    return adaptive_median(block.pixels.astype(np.float32), suspects)
+
+    def clean() -> Floats:
+        suspects = extremes(impulses.apply(block), impulses)
+        return adaptive_median(block.pixels.astype(np.float32), suspects)
+
+    return block.cached(("without impulses", impulses), clean)
 
 
 def _sample(block: Block, impulses: IntensityScale | None, count: int) -> Floats:
@@ -94,7 +102,8 @@ def _sample(block: Block, impulses: IntensityScale | None, count: int) -> Floats
     else:
         places = np.flatnonzero(block.valid)
         places = places[evenly(len(places), count)]
-    values = _cleaned(block, impulses)[:, *np.unravel_index(places, block.shape)]
+    z, y, x = np.unravel_index(places, block.shape)
+    values = _cleaned(block, impulses)[:, z, y, x]
     # The median beside a missing pixel may be missing too.
     return values[:, np.isfinite(values).all(axis=0)].astype(np.float64)
 

@@ -4,6 +4,7 @@ This is not clustering, and none of the published methods uses it. The network w
 generated pictures alone.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,17 +22,23 @@ from napari_clusterseg.core.progress import Progress, silent, within_several
 from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.numerics.components import holes
-from napari_clusterseg.numerics.filters import gaussian_blur
+from napari_clusterseg.numerics.filters import gaussian_blur, local_mean
 from napari_clusterseg.numerics.median import ADAPTIVE_REACH
 from napari_clusterseg.objects.brightness import Brightness
 from napari_clusterseg.objects.instances import Rules, label_objects
-from napari_clusterseg.objects.network import GRID, REACH, Kind, finder_maps
+from napari_clusterseg.objects.network import GRID, REACH, Kind, Subject, finder_maps
 from napari_clusterseg.objects.sizing import PlaneSample, width_and_polarity
+from napari_clusterseg.prepare.denoising import noise_level
 
 Polarity: TypeAlias = Literal["bright", "dark"]
 
+_SIDES = [(0, 1, 2), (1, 0, 2), (2, 0, 1)]  # from above, then from the two sides
 _SAMPLE_PLANES = 8
+_SPOT_DEPTH, _MOST_SLICES_BLURRED = 3, 0.7  # deviations along Z, in pixels and in slices
 _MOST_ZOOM = 3
+_CLEAR = 0.72  # a confidence that the blocks of a JPEG seldom reach
+_BEARABLE_NOISE = 0.12
+_NEGLIGIBLE_STEP = 0.002  # of the range
 _TINY, _TINY_CONFIDENCE = 5, 0.55  # An object of so few pixels is all edge, and never certain.
 _LEAST_SLICES = 8  # Fewer show nothing from the side.
 _LEAST_SLICES_AN_OBJECT = 2.5
@@ -40,27 +47,45 @@ _LEAST_SLICES_AN_OBJECT = 2.5
 class _Tuned(NamedTuple):
     """Chosen on the tuning images of tests/benchmarks/accuracy_find_objects.py."""
 
-    widths: tuple[float, float]
-    """Objects are zoomed until their width in pixels lies in this range."""
+    narrowest: float
+    """Objects are enlarged until they are this many pixels wide."""
+    widest: tuple[float, ...]
+    """Or reduced to this. A second zoom's maps are averaged in: faint things show from afar."""
     rules: Rules
+    twice_from: float = 0
+    """The width below which the second zoom would cost more time than it is worth."""
     is_compact: bool = False
     """Whether an object of a volume looks from the side as it does from above."""
-    is_solid: bool = False
-    """Whether it is brightest within, so that brightness tells in which slice its middle lies."""
+    stacked: Rules | None = None
+    """For a volume of objects that are brightest within. Two above each other show no contact from
+    above, only a dimmer slice between them, and slices through their caps are uncertain."""
 
 
 _TUNED: dict[str, _Tuned] = {
-    "nuclei": _Tuned((9, 26), Rules(0.45, 0.45, 0.8, 0.78, 0.35), is_compact=True, is_solid=True),
-    "cells": _Tuned((14, 34), Rules(0.27, 0.66, 0.4, 0.58, 0.75), is_compact=True),
-    "rods": _Tuned((7, 13), Rules(0.35, 0.62, 0.2, 0.75, 1.35)),
-    "spots": _Tuned((4, 6), Rules(0.35, 0.35, 0.5, 0.55, 0.3), is_compact=True, is_solid=True),
-    "lines": _Tuned((2, 6), Rules(0.45, math.inf, 0, 0.55, 1.8)),
+    "nuclei": _Tuned(
+        9,
+        (24, 14),
+        Rules(0.51, 0.4, 0.8, 0.79, 0.3),
+        twice_from=28,
+        is_compact=True,
+        stacked=Rules(0.55, 0.42, 2, 0.66, 0.35),
+    ),
+    "cells": _Tuned(
+        14, (32, 20), Rules(0.26, 0.66, 0.4, 0.56, 0.68), twice_from=38, is_compact=True
+    ),
+    "rods": _Tuned(7, (13, 9), Rules(0.33, 0.6, 0.2, 0.75, 1.3)),
+    "spots": _Tuned(
+        4,
+        (6,),
+        Rules(0.35, 0.35, 0.5, 0.5, 0.3),
+        is_compact=True,
+        stacked=Rules(0.55, 0.5, 1.5, 0.78, 0.7),
+    ),
+    "lines": _Tuned(3, (6, 4), Rules(0.6, math.inf, 0, 0.62, 1.8)),
 }
-# People outline a stained nucleus more tightly than a glowing one.
-_STAINED = Rules(0.52, 0.52, 0.7, 0.68, 0.3)
-# Two solid objects above each other show no contact from above, only a dimmer slice between them.
-# Slices through their caps are blurred, and lower the mean probability.
-_STACKED = {"foreground": 0.55, "valley": 2.0, "confidence": 0.6}
+_STAINED = _TUNED["nuclei"]._replace(
+    widest=(20, 13), rules=Rules(0.45, 0.5, 0.7, 0.69, 0.3), twice_from=0
+)
 
 
 class Detector(Parameters):
@@ -74,6 +99,10 @@ class Detector(Parameters):
     """The objects' usual width in the spacing's units: that of the widest disc inside one."""
     polarity: Polarity
     brightness: Brightness
+    noise: float = Field(0, ge=0)
+    """Its deviation, as a share of the range of brightness."""
+    seems_empty: bool = False
+    """Whether the scout looked and saw nothing. Only clear objects then count."""
 
     @classmethod
     def fit(
@@ -92,17 +121,24 @@ class Detector(Parameters):
         brightness, pixel = Brightness.fit(blocks, kind), _pixel_size(blocks[0].spacing)
         if polarity == "auto" and brightness.white:
             polarity = "dark"
+        samples = _sample_planes(blocks, brightness, kind)
+        noise = noise_level(
+            [plane[None, None] for plane, _ in samples],
+            [None if valid is None else valid[None] for _, valid in samples],
+        )
+        seems_empty = False
         if size is None or polarity == "auto":
             given = size and size / pixel, None if polarity == "auto" else polarity == "bright"
-            found = width_and_polarity(_sample_planes(blocks, brightness), kind, *given)
-            width, is_bright = found or (_TUNED[kind].widths[1], polarity != "dark")
+            subject = Subject(kind, bool(brightness.white) and polarity == "dark")
+            found = width_and_polarity(samples, subject, *given)
+            seems_empty = found is None
+            width, is_bright = found or (_TUNED[kind].widest[0], polarity != "dark")
             size, polarity = (
                 size or float(f"{width * pixel:.3g}"),
                 "bright" if is_bright else "dark",
             )
-        return cls.checked(
-            {"kind": kind, "size": size, "polarity": polarity, "brightness": brightness}
-        )
+        decided = {"size": size, "polarity": polarity, "brightness": brightness, "noise": noise}
+        return cls.checked({"kind": kind, "seems_empty": seems_empty, **decided})
 
     def halo(self, spacing: Spacing, depth: int) -> Shape:
         """The margin along Z, Y and X within which a tile's maps differ from the whole frame's.
@@ -110,7 +146,8 @@ class Detector(Parameters):
         `depth` is the frame's number of slices. An object that is cut by a tile's edge needs a
         margin of its own length besides, or to be joined across the edge.
         """
-        z, y, x = (math.ceil(REACH * period / GRID) for period in self._periods(spacing))
+        periods = self._periods(spacing, self._zooms(spacing)[-1])
+        z, y, x = (math.ceil(REACH * period / GRID) for period in periods)
         if not self._looks_sideways(spacing, depth):
             z = math.ceil(self.size / spacing[0]) + 2 if depth > 1 else 0
         return z, y + ADAPTIVE_REACH[1], x + ADAPTIVE_REACH[2]
@@ -121,38 +158,45 @@ class Detector(Parameters):
         The probability is 0 where the block is not valid. A volume is read slice by slice and, if
         it is sampled finely enough, from its two sides as well.
         """
-        signal = self.brightness.of(block)
+        signal = _signal(block, self.brightness, self.kind)
         if self.polarity == "dark":
             signal *= -1
-        periods = self._periods(block.spacing)
         depth = (block.frame_shape or block.shape)[0]
-        views = [(0, 1, 2), (1, 0, 2), (2, 0, 1)][
-            : 3 if self._looks_sideways(block.spacing, depth) else 1
-        ]
-        width = self.size / block.spacing[2] * GRID / periods[2]
-        for done, axes in enumerate(views):
+        sides = _SIDES if self._looks_sideways(block.spacing, depth) else _SIDES[:1]
+        looks = list(itertools.product(sides, enumerate(self._zooms(block.spacing))))
+        for done, ((across, *within), (turn, widest)) in enumerate(looks):
+            # The second zoom is read transposed, so that its errors differ the more.
+            axes = [across, *np.roll(within, turn)]
+            periods = self._periods(block.spacing, widest)
             grid = [(periods[axis], block.origin[axis]) for axis in axes[1:]]
-            inner = within_several(progress, "Finding objects", done, len(views))
-            seen = _zoomed_maps(signal.transpose(axes), grid, self.kind, width, inner)
+            width = self.size / block.spacing[2] * GRID / periods[2]
+            inner = within_several(progress, "Finding objects", done, len(looks))
+            seen = _zoomed_maps(signal.transpose(axes), grid, self._subject, width, inner)
             if done == 0:
                 maps = seen
             else:
                 maps += seen.transpose(0, *(1 + np.argsort(axes)))
-        if len(views) > 1:
-            maps /= len(views)
-        if depth > 1 and _TUNED[self.kind].is_solid:
+        if len(looks) > 1:
+            maps /= len(looks)
+        if depth > 1 and self._tuned.stacked:
             maps[1] *= _in_focus(signal, [self.size / step for step in block.spacing])
+        if self.kind == "spots" and self.brightness.step > _NEGLIGIBLE_STEP:
+            # Where the noise is less than a grey level, rounding leaves specks on a flat ground.
+            width = self.size / _pixel_size(block.spacing)
+            maps[0] *= _rise(signal, width) > 1.2 * self.brightness.step
         if block.valid is not None:
             maps[0] *= block.valid
         return maps
 
     def objects(self, maps: Floats, spacing: Spacing) -> Integers:
         """(Z, Y, X) int32 from `maps`: 0 for background, and 1..n. Lines that touch are one."""
-        rules = _STAINED if self.brightness.white else _TUNED[self.kind].rules
-        if maps.shape[1] > 1 and _TUNED[self.kind].is_solid:
-            rules = rules._replace(**_STACKED)
+        rules = self._tuned.rules
         if self.size < _TINY * _pixel_size(spacing):
             rules = rules._replace(confidence=min(rules.confidence, _TINY_CONFIDENCE))
+        if maps.shape[1] > 1 and self._tuned.stacked:
+            rules = self._tuned.stacked
+        if self.seems_empty:
+            rules = rules._replace(confidence=max(rules.confidence, _CLEAR))
         if self.kind == "cells":
             maps = _with_holes_filled(
                 maps, rules.foreground, (self.size / _pixel_size(spacing)) ** 2 / 2
@@ -161,15 +205,38 @@ class Detector(Parameters):
         slices = np.clip(2 / 3 * narrowest[0], 1, maps.shape[1])
         return label_objects(maps, rules, math.pi / 4 * narrowest[1] * narrowest[2] * slices)
 
-    def _periods(self, spacing: Spacing) -> list[int]:
+    @property
+    def _subject(self) -> Subject:
+        return Subject(self.kind, bool(self.brightness.white) and self.polarity == "dark")
+
+    @property
+    def _tuned(self) -> _Tuned:
+        return _STAINED if self._subject.is_stained else _TUNED[self.kind]
+
+    def _zooms(self, spacing: Spacing) -> tuple[float, ...]:
+        is_wide = self.size / _pixel_size(spacing) >= self._tuned.twice_from
+        return self._tuned.widest if is_wide else self._tuned.widest[:1]
+
+    def _periods(self, spacing: Spacing, widest: float) -> list[int]:
         """How many pixels along each axis become `GRID` of the network's, which are square."""
         width = self.size / _pixel_size(spacing)
-        zoom = min(np.clip(width, *_TUNED[self.kind].widths) / width, _MOST_ZOOM)
+        # Reducing averages the noise, down to what the network has learnt to see through.
+        widest /= max(1, self.noise / _BEARABLE_NOISE)
+        zoom = min(max(min(width, widest), self._tuned.narrowest) / width, _MOST_ZOOM)
         return [max(1, round(GRID / zoom * _pixel_size(spacing) / step)) for step in spacing]
 
     def _looks_sideways(self, spacing: Spacing, depth: int) -> bool:
         is_resolved = self.size >= _LEAST_SLICES_AN_OBJECT * spacing[0] and depth >= _LEAST_SLICES
-        return _TUNED[self.kind].is_compact and is_resolved
+        return self._tuned.is_compact and is_resolved
+
+
+def _signal(block: Block, brightness: Brightness, kind: Kind) -> Floats:
+    signal = brightness.of(block)
+    if kind != "spots" or len(signal) == 1:
+        return signal
+    # A spot shows in the next slices too, and a grain of noise does not.
+    sigma = min(_SPOT_DEPTH * _pixel_size(block.spacing) / block.spacing[0], _MOST_SLICES_BLURRED)
+    return gaussian_blur(signal[None], (sigma, 0, 0))[0]
 
 
 def _pixel_size(spacing: Spacing) -> float:
@@ -186,6 +253,13 @@ def _with_holes_filled(maps: Floats, foreground: float, most_pixels: float) -> F
     return filled
 
 
+def _rise(signal: Floats, width: float) -> Floats:
+    """How far the brightest pixel nearby stands above its surroundings, slice by slice."""
+    reach = math.ceil(width)
+    peaks = scipy.ndimage.maximum_filter(signal, (1, 2 * reach + 1, 2 * reach + 1))
+    return peaks - local_mean(signal[None], (0, 2 * reach, 2 * reach))[0]
+
+
 def _in_focus(signal: Floats, widths: Sequence[float]) -> Floats:
     """0..1: how bright each voxel is beside those above and below, for objects this wide."""
     smooth = gaussian_blur(signal[None], (widths[0] / 14, widths[1] / 8, widths[2] / 8))[0]
@@ -195,17 +269,24 @@ def _in_focus(signal: Floats, widths: Sequence[float]) -> Floats:
     return (smooth - low + 1e-6) / (high - low + 1e-6)
 
 
-def _sample_planes(blocks: Sequence[Block], brightness: Brightness) -> list[PlaneSample]:
+def _sample_planes(
+    blocks: Sequence[Block], brightness: Brightness, kind: Kind
+) -> list[PlaneSample]:
     slices = [(block, z) for block in blocks for z in range(block.shape[0])]
     samples = []
     for block, z in (slices[index] for index in evenly(len(slices), _SAMPLE_PLANES)):
-        plane = replace(block, pixels=block.pixels[:, z : z + 1])
-        samples.append((brightness.of(plane)[0], None if block.valid is None else block.valid[z]))
+        slab = replace(block, pixels=block.pixels[:, max(0, z - 1) : z + 2], mask=None)
+        plane = _signal(slab, brightness, kind)[min(z, 1)]
+        samples.append((plane, None if block.valid is None else block.valid[z]))
     return samples
 
 
 def _zoomed_maps(
-    planes: Floats, grid: Sequence[tuple[int, int]], kind: Kind, width: float, progress: Progress
+    planes: Floats,
+    grid: Sequence[tuple[int, int]],
+    subject: Subject,
+    width: float,
+    progress: Progress,
 ) -> Floats:
     """The finder's maps of (n, Y, X) planes. `grid` is the period and origin along Y and X.
 
@@ -218,7 +299,7 @@ def _zoomed_maps(
     padded = np.pad(planes, [(0, 0), *margins], "symmetric")
     height, length = padded.shape[1:]
     zoomed = _resized(padded, height * GRID // grid[0][0], length * GRID // grid[1][0])
-    maps = finder_maps(zoomed, kind, width, progress)
+    maps = finder_maps(zoomed, subject, width, progress)
     (top, bottom), (left, right) = margins
     return _resized(maps, height, length)[..., top : height - bottom, left : length - right]
 

@@ -9,7 +9,7 @@ import itertools
 import os
 from functools import cache
 from importlib.resources import files
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -19,6 +19,15 @@ from napari_clusterseg.core.threads import n_threads
 
 Kind: TypeAlias = Literal["nuclei", "cells", "rods", "spots", "lines"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Subject(NamedTuple):
+    """What the network is told of a picture in both roles."""
+
+    kind: Kind
+    is_stained: bool = False
+    """Whether the picture shows the density of a stain, which cytoplasm has too."""
+
 
 GRID = 32
 """The network's input has sides that are multiples of this, and moves by it without a change."""
@@ -53,12 +62,11 @@ def _session(name: str, n_workers: int, process_id: int) -> Any:
     return onnxruntime.InferenceSession(_weights(name), options, ["CPUExecutionProvider"])
 
 
-def _run(planes: Floats, kind: Kind, width: float | None) -> Floats:
+def _run(planes: Floats, subject: Subject, width: float | None) -> Floats:
     """With no width, the network scouts."""
     name = "finder" if width else "scout"
-    conditions = np.r_[
-        np.log2((width or UNIT_WIDTH) / UNIT_WIDTH), 2 * np.equal(KINDS, kind), 2 * (not width)
-    ]
+    switches = np.r_[np.equal(KINDS, subject.kind), not width, subject.is_stained]
+    conditions = np.r_[np.log2((width or UNIT_WIDTH) / UNIT_WIDTH), 2 * switches]
     inputs = {
         "pictures": np.ascontiguousarray(planes[:, None], np.float32),
         "conditions": conditions[None].astype(np.float32),
@@ -66,7 +74,9 @@ def _run(planes: Floats, kind: Kind, width: float | None) -> Floats:
     return _session(name, n_threads(), os.getpid()).run(None, inputs)[0]
 
 
-def finder_maps(planes: Floats, kind: Kind, width: float, progress: Progress = silent) -> Floats:
+def finder_maps(
+    planes: Floats, subject: Subject, width: float, progress: Progress = silent
+) -> Floats:
     """Foreground, depth within the object, and contact between objects: (3, n, Y, X) in 0..1.
 
     `planes` is (n, Y, X), with sides that are multiples of `GRID`. Its median is near 0, and its
@@ -79,7 +89,7 @@ def finder_maps(planes: Floats, kind: Kind, width: float, progress: Progress = s
     for done, (first, rows, columns) in enumerate(pieces):
         progress("Finding objects", done, len(pieces))
         some = slice(first, first + at_once)
-        found = _run(planes[some, rows[0], columns[0]], kind, width).swapaxes(0, 1)
+        found = _run(planes[some, rows[0], columns[0]], subject, width).swapaxes(0, 1)
         if len(pieces) == 1:
             return found
         maps[:, some, rows[1], columns[1]] = found[..., rows[2], columns[2]]
@@ -99,10 +109,10 @@ def _spans(length: int) -> list[tuple[slice, slice, slice]]:
     return spans
 
 
-def scout_maps(plane: Floats, kind: Kind) -> tuple[Floats, Floats]:
+def scout_maps(plane: Floats, subject: Subject) -> tuple[Floats, Floats]:
     """The probability that each 8x8 square holds an object, and log2 of their width in pixels.
 
     Each is (2, Y / 8, X / 8): for dark objects, then for bright. The plane is as for `finder_maps`.
     """
-    maps = _run(np.array([-plane, plane]), kind, None)
+    maps = _run(np.array([-plane, plane]), subject, None)
     return maps[:, 0], maps[:, 1] + np.log2(UNIT_WIDTH)
