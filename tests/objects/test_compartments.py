@@ -58,3 +58,9 @@ def test_tiles_and_batches_change_nothing(monkeypatch):
     monkeypatch.setattr(runs, "_PLANE_BATCH", (1, 16, 16))
     lazy = cs.measure_objects(da.from_array(labels, 17), da.from_array(image, 23), **options)
     pd.testing.assert_frame_equal(lazy, whole)
+
+
+def test_the_children_of_a_cell_without_its_object_go_to_no_other():
+    cells, spots = [[2, 2, 5, 5, 7, 7, 9, 9]], {"spots": [[0, 0, 0, 1, 0, 2, 0, 3]]}
+    table = cs.measure_objects([[2, 0, 0, 0, 7, 0, 0, 0]], cells=cells, children=spots)
+    assert table["cell_spots_count"].tolist() == [0, 1]

@@ -111,7 +111,7 @@ class Compartments:
 
     def _counts(self, name: str, children: Runs, ids: Integers, at: int) -> Columns:
         inner, whole = (
-            np.bincount(np.searchsorted(ids, parents[parents != 0]), minlength=len(ids))
+            np.bincount(np.searchsorted(ids, parents[np.isin(parents, ids)]), minlength=len(ids))
             for parents in self._parents(children, at)
         )
         in_cell = {f"cell_{name}_count": whole, f"cytoplasm_{name}_count": whole - inner}

@@ -47,7 +47,7 @@ def test_labels_that_do_not_fit_write_no_table(plate):
     assert not (plate / "cells.csv").exists()
 
 
-@pytest.mark.parametrize("value", [1, 255])
+@pytest.mark.parametrize("value", [1, 128, 255])
 def test_a_mask_is_not_taken_for_one_object(plate, value):
     tifffile.imwrite("mask.tif", np.uint8(tifffile.imread("masks/c_cp_masks.tif") > 0) * value)
     summary = cs.measure_files("mask.tif", "in/c.tif", "cells.csv")

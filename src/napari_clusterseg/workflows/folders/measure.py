@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from napari_clusterseg.core import notices
-from napari_clusterseg.core.arrays import AnyArray, Integers
+from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent
@@ -30,7 +30,6 @@ from napari_clusterseg.workflows.given_labels import result_of_labels
 from napari_clusterseg.workflows.recipe import Recipe
 
 _BYTES_A_PIXEL = 24
-_MASKS = {1}, {255}, {65535}  # the one value that a mask has beside 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class _MeasureJob(FileJob):
             LabelledImage.on(image, numbers)
             recipe = self._recipe_in(path)
             counts = count_labels(numbers, stored.label_axes, progress)
-            if {label for _, label in counts} - {0} in _MASKS and not recipe.has_method:
+            if len({label for _, label in counts} - {0}) == 1 and not recipe.has_method:
                 numbers = _pieces_of(numbers, image, path)
                 counts = count_labels(numbers, stored.label_axes, progress)
             labels = replace(stored, data=numbers, axes=stored.label_axes)
@@ -71,14 +70,15 @@ class _MeasureJob(FileJob):
         return self.recipe
 
 
-def _pieces_of(mask: AnyArray, image: Image, path: Path) -> Integers:
+def _pieces_of(mask: AnyArray, image: Image, path: Path) -> AnyArray:
     require_memory(_BYTES_A_PIXEL * image.n_pixels, "Numbering a mask", "Measure a part of it.")
     pieces = split_pieces(np.asarray(mask), image)
-    if pieces.max() > 1:
-        notices.warn(
-            f"{path.name} is a mask, so each connected piece is taken for one object. "
-            "To part objects that touch, use cs.split_objects first."
-        )
+    if pieces.max() == 1:  # It may be labels with one object, which keeps its number.
+        return mask
+    notices.warn(
+        f"{path.name} is a mask, so each connected piece is taken for one object. "
+        "To part objects that touch, use cs.split_objects first."
+    )
     return pieces
 
 
