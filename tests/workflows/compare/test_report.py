@@ -2,6 +2,7 @@ import html
 import os
 import re
 import shlex
+import shutil
 import sys
 
 import numpy as np
@@ -37,7 +38,7 @@ def exported(tmp_path_factory):
 
 def test_the_files_are_those_reported(exported):
     _, folder, paths = exported
-    assert set(paths) == {path for path in folder.rglob("*") if path.is_file()}
+    assert set(paths) == {path for path in folder.rglob("[!.]*") if path.is_file()}
     pictures = {path.stem: np.asarray(PIL.Image.open(path)) for path in folder.glob("*.png")}
     assert {
         "by-noise",
@@ -180,3 +181,49 @@ def test_exporting_again_spares_corrected_labels_and_gets_past_an_open_table(tmp
     assert (tifffile.imread(corrected) == TRUTH + 1).all()
     first, second = (tmp_path / name for name in pd.read_csv(tmp_path / "scores-2.csv").labels_file)
     assert (first != corrected, first.exists(), second) == (True, True, other)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="shlex reads POSIX commands")
+@pytest.mark.usefixtures("undrawn")
+def test_the_command_takes_no_result_for_a_method(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "otsu").mkdir()
+    for name, array in {"a.tif": IMAGE, "truth.tif": TRUTH, "otsu/a.tif": IMAGE // 99}.items():
+        tifffile.imwrite(name, array.astype(np.uint8))
+    results = {" theirs ": "otsu", "ours": cs.segment(IMAGE, "fcm")}
+    cs.compare("a.tif", "truth.tif", [], results=results, output="out")
+    pd.testing.assert_frame_equal(*repeated(tmp_path / "out"))
+
+
+def test_a_name_that_is_taken_is_refused_before_any_work(exported, tmp_path):
+    for path in exported[1].glob("[!.]*.*"):
+        (tmp_path / path.name).touch()
+        with pytest.raises(FileExistsError, match=path.name):
+            cs.compare(IMAGE, TRUTH, "otsu", output=tmp_path, progress=pytest.fail)
+        (tmp_path / path.name).unlink()
+
+
+def test_an_input_is_never_replaced(tmp_path):
+    (table := tmp_path / "scores.csv").write_text("a,class\n1,x\n2,x\n8,y\n9,y\n")
+    with pytest.raises(ValueError, match="would change the input"):
+        cs.compare(table, None, "kmeans", output=tmp_path, overwrite=True, progress=pytest.fail)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_second_export_leaves_only_what_is_the_users_of_the_first(exported, tmp_path):
+    folder = shutil.copytree(exported[1], tmp_path / "out")
+    (folder / "ranking.svg").write_text("retouched")
+    used = min((folder / "labels").iterdir())
+    cs.compare(IMAGE, TRUTH, "otsu", results={"old": used}, output=folder, overwrite=True)
+    assert [path.name for path in folder.glob("*.[ps]??")] == ["ranking.svg"]
+    assert {*(folder / "labels").iterdir()} == {used, folder / "labels/1_image_otsu.labels.tif"}
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_corrected_clusters_of_a_table_are_kept(tmp_path):
+    kinds, rows = np.arange(6) // 3, {"a": np.ravel, "b": np.ravel}
+    cs.compare(kinds[:, None], kinds, rows, output=tmp_path)
+    (corrected := tmp_path / "labels/1_table_a.labels.csv").write_text("mine")
+    cs.compare(kinds[:, None], kinds, rows, output=tmp_path, overwrite=True)
+    assert corrected.read_text() == "mine"
+    assert len([*corrected.parent.iterdir()]) == 3

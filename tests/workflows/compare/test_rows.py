@@ -1,3 +1,5 @@
+import importlib
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 
 import napari_clusterseg as cs
 from napari_clusterseg.workflows.compare import Plan, run_comparison
+from napari_clusterseg.workflows.compare.rows import UserFunction
 from tests.pictures import write_wells
 
 TRUTH = np.kron([[5, 0, 9], [9, 5, 0]], np.ones((24, 20), np.uint8))
@@ -125,3 +128,22 @@ def test_a_folder_of_results_is_paired_by_name_and_its_gaps_are_named(tmp_path):
 def test_a_wrong_row_is_refused_before_any_work(arguments, message):
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         cs.compare(IMAGE, TRUTH, **arguments, progress=pytest.fail)
+
+
+def test_the_truth_leaves_a_count_alone_that_equals_the_default():
+    plain = cs.methods.FCM()
+    rows = [cs.methods.FCM(n_clusters=plain.n_clusters), plain, plain.changed(fuzziness=3)]
+    assert cs.compare(IMAGE, TRUTH, rows)["n_labels"].tolist() == [2, 3, 3]
+
+
+def test_a_function_is_found_again_with_the_modules_beside_it(tmp_path, monkeypatch):
+    (tmp_path / "lab_levels.py").write_text("CUT = 100")
+    (tmp_path / "lab_method.py").write_text(
+        "def cut(image):\n    from lab_levels import CUT\n    return image > CUT"
+    )
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        address = UserFunction.of(importlib.import_module("lab_method").cut).address
+    del sys.modules["lab_method"]
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    assert cs.compare(IMAGE, TRUTH, [address])["accuracy"].tolist() == [accuracy(IMAGE > 100)]

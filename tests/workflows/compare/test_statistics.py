@@ -90,3 +90,15 @@ def test_a_winner_is_shown_to_beat_every_other_row_on_every_image(rows, winners)
 def test_an_unknown_reference_names_the_choices():
     with pytest.raises(ValueError, match="Choose 'a', 'b'"):
         summary_of("c", a=POOR, b=GOOD)
+
+
+@pytest.mark.parametrize(("n_images", "p", "wins"), [(2, 0.5, False), (6, 0.03125, True)])
+def test_equal_differences_get_the_sign_test(n_images, p, wins):
+    counts = np.arange(n_images)
+    found = summary_of(score="count_error", a=counts, b=counts + 1)
+    assert (found["p"]["b"], found["wins"]["a"]) == (p, wins)
+
+
+def test_an_image_that_never_got_to_a_noise_level_is_missing_there():
+    table = pd.concat([table_of(a=POOR), table_of(a=POOR[:3]).assign(noise="strong")])
+    assert cs.summarize(table)["n_missing"].tolist() == [0, 2]

@@ -8,7 +8,7 @@ import pytest
 from napari_clusterseg.workflows.compare import run_comparison
 from napari_clusterseg.workflows.compare.typeset import ScoreTable, chosen_scores
 
-NAME = '[a_b] & 50% $x^2$ #1 \\input{no} ~ <b>|"λ" µé --\n*'
+NAME = '[a_b] & 50% $x^2$ #1 \\input{no} ~ <b>|"λΣ\N{GREEK CAPITAL LETTER ALPHA}" ≥ µé --\n*'
 TRUTH = np.repeat([[0, 1]] * 10, 10, axis=1).astype(np.uint8)
 
 
@@ -32,7 +32,7 @@ def table(tmp_path_factory):
 def test_cells_give_the_interval_the_test_and_what_is_missing(table):
     assert [[cell.text for cell in cells[1:]] for cells in table.rows] == [
         ["0.500 ± 0.000", "2"],
-        ["1.000 ± 0.000*", "2"],
+        ["1.000 ± 0.000", "2"],
         ["0.900 ± 0.124*", "2"],
     ]
     assert table.rows[2][0].text == "some (n = 3)"

@@ -40,8 +40,9 @@ from napari_clusterseg.widgets.scores import TruthPicker, cut_truth
 from napari_clusterseg.workflows.compare import figures
 from napari_clusterseg.workflows.compare.cases import Case, Subject, cases_of
 from napari_clusterseg.workflows.compare.comparison import Comparison
+from napari_clusterseg.workflows.compare.destination import ExportFolder
 from napari_clusterseg.workflows.compare.plan import Plan
-from napari_clusterseg.workflows.compare.report import check_destination, export_comparison
+from napari_clusterseg.workflows.compare.report import export_comparison
 from napari_clusterseg.workflows.compare.runs import Group, Showcase, ShownRun
 from napari_clusterseg.workflows.compare.statistics import MEASURES
 from napari_clusterseg.workflows.compare.typeset import chosen_scores
@@ -271,9 +272,9 @@ class CompareMethods(Dock):
         if not (folder := QFileDialog.getExistingDirectory(self, "Export the comparison to")):
             return
         try:
-            check_destination(folder)
+            ExportFolder(folder).check()
         except FileExistsError:
-            question = "This folder holds an earlier comparison. Replace its files?"
+            question = "This folder holds files that are named like a comparison's. Replace them?"
             if QMessageBox.question(self, "Export", question) == QMessageBox.StandardButton.Yes:
                 self.export(folder, overwrite=True)
         else:

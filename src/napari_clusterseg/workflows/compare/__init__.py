@@ -10,10 +10,11 @@ from napari_clusterseg.core import notices
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.metrics import Reading
 from napari_clusterseg.metrics.truth import Ignored
-from napari_clusterseg.workflows.compare.cases import cases_of, task_of
+from napari_clusterseg.workflows.compare.cases import cases_of, sources_of, task_of
 from napari_clusterseg.workflows.compare.comparison import Comparison
+from napari_clusterseg.workflows.compare.destination import ExportFolder
 from napari_clusterseg.workflows.compare.plan import Plan
-from napari_clusterseg.workflows.compare.report import check_destination, export_comparison
+from napari_clusterseg.workflows.compare.report import export_comparison
 from napari_clusterseg.workflows.compare.typeset import checked_columns
 
 _OF_INPUTS = ("clean", "mask", "drop", "axes", "spacing", "rgb", "channel_names", "unit", "series")
@@ -136,9 +137,10 @@ def run_comparison(
     of_inputs = {name: options.pop(name) for name in _OF_INPUTS if name in options}
     plan = Plan.of(methods, task=task_of(given, truth), **options)
     comparison, columns = Comparison(plan, against), checked_columns(columns)
+    cases = cases_of(plan, given, progress, truth=truth, **of_inputs)
     if output is not None:
-        check_destination(output, overwrite)
-    comparison.run(cases_of(plan, given, progress, truth=truth, **of_inputs), progress)
+        ExportFolder(output, sources_of(plan, cases)).check(overwrite)
+    comparison.run(cases, progress)
     if output is not None:
         export_comparison(comparison, output, overwrite, progress, columns)
     return comparison

@@ -60,6 +60,15 @@ class Case:
     read: Callable[[], Subject]
     flags: Mapping[str, Any] | None = None
     """What names the "inputs" of the whole comparison in a command. None if they are no files."""
+    files: Sequence[Path | None] = ()
+    """Those that it reads."""
+
+
+def sources_of(plan: Plan, cases: Sequence[Case]) -> list[Path]:
+    """The files of the inputs and of the outside results."""
+    results = (each.labels for each in plan.outside_results if isinstance(each.labels, Path))
+    files = [path for case in cases for path in case.files if path]
+    return files + [path for where in results for path in _within(where)]
 
 
 def _paths(given: Any) -> list[Path]:
@@ -129,6 +138,8 @@ def _image(image: Any, truth: Any = None, clean: Any = None, **options: Any) -> 
 def _image_files(
     plan: Plan, paths: list[Path], progress: Progress, given: dict[str, Any]
 ) -> list[Case]:
+    if "channel_names" in given:
+        raise ValueError("channel_names is for an array. In files, choose a channel by its index.")
     flags = {"inputs": paths, **given}
     mask = None if isinstance(given.get("mask"), str | Path) else given.pop("mask", None)
     results = [each.labels for each in plan.outside_results if isinstance(each.labels, Path)]
@@ -139,7 +150,8 @@ def _image_files(
         truths = {file.path: file.truth for file in files}
         reading = judge_reading(truths, options.truth, plan.ignore, options.series, progress)
         options = replace(options, truth_as=reading)
-    return [Case(file.stem, partial(_read_image, file, options, mask), flags) for file in files]
+    read = partial(_read_image, options=options, mask=mask)
+    return [Case(f.stem, partial(read, f), flags, (*f.sources, f.truth, f.clean)) for f in files]
 
 
 def _read_image(file: InputFile, options: FolderOptions, mask: Any) -> Subject:
@@ -192,7 +204,7 @@ def _table_files(paths: list[Path], truth: Any, drop: Sequence[str]) -> list[Cas
     flags = {"inputs": paths, "truth": truth, "drop": tuple(drop) or None}
     is_clear = len({some[0].stem for some in sets}) == len(sets)
     read = partial(_read_table, str(truth) if truth else None, drop)
-    return [Case(s[0].stem if is_clear else str(s[0]), partial(read, s), flags) for s in sets]
+    return [Case(s[0].stem if is_clear else str(s[0]), partial(read, s), flags, s) for s in sets]
 
 
 def _read_table(truth: str | None, drop: Sequence[str], paths: list[Path]) -> Subject:

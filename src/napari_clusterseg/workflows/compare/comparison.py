@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from napari_clusterseg.core.noise import Noise
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.metrics import shown_first
 from napari_clusterseg.metrics.truth import describe
-from napari_clusterseg.workflows.compare.cases import Case
+from napari_clusterseg.workflows.compare.cases import Case, sources_of
 from napari_clusterseg.workflows.compare.plan import Plan, Variant
 from napari_clusterseg.workflows.compare.rows import UserFunction, as_words
 from napari_clusterseg.workflows.compare.runs import Group, Run, Showcase, ShownRun
@@ -48,11 +49,13 @@ class Comparison:
         """How files were read."""
         self.flags: Mapping[str, Any] | None = None
         """As in `Case`."""
+        self.sources: list[Path] = []
         self._n_cases = 0
 
     def run(self, cases: Sequence[Case], progress: Progress = silent) -> None:
         """A row that fails costs only itself, and an input of several only its rows."""
         self._n_cases, self.flags = len(cases), cases[0].flags
+        self.sources = sources_of(self.plan, cases)
         kind, called = TableTrial if self.is_of_tables else ImageTrial, set[UserFunction]()
         cache.clear()  # What it holds may have been timed with loading.
         for index, case in enumerate(cases):

@@ -169,7 +169,8 @@ def _in_each_preset(row: Row, task: Task) -> Iterator[Row]:
         if settings not in seen:
             seen.append(settings)
             mark = "" if preset == "default" else f":{preset}"
-            yield Row(row.name and row.name + mark, changed, row.default_name + mark, row.typed)
+            name, default_name = row.name and row.name + mark, row.default_name + mark
+            yield replace(row, name=name, source=changed, default_name=default_name)
 
 
 def _noise_levels(given: Any, seed: int) -> tuple[Noise, ...]:
@@ -199,7 +200,7 @@ def _variants(
         source.refuse_idle_settings(task)
         fields = _settable(row, task) - row.typed
         shared = {name: value for name, value in settings.items() if name in fields}
-        still_open = frozenset(fields) - {*settings_of(source), *shared, swept}
+        still_open = frozenset(fields) - {*settings_of(source), *row.chosen, *shared, swept}
         name = row.name or row.default_name
         variant = Variant(row, name, family, source.changed(**shared), still_open)
         if swept is None or swept not in fields:
@@ -214,10 +215,12 @@ def _variants(
 
 def _families(rows: Sequence[Row]) -> dict[Row, str]:
     """A name of its own for each row. A method that is merely repeated counts once."""
-    distinct = {
-        (row.name, row.default_name, row.source) if isinstance(row.source, Method) else row: row
-        for row in rows
-    }.values()
+
+    def identity(row: Row) -> object:
+        is_method = isinstance(row.source, Method)
+        return (row.name, row.default_name, row.source, row.chosen) if is_method else row
+
+    distinct = {identity(row): row for row in rows}.values()
     namesakes = Counter(row.name or row.default_name for row in distinct)
     families = {row: row.name for row in distinct if row.name is not None}
     for row in (row for row in distinct if row.name is None):

@@ -1,5 +1,6 @@
 """All that it takes to repeat a comparison: every setting, the versions and the command."""
 
+import os
 import platform
 from collections.abc import Callable
 from importlib import metadata
@@ -141,7 +142,8 @@ class Repetition:
         elif isinstance(source, UserFunction):
             text = source.address
         elif isinstance(source.labels, Path):
-            text = str(source.labels)
+            # A folder may be named like the method that filled it.
+            text = os.path.join(os.curdir, source.labels)  # noqa: PTH118 (Path drops the dot)
         else:
             text = str(self._saved_array(f"result-{place}", source.labels))
         sign = "==" if {":", "="} & set(variant.family) else "="

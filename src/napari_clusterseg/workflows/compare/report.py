@@ -2,8 +2,7 @@
 
 import base64
 import io
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,16 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from napari_clusterseg.core.progress import Progress, silent
-from napari_clusterseg.io.folders import LABELS_MARK
 from napari_clusterseg.io.labels import write_labels
 from napari_clusterseg.io.writing import write_csv, writing
 from napari_clusterseg.metrics import Score
-from napari_clusterseg.workflows.compare import figures, repetition, typeset
+from napari_clusterseg.workflows.compare import destination, figures, repetition, typeset
 from napari_clusterseg.workflows.compare.comparison import Comparison
 from napari_clusterseg.workflows.compare.runs import Run, Showcase
 from napari_clusterseg.workflows.compare.statistics import MEASURES
 from napari_clusterseg.workflows.compare.typeset import ScoreTable
-from napari_clusterseg.workflows.folders.outputs import holds_users_work, save_even_if_open
+from napari_clusterseg.workflows.folders.outputs import save_even_if_open
 from napari_clusterseg.workflows.plots import (
     draw_affinity,
     draw_convergence,
@@ -31,15 +29,10 @@ from napari_clusterseg.workflows.plots import (
 
 _DPI = 200
 _COLUMN, _PAGE = 3.5, 7.1  # inches: a journal's column, and the width of A4 within its margins
-_FORMATS = ("png", "svg", "pdf")
 _FOR_PRINT = {"font.size": 8, "svg.fonttype": "none", "pdf.fonttype": 42}
 """Text stays text, in the kind of font that journals accept."""
 _MOST_PANELS = 12
-_MOST_SCENES = 10
 _SCORES_ACROSS = 5  # in a table that fits the page
-_SCORES, _SUMMARY, _STATISTICS = "scores.csv", "summary.csv", "statistics.csv"
-_REPORT = "report.html"
-_LONGEST_PART = 40  # characters of a file's name, each up to four bytes
 
 
 @contextmanager
@@ -73,7 +66,7 @@ class _Illustration:
             figure = Figure((self.inches, 2.8), _DPI, layout="constrained")
             self.draw(figure)
             show_as_typed(figure)
-            for suffix in _FORMATS:
+            for suffix in destination.FORMATS:
                 figure.savefig(content := io.BytesIO(), format=suffix, dpi=_DPI)
                 figure.set_layout_engine("none")  # The first layout serves for all.
                 files[f"{self.name}.{suffix}"] = content.getvalue()
@@ -118,7 +111,7 @@ def _panels(name: str, caption: str, panels: Mapping[str, Callable[..., Any]]) -
 
 
 def _grids(scenes: Sequence[Showcase], measure: str) -> Iterator[_Illustration]:
-    for number, scene in enumerate(scenes[:_MOST_SCENES], 1):
+    for number, scene in enumerate(scenes[: destination.MOST_GRIDS], 1):
         if scene.image is not None:
             caption = f"{scene.name}, with {scene.noise.description}."
             caption += " Its middle plane is shown." * (len(scene.image.label_shape) > 2)
@@ -197,33 +190,6 @@ def _report_html(comparison: Comparison, scores: Sequence[Score], **parts: Any) 
     )
 
 
-def check_destination(
-    folder: str | Path, overwrite: bool = False, more: Iterable[str] = ()
-) -> None:
-    """Refuse a folder that holds an earlier export, or any of the `more` files."""
-    folder = Path(folder)
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file. A comparison is saved in a folder.")
-    for name in () if overwrite else (_SCORES, _SUMMARY, _STATISTICS, _REPORT, *more):
-        if (folder / name).exists():
-            raise FileExistsError(
-                f"{folder / name} already exists. Choose another folder, or ask to overwrite."
-            )
-
-
-def _label_files(comparison: Comparison, folder: Path) -> list[str]:
-    """A path for each run's labels, or "" if it has none. The line's number keeps them apart."""
-    digits, suffix = len(str(len(comparison.runs))), "csv" if comparison.is_of_tables else "tif"
-    names, ending = [], f"{LABELS_MARK}.{suffix}"
-    for line, run in enumerate(comparison.runs, 1):
-        parts = (re.sub(r"[^\w.-]+", "_", p)[:_LONGEST_PART] for p in (run.image, run.variant.name))
-        name = f"labels/{line:0{digits}}_{'_'.join(parts)}{ending}"
-        while suffix == "tif" and holds_users_work(folder / name):
-            name = name.removesuffix(ending) + f"-new{ending}"
-        names.append(name if run.labels else "")
-    return names
-
-
 def _save_labels(run: Run, path: Path, overwrite: bool) -> None:
     packed = run.labels
     assert packed is not None
@@ -259,15 +225,16 @@ def export_comparison(
     sections = _illustrations(comparison, scores[0].name)
     pictures = [each for section in sections.values() for each in section]
     again = repetition.Repetition(comparison, folder, [s.name for s in scores] if columns else [])
-    label_files = _label_files(comparison, folder)
+    place = destination.ExportFolder(folder, comparison.sources)
+    label_files = place.label_files(comparison.runs, "csv" if comparison.is_of_tables else "tif")
     tables = ScoreTable.each_level(comparison, scores)
     texts = {
-        "table.tex": "\n".join(table.latex() for table in tables),
-        "table.md": "\n".join(table.markdown() for table in tables),
+        destination.LATEX: "\n".join(table.latex() for table in tables),
+        destination.MARKDOWN: "\n".join(table.markdown() for table in tables),
     }
-    others = [*filter(None, label_files), *again.files, *texts]
-    others += (f"{each.name}.{suffix}" for each in pictures for suffix in _FORMATS)
-    check_destination(folder, overwrite, others)
+    varying = [f"{each.name}.{suffix}" for each in pictures for suffix in destination.FORMATS]
+    varying += filter(None, label_files)
+    place.check(overwrite, [*varying, *again.files])
     contents: dict[str, bytes] = {}
     for done, picture in enumerate(pictures):
         progress("Drawing", done, len(pictures))
@@ -277,9 +244,9 @@ def export_comparison(
         if name:
             _save_labels(run, folder / name, overwrite)
     frames = {
-        _SCORES: comparison.table().assign(labels_file=label_files),
-        _SUMMARY: comparison.summary(),
-        _STATISTICS: comparison.statistics(),
+        destination.SCORES: comparison.table().assign(labels_file=label_files),
+        destination.SUMMARY: comparison.summary(),
+        destination.STATISTICS: comparison.statistics(),
     }
     saved = [
         save_even_if_open(folder / name, partial(write_csv, table=frame, overwrite=overwrite))
@@ -288,9 +255,12 @@ def export_comparison(
     for name, write in again.files.items():
         with writing(folder / name, overwrite=overwrite) as draft:
             write(draft)
-    texts[_REPORT] = _report_html(comparison, scores, sections=sections, command=again.command)
+    texts[destination.REPORT] = _report_html(
+        comparison, scores, sections=sections, command=again.command
+    )
     contents |= {name: text.encode(errors="replace") for name, text in texts.items()}
     for name, content in contents.items():
         with writing(folder / name, overwrite=overwrite) as draft:
             draft.write_bytes(content)
-    return [*saved, *(folder / name for name in (_REPORT, *others))]
+    place.keep_only(varying)
+    return [*saved, *(folder / name for name in (*texts, *varying, *again.files))]

@@ -9,6 +9,7 @@ import os
 import pkgutil
 import re
 import runpy
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from napari_clusterseg.methods import METHODS, MULTIVIEW_METHODS, OBJECT_FINDER
 from napari_clusterseg.methods.base import Method, Task
 from napari_clusterseg.methods.multiview import MultiViewMethod
 from napari_clusterseg.methods.multiview.baselines import BASELINES
+from napari_clusterseg.metrics.truth import as_labels
 from napari_clusterseg.workflows.recipe import Recipe
 
 OFFERED: dict[Task, tuple[Method, ...]] = {
@@ -38,15 +40,20 @@ class UserFunction:
     @classmethod
     def of(cls, call: Callable[[Any], Any]) -> "UserFunction":
         module = getattr(call, "__module__", None) or "module"
-        if module == "__main__":
-            module = getattr(call, "__globals__", {}).get("__file__", "script.py")
+        file = getattr(sys.modules.get(module), "__file__", None) or ""
+        if ("." not in module and Path(file).name == f"{module}.py") or module == "__main__":
+            module = file or "script.py"  # Outside a package, another process may not find it.
         return cls(call, f"{module}:{getattr(call, '__qualname__', 'function')}")
 
     @classmethod
     def at(cls, address: str) -> "UserFunction":
         where, _, name = address.rpartition(":")
+        is_script = where.lower().endswith(".py")
+        # As when Python runs it, it can import what lies beside it.
+        folder = str(Path(where).resolve().parent if is_script else Path.cwd())
+        if folder not in sys.path:
+            sys.path.append(folder)
         try:
-            is_script = where.lower().endswith(".py")
             call = runpy.run_path(where)[name] if is_script else pkgutil.resolve_name(address)
         except Exception as error:  # A script may raise anything.
             raise ValueError(f"Cannot load the function {address}. {error!r}") from None
@@ -71,6 +78,8 @@ class Row:
     default_name: str
     typed: frozenset[str] = frozenset()
     """The settings that its text names. Those that are given to all methods leave them alone."""
+    chosen: frozenset[str] = frozenset()
+    """Those given to its `Method`, even at their defaults. The truth leaves them alone."""
 
 
 def as_rows(methods: Any, results: Any, task: Task) -> list[Row]:
@@ -93,7 +102,7 @@ def listed(given: Any) -> list[Any]:
 
 def _named(given: Any) -> list[tuple[str | None, Any]]:
     if isinstance(given, Mapping):
-        return [(str(name), each) for name, each in given.items()]
+        return [(str(name).strip() or None, each) for name, each in given.items()]
     return [_split_name(each) for each in ([given] if hasattr(given, "shape") else listed(given))]
 
 
@@ -114,7 +123,10 @@ def _row(name: str | None, given: Any, task: Task) -> Row:
     if task == "tables" and is_for_images:
         raise ValueError(f"Recipes and pixel methods are for images. {_choices(task)}")
     if isinstance(given, Method):
-        return Row(name, given, given.name)
+        # A copy, such as a recipe's method, counts all its settings as given.
+        is_copy = given.model_fields_set >= type(given).model_fields.keys()
+        chosen = frozenset(() if is_copy else given.model_fields_set)
+        return Row(name, given, given.name, chosen=chosen)
     if isinstance(given, Recipe):
         return Row(name, given, f"{given.method.name} recipe")
     if callable(given):
@@ -145,7 +157,7 @@ def _choices(task: Task) -> str:
 
 def _outside(name: str | None, given: Any) -> Row:
     if not isinstance(given, str | Path):
-        return Row(name, OutsideResult(given), "labels")
+        return Row(name, OutsideResult(as_labels(given, f"result {name or 'labels'}")), "labels")
     if not (path := Path(given)).exists():
         raise FileNotFoundError(f"{path} does not exist.")
     return Row(name, OutsideResult(path), path.resolve().stem)

@@ -60,7 +60,11 @@ def _paired(values: Floats, reference: Integers) -> _Mean:
         # Rounding errors that are alike in every image would pass for a certain difference.
         differences = (values - values[reference, scores]).round(12)
     differences[reference, scores] = np.nan
-    return _Mean.of(differences)
+    found = _Mean.of(differences)
+    # Differences that are all equal, as of counts, would give p = 0 from two images.
+    is_constant = np.fmax.reduce(differences, axis=-1) == np.fmin.reduce(differences, axis=-1)
+    needs_sign_test = is_constant & (found.n > 1) & (found.mean != 0)
+    return found._replace(p=np.where(needs_sign_test, 0.5 ** (found.n - 1.0), found.p))
 
 
 def _winners(values: Floats, own: _Mean, better: Floats) -> Booleans:
@@ -83,7 +87,8 @@ def summarize(table: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
     """Means, 95% confidence intervals and paired tests of what `compare` gave.
 
     The image is the unit: its repeats are averaged first, and it lacks a score if any of them
-    does. Tests are Student's paired t, with Holm's correction over the rows.
+    does. Tests are Student's paired t, with Holm's correction over the rows. Differences that are
+    all equal have no t, and get the sign test.
 
     Parameters
     ----------
@@ -111,14 +116,16 @@ def summarize(table: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
     if lacking := {"image", "row", "noise"} - set(table):
         raise ValueError(f"The table has no column {min(lacking)!r}. Pass what compare gave.")
     against = reference_among(list(table["row"].unique()), against)
-    levels = table.groupby("noise", sort=False)
-    parts = [_summarize_level(runs, str(noise), against) for noise, runs in levels]
+    levels, images = table.groupby("noise", sort=False), list(table["image"].unique())
+    parts = [_summarize_level(runs, str(noise), images, against) for noise, runs in levels]
     return pd.concat(parts, ignore_index=True)
 
 
-def _summarize_level(runs: pd.DataFrame, noise: str, against: str) -> pd.DataFrame:
+def _summarize_level(
+    runs: pd.DataFrame, noise: str, images: list[str], against: str
+) -> pd.DataFrame:
     scores = [name for name in runs if name in MEASURES]
-    rows, images = list(runs["row"].unique()), runs["image"].unique()
+    rows = list(runs["row"].unique())
     repeats = runs.groupby(["row", "image"], sort=False)[scores]
     means = repeats.mean().where(repeats.count().eq(repeats.size(), axis=0))
     means = means.reindex(pd.MultiIndex.from_product([rows, images]))

@@ -21,14 +21,18 @@ _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma "
     "sigma tau upsilon phi chi psi omega"
 )
-_SYMBOLS = {"±": "pm", "↑": "uparrow", "↓": "downarrow", "∞": "infty", "Δ": "Delta", "Ω": "Omega"}
-_SYMBOLS |= {chr(0x3B1 + at): name for at, name in enumerate(_GREEK.split()) if name != "o"}
+_CAPITALS = (
+    "A B Gamma Delta E Z H Theta I K Lambda M N Xi O Pi P Sigma Sigma T Upsilon Phi X Psi Omega"
+)
+_SYMBOLS = {"±": "pm", "↑": "uparrow", "↓": "downarrow", "∞": "infty", "≤": "le", "≥": "ge"}
+_SYMBOLS |= {chr(0x3B1 + at): name for at, name in enumerate(_GREEK.split())}
+_SYMBOLS |= {chr(0x391 + at): name for at, name in enumerate(_CAPITALS.split())}
 _LATEX = str.maketrans(
     {letter: "\\" + letter for letter in "&%$#_{}"}
     | {letter: f"{{{letter}}}" for letter in "[]*`"}  # They start an option or a ligature.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
-    | {letter: f"$\\{name}$" for letter, name in _SYMBOLS.items()}
+    | {letter: f"$\\{name}$" if name[1:] else name for letter, name in _SYMBOLS.items()}
     | {_MINUS: "$-$"}
 )
 
@@ -181,6 +185,10 @@ def _notes(comparison: Comparison, groups: Sequence[Group]) -> str:
         sentences += [f"Where n is given, only so many {unit}s have the score."]
     if comparison.skipped:
         sentences += [f"{len(comparison.skipped)} more could not be used."]
+    if comparison.n_planned > len(comparison.runs):
+        sentences += [
+            f"Stopped early: {len(comparison.runs)} of {comparison.n_planned} runs finished."
+        ]
     return " ".join(sentences)
 
 

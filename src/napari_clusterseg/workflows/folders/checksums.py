@@ -19,6 +19,11 @@ def digest(facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def fingerprint(source: Path) -> list[Any]:
     """The size and date of each of a source's files, and a checksum of pieces spread over them."""
     series = []

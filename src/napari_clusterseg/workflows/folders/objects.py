@@ -26,6 +26,7 @@ from napari_clusterseg.io.formats.picture import is_drawn, write_drawn
 from napari_clusterseg.io.writing import csv_text, write_csv, writing
 from napari_clusterseg.objects.columns import with_units
 from napari_clusterseg.workflows.folders import outputs
+from napari_clusterseg.workflows.folders.checksums import file_digest
 from napari_clusterseg.workflows.folders.outliers import Flag, ImageFigure, flags_among, traits_of
 from napari_clusterseg.workflows.folders.overlays import (
     Plane,
@@ -124,7 +125,7 @@ class Records:
     def wrote(self, table: Path) -> bool:
         """Whether a table is, byte for byte, one that was put together here."""
         with suppress(OSError):
-            return _digest(table) in self._digests.read_text("ascii", "replace").split()
+            return file_digest(table) in self._digests.read_text("ascii", "replace").split()
         return False
 
     def save_table(
@@ -147,7 +148,7 @@ class Records:
                 # Before it is in place, so that no kill can leave it looking like the user's.
                 self._digests.parent.mkdir(exist_ok=True)
                 with self._digests.open("a", encoding="ascii") as digests:
-                    digests.write(f"\n{_digest(draft)}")
+                    digests.write(f"\n{file_digest(draft)}")
 
         return outputs.save_even_if_open(path if replacing else _free(path, self.wrote), save)
 
@@ -206,11 +207,6 @@ def _load(path: Path) -> Record | None:
     with suppress(FileNotFoundError, BadZipFile, KeyError, ValueError), ZipFile(path) as file:
         return Record.model_validate_json(file.read("record.json"))
     return None
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _free(path: Path, is_ours: Callable[[Path], bool]) -> Path:
