@@ -274,3 +274,9 @@ def test_measured_objects_are_clustered_by_what_they_are_and_not_where(tmp_path,
 
 def test_true_and_false_are_one_and_zero(read):
     assert read("size,dead\n1.5,TRUE\n2.5,False\n").views["cells"].tolist() == [[1.5, 1], [2.5, 0]]
+
+
+@pytest.mark.parametrize("text", ["a,b\n0,1\n0.5,2\n3,4", "Title\na,b\n0,1\n0.5,2\n3,4"])
+def test_a_first_sample_that_counts_from_zero_is_no_header(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    assert read_tables([tmp_path / "t.csv"]).views["t"].tolist() == [[0, 1], [0.5, 2], [3, 4]]

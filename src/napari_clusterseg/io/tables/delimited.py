@@ -150,7 +150,8 @@ def _find_table(rows: np.ndarray) -> tuple[int | None, int, set[int]]:
     n_numbers, n_words = (each[:, numeric].sum(1) for each in (is_number, is_given & ~is_number))
     full = int(n_numbers.argmax())
     for at in range(max(full - 1, 0), min(full + 1, len(rows) - 1)):
-        if n_numbers[at] and _names_are_numbers(rows[at], rows[at + 1]):
+        is_named = at > 0 and n_words[at - 1] == len(columns)
+        if n_numbers[at] and _names_are_numbers(rows[at], rows[at + 1], is_named):
             return at, at + 1, columns
     worded = [at for at in range(full) if 2 * n_words[at] >= len(columns)]
     # Names are more varied than the titles and groups above them, or the units below.
@@ -162,12 +163,15 @@ def _find_table(rows: np.ndarray) -> tuple[int | None, int, set[int]]:
     return named if worded else None, start, columns
 
 
-def _names_are_numbers(cells: Sequence[str], below: Sequence[str]) -> bool:
-    """As in spectra ("id,400,410"), and where pandas wrote its default names ("0,1,2")."""
+def _names_are_numbers(cells: Sequence[str], below: Sequence[str], is_named: bool) -> bool:
+    """As in spectra ("id,400,410"), and where pandas wrote its default names ("0,1,2").
+
+    Where each column `is_named` in the line above, "0,1" is a sample.
+    """
     if any(map(is_usual_heading, cells)) and not any(map(is_usual_heading, below)):
         return True
     names = list(filter(_is_number, cells))
-    is_counting = names == [str(number) for number in range(len(names))]
+    is_counting = not is_named and names == [str(number) for number in range(len(names))]
     return is_counting and (len(names) > 3 or not all(map(str.isdigit, filter(_is_number, below))))
 
 
