@@ -47,6 +47,12 @@ def test_labels_that_do_not_fit_write_no_table(plate):
     assert not (plate / "cells.csv").exists()
 
 
+def test_an_image_is_not_taken_for_labels(plate):
+    tifffile.imwrite("photo.tif", np.random.default_rng(0).poisson(50, (60, 100)).astype("u1"))
+    with pytest.raises(ValueError, match="Give the labels first"):
+        cs.measure_files("photo.tif", "masks/a_cp_masks.tif", "cells.csv")
+
+
 @pytest.mark.parametrize("value", [1, 128, 255])
 def test_a_mask_is_not_taken_for_one_object(plate, value):
     tifffile.imwrite("mask.tif", np.uint8(tifffile.imread("masks/c_cp_masks.tif") > 0) * value)

@@ -30,6 +30,7 @@ from napari_clusterseg.workflows.given_labels import result_of_labels
 from napari_clusterseg.workflows.recipe import Recipe
 
 _BYTES_A_PIXEL = 24
+_GLANCE = 1024  # pixels along a side, and the fewest in all, that tell labels from a picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ class _MeasureJob(FileJob):
             (given,) = self.file.read_truth(entry, self.options.series, stored)
             numbers = whole_numbers(given, f"labels in {path.name}")[0]
             LabelledImage.on(image, numbers)
+            _refuse_picture(numbers, path)
             recipe = self._recipe_in(path)
             counts = count_labels(numbers, stored.label_axes, progress)
             if len({label for _, label in counts} - {0}) == 1 and not recipe.has_method:
@@ -68,6 +70,19 @@ class _MeasureJob(FileJob):
                 saved = Recipe.from_json(note.recipe)
                 return replace(saved, edits=saved.edits + self.recipe.edits)
         return self.recipe
+
+
+def _refuse_picture(labels: AnyArray, path: Path) -> None:
+    """Within an object neighbours are equal, and in a picture most differ."""
+    middle = (*(n // 2 for n in labels.shape[:-2]), slice(_GLANCE), slice(_GLANCE))
+    plane = np.asarray(labels[middle])
+    left, right = plane[:, :-1], plane[:, 1:]
+    differs = (left != right)[(left != 0) & (right != 0)]
+    if differs.size >= _GLANCE and differs.mean() > 0.5:
+        raise ValueError(
+            f"{path.name} looks like an image: most of its pixels differ from their neighbours. "
+            "Give the labels first, and then the images."
+        )
 
 
 def _pieces_of(mask: AnyArray, image: Image, path: Path) -> AnyArray:
