@@ -11,19 +11,19 @@ PLUGIN = "napari-clusterseg"
 PATH = Path(__file__).parents[1] / "src/napari_clusterseg/napari.yaml"
 SEGMENT, MEASURE = "napari/layers/segment", "napari/layers/measure"
 
-# The menu name, the class within `widgets`, and the menu under Layers. They are in the order of
+# The menu name, the class in `widgets.opening`, and the menu under Layers. They are in the order of
 # the jobs: objects and labelling, then the methods, then the tools.
 WIDGETS = [
-    (FIND_OBJECTS, "objects.dock:FindObjects", MEASURE),
-    ("Label a folder", "labelling.dock:LabelFolder", "napari/layers/annotate"),
-    *((menu_name(methods[0]), f"method:{key}", SEGMENT) for key, methods in METHOD_WIDGETS.items()),
-    ("Open with calibration", "files:OpenCalibrated", "napari/file/io_utilities"),
-    ("Process a folder", "folder:ProcessFolder", SEGMENT),
-    ("Edit clusters", "edit:EditClusters", SEGMENT),
-    ("Cluster objects or images", "collection:ClusterObjects", "napari/layers/classify"),
-    ("Compare methods", "compare.dock:CompareMethods", MEASURE),
-    ("Scores", "scores:ScoresDock", MEASURE),
-    ("Add noise", "add_noise:AddNoise", "napari/layers/filter"),
+    (FIND_OBJECTS, "FindObjects", MEASURE),
+    ("Label a folder", "LabelFolder", "napari/layers/annotate"),
+    *((menu_name(methods[0]), key, SEGMENT) for key, methods in METHOD_WIDGETS.items()),
+    ("Open with calibration", "OpenCalibrated", "napari/file/io_utilities"),
+    ("Process a folder", "ProcessFolder", SEGMENT),
+    ("Edit clusters", "EditClusters", SEGMENT),
+    ("Cluster objects or images", "ClusterObjects", "napari/layers/classify"),
+    ("Compare methods", "CompareMethods", MEASURE),
+    ("Scores", "ScoresDock", MEASURE),
+    ("Add noise", "AddNoise", "napari/layers/filter"),
 ]
 LABEL_FILES = [".labels.tif", ".labels.ome.zarr", ".labels.png", ".labels.nii.gz"]
 
@@ -40,7 +40,7 @@ def contributions():
 
     widgets = []
     for name, target, menu in WIDGETS:
-        entry = {"command": command(name, f"widgets.{target}")}
+        entry = {"command": command(name, f"widgets.opening:{target}")}
         menus.setdefault(menu, []).append(entry)
         area = "bottom" if name == "Scores" else "right"
         widgets.append({**entry, "display_name": name, "default_dock_area": area, "tabify": True})

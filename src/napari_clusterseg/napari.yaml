@@ -9,49 +9,49 @@ contributions:
   commands:
   - id: napari-clusterseg.FindObjects
     title: Find and measure objects
-    python_name: napari_clusterseg.widgets.objects.dock:FindObjects
+    python_name: napari_clusterseg.widgets.opening:FindObjects
   - id: napari-clusterseg.LabelFolder
     title: Label a folder
-    python_name: napari_clusterseg.widgets.labelling.dock:LabelFolder
+    python_name: napari_clusterseg.widgets.opening:LabelFolder
   - id: napari-clusterseg.c_kpcm_nls
     title: Classes in a noisy image (C-KPCM-NLS)
-    python_name: napari_clusterseg.widgets.method:c_kpcm_nls
+    python_name: napari_clusterseg.widgets.opening:c_kpcm_nls
   - id: napari-clusterseg.nystrom
     title: "Quick regions in a picture of any size (Nystr\xF6m)"
-    python_name: napari_clusterseg.widgets.method:nystrom
+    python_name: napari_clusterseg.widgets.opening:nystrom
   - id: napari-clusterseg.nomf_mvc
     title: Regions in a photograph or tissue (NOMF-MVC)
-    python_name: napari_clusterseg.widgets.method:nomf_mvc
+    python_name: napari_clusterseg.widgets.opening:nomf_mvc
   - id: napari-clusterseg.k_lrmc
     title: Regions or classes from look-alike neighbours (k-LRMC)
-    python_name: napari_clusterseg.widgets.method:k_lrmc
+    python_name: napari_clusterseg.widgets.opening:k_lrmc
   - id: napari-clusterseg.lkhr
     title: Regions or classes that change gradually (LKHR)
-    python_name: napari_clusterseg.widgets.method:lkhr
+    python_name: napari_clusterseg.widgets.opening:lkhr
   - id: napari-clusterseg.more_methods
     title: More c-means methods
-    python_name: napari_clusterseg.widgets.method:more_methods
+    python_name: napari_clusterseg.widgets.opening:more_methods
   - id: napari-clusterseg.OpenCalibrated
     title: Open with calibration
-    python_name: napari_clusterseg.widgets.files:OpenCalibrated
+    python_name: napari_clusterseg.widgets.opening:OpenCalibrated
   - id: napari-clusterseg.ProcessFolder
     title: Process a folder
-    python_name: napari_clusterseg.widgets.folder:ProcessFolder
+    python_name: napari_clusterseg.widgets.opening:ProcessFolder
   - id: napari-clusterseg.EditClusters
     title: Edit clusters
-    python_name: napari_clusterseg.widgets.edit:EditClusters
+    python_name: napari_clusterseg.widgets.opening:EditClusters
   - id: napari-clusterseg.ClusterObjects
     title: Cluster objects or images
-    python_name: napari_clusterseg.widgets.collection:ClusterObjects
+    python_name: napari_clusterseg.widgets.opening:ClusterObjects
   - id: napari-clusterseg.CompareMethods
     title: Compare methods
-    python_name: napari_clusterseg.widgets.compare.dock:CompareMethods
+    python_name: napari_clusterseg.widgets.opening:CompareMethods
   - id: napari-clusterseg.ScoresDock
     title: Scores
-    python_name: napari_clusterseg.widgets.scores:ScoresDock
+    python_name: napari_clusterseg.widgets.opening:ScoresDock
   - id: napari-clusterseg.AddNoise
     title: Add noise
-    python_name: napari_clusterseg.widgets.add_noise:AddNoise
+    python_name: napari_clusterseg.widgets.opening:AddNoise
   - id: napari-clusterseg.open_cells
     title: Stained cells, in three channels
     python_name: napari_clusterseg.samples:open_cells

@@ -57,8 +57,8 @@ def test_every_dock_fits_a_small_screen_when_unfolded(viewer, qtbot):
     viewer.theme = "light"
     for name in WIDGETS:
         dock = native(open_dock(viewer, name))
-        for fold in dock.findChildren(Fold):
-            fold.expand()
+        while closed := [fold for fold in dock.findChildren(Fold) if not fold.is_expanded]:
+            closed[0].expand()  # That can bring further ones to light.
         qtbot.wait(30)
         window = dock.window()
         assert window.width() <= 1366, name

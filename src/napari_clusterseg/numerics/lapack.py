@@ -94,7 +94,7 @@ def _call(library: str, name: str, *arguments: Any) -> None:
     """Pass each argument by reference, with floats in the precision of the first array."""
     precision = _precision(arguments)
     # A 32-bit LAPACK uses the low half of an int64, which comes first on every machine of numba's.
-    kinds = {str: "S1", int: np.int64, float: precision}
+    kinds: dict[type, Any] = {str: "S1", int: np.int64, float: precision}
     held = [x if isinstance(x, np.ndarray) else np.array(x, kinds[type(x)]) for x in arguments]
     routine = _routine(library, _PREFIXES[precision.name] + name, len(held))
     routine(*(each.ctypes.data for each in held))

@@ -67,8 +67,8 @@ def slic_cells(
     # NumPy moves a box's row several times as fast if it is one item.
     row = np.dtype((np.void, padded.itemsize * steps[2]))
     split = counts[0], steps[0], counts[1], steps[1], counts[2]
-    boxes = padded.view(row).reshape(-1, *split).transpose(1, 3, 5, 0, 2, 4).ravel()
-    boxes = boxes.view(f32).reshape(math.prod(counts), len(padded), -1)
+    rows = padded.view(row).reshape(-1, *split).transpose(1, 3, 5, 0, 2, 4).ravel()
+    boxes = rows.view(f32).reshape(math.prod(counts), len(padded), -1)
 
     choices = _cluster_boxes(boxes, counts, steps, compactness, progress)
     cells = choices.view(row).reshape(*counts, *steps[:2]).transpose(0, 3, 1, 4, 2).ravel()

@@ -14,7 +14,8 @@ from qtpy.QtTest import QTest
 
 from napari_clusterseg.widgets.parts.dock import open_dock
 from tests.benchmarks.harness import under
-from tests.benchmarks.speed import clicking, inputs
+from tests.benchmarks.speed import inputs
+from tests.benchmarks.speed.event_loop import stopwatch
 
 REPEATS = 5
 
@@ -54,9 +55,7 @@ def rows(shape=(3000, 4000)):
 
         def timed(action):
             before = session.sight
-            return clicking.stopwatch(
-                action, lambda: session.sight is not before, lambda: dock.is_current
-            )
+            return stopwatch(action, lambda: session.sight is not before, lambda: dock.is_current)
 
         timed(dock.run)
         for what, action in _actions(dock, shape).items():

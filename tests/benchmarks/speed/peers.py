@@ -161,10 +161,10 @@ def photographs():
         return np.mean([seconds(partial(work, picture), repeats) for picture in pictures])
 
     nomf, nystrom = (mean(partial(cs.segment, method=name)) for name in ("nomf-mvc", "nystrom"))
-    yield "NOMF-MVC, 481 x 321", "`felzenszwalb`", nomf, mean(felzenszwalb, 3), 4
+    yield "NOMF-MVC, 481 x 321", "`felzenszwalb`", nomf, mean(felzenszwalb, 3), 5
     yield "NOMF-MVC, 481 x 321", "`slic` with `cut_normalized`", nomf, mean(normalized_cut, 1), 25
     yield "Superpixels, 481 x 321", "`slic`", mean(our_superpixels), mean(slic, 3), 10
-    yield "Nyström, 481 x 321", "`Nystroem` with `KMeans`", nystrom, mean(nystroem, 2), 15
+    yield "Nyström, 481 x 321", "`Nystroem` with `KMeans`", nystrom, mean(nystroem, 2), 25
 
 
 def lrmc(data):

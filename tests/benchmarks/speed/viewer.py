@@ -11,8 +11,9 @@ import napari_clusterseg as cs
 from napari_clusterseg import methods
 from napari_clusterseg.core import cache
 from napari_clusterseg.widgets.parts.dock import open_dock
-from tests.benchmarks.harness import limits_table, seconds, under
-from tests.benchmarks.speed import clicking, inputs, labelling_dock
+from tests.benchmarks.harness import duration, limits_table, seconds, under
+from tests.benchmarks.speed import clicking, inputs, labelling_dock, opening
+from tests.benchmarks.speed.event_loop import stopwatch
 from tests.benchmarks.speed.limits import NOISE_LEVELS
 
 REPEATS = 5
@@ -40,6 +41,11 @@ def start_up():
     return under("Added to napari's start", min(map(float, runs)), 0.05)
 
 
+def docks():
+    for name, held in opening.holds().items():
+        yield under(f'Longest hold of the GUI thread while "{name}" first opens', held, 0.1)
+
+
 def method_widget():
     image, truth = inputs.three_classes(1024)
     method = methods.resolve(methods.DEFAULT_METHOD, n_clusters=3)
@@ -57,6 +63,14 @@ def method_widget():
         shown, held = np.median(trials, axis=0)
         yield under(f"Click to layer less the Python time, 1024², {what}", shown - in_python, 0.15)
         yield under(f"Longest hold of the GUI thread, {what}", held, 0.1)
+
+    def add_plain_labels():
+        _, held = stopwatch(lambda: viewer.add_labels(truth), lambda: True, lambda: True)
+        del viewer.layers[-1]
+        return held
+
+    held = np.median([add_plain_labels() for _ in range(REPEATS)])
+    yield "Longest hold of the GUI thread, napari's own `add_labels`", duration(held), "", ""
 
     widget.live.start_painting()
     places = [np.argwhere(truth == number) for number in range(3)]
@@ -86,7 +100,7 @@ def compare_dock():
     def click():
         cache.clear()
         ends = [lambda: dock.is_current] * 2
-        timings = clicking.stopwatch(dock.runner.run_button.click, *ends)
+        timings = stopwatch(dock.runner.run_button.click, *ends)
         assert len(dock.table.frame) == 6 * len(NOISE_LEVELS), dock.runner.message
         assert not dock.comparison.failures, dock.comparison.failures
         return timings
@@ -102,4 +116,5 @@ def compare_dock():
 
 
 def table(data):
-    return limits_table([start_up(), *method_widget(), *compare_dock(), *labelling_dock.rows()])
+    runs = *method_widget(), *compare_dock(), *labelling_dock.rows()
+    return limits_table([start_up(), *docks(), *runs])

@@ -4,8 +4,7 @@ from qtpy.QtCore import QPoint
 import napari_clusterseg as cs
 from napari_clusterseg.core.noise import Noise
 from napari_clusterseg.methods import resolve
-from napari_clusterseg.widgets.parts.controls import caption_of
-from napari_clusterseg.widgets.parts.dock import Fold
+from napari_clusterseg.widgets.parts.dock import Fold, caption_of
 from napari_clusterseg.widgets.parts.form import Form, MethodSettings
 
 WITH_WIDGETS = [method for method in cs.METHODS if method.purpose]

@@ -91,10 +91,11 @@ class SuperpixelFrame:
         preprocessing = fit_preprocessing([block], settings.denoise, progress)
         canvas = Canvas.of(block, preprocessing, progress)
         in_plane = _Tuned.to_join if fewest else _Tuned.in_plane
-        (found, smooth), codebook = alongside(
+        drawn, codebook = alongside(
             partial(_superpixels, block, canvas.colours, settings, in_plane, progress),
             partial(_learn_codebooks, canvas, settings),
         )
+        found, smooth = drawn
         describing = found, settings.views, codebook, settings.learned_model, progress
         means, borders = alongside(
             lambda: canvas.measure(*describing, thinly=found.sizes.mean() > _Tuned.coarse_pixels),

@@ -5,7 +5,7 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, Label, LineEdit, Slider
 from magicgui.widgets.bases import ValuedContainerWidget
-from qtpy.QtWidgets import QComboBox, QLabel, QSizePolicy
+from qtpy.QtWidgets import QComboBox, QSizePolicy
 
 _SLIDER_END = 12  # clusters
 
@@ -91,13 +91,6 @@ def list_texts(box: Any, texts: Sequence[str]) -> None:
         box.native.clear()
         for at, text in enumerate(texts):
             box.native.addItem(text, at)  # magicgui announces no choice of an item without data.
-
-
-def caption_of(control: Any) -> Any:
-    """The Qt widget that shows a control's name, once it is in `labelled_rows`."""
-    if isinstance(control, CheckBox):
-        return control.native
-    return control.native.parentWidget().findChild(QLabel)
 
 
 def text_box(placeholder: str, **options: Any) -> Any:

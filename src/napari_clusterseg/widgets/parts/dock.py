@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
-from magicgui.widgets import Container, Widget
+from magicgui.widgets import Widget
+from magicgui.widgets.bases import ButtonWidget
 from napari.utils.history import get_save_history, update_save_history
 from qtpy.QtCore import QEvent, QSize, Qt, QTimer, Signal
 from qtpy.QtWidgets import (
     QFileDialog,
+    QGridLayout,
     QHBoxLayout,
     QLabel,
     QPushButton,
@@ -28,6 +30,7 @@ from napari_clusterseg.widgets.parts.origin import remember_file
 PLUGIN, PLUGIN_TITLE = "napari-clusterseg", "ClusterSeg"
 _WIDTH = 340  # pixels; leaves a usable canvas on a 1366x768 screen
 _LAYOUT = 50  # ms, for Qt to make room for a section that has opened
+_SHOWING = QEvent.Type.ShowToParent, QEvent.Type.HideToParent
 AnyWidget: TypeAlias = Widget | QWidget
 _guarded: WeakSet[Any] = WeakSet()
 
@@ -160,7 +163,9 @@ class Fold(QWidget):
         self._content.layout().setContentsMargins(4, 0, 0, 4)
         self._header = button("", self._toggle)
         self._header.setStyleSheet("text-align: left; background: transparent; padding: 3px 0;")
-        column(self._header, self._content, within=self)
+        # The content joins when it is first shown: Qt styles even hidden widgets as a dock opens.
+        column(self._header, within=self)
+        self.destroyed.connect(self._content.deleteLater)
         self.expand(False)
 
     @property
@@ -172,6 +177,8 @@ class Fold(QWidget):
         self.expand(self.is_expanded)
 
     def expand(self, expanded: bool = True) -> None:
+        if expanded and self._content.parent() is None:
+            self.layout().addWidget(self._content)
         self._content.setVisible(expanded)
         self._header.setText(f"{'▼' if expanded else '►'}  {self.title}")
 
@@ -190,13 +197,42 @@ def _native(widgets: tuple[AnyWidget, ...]) -> list[QWidget]:
     return natives
 
 
+class _Caption(QLabel):
+    """A control's label, which shows, hides and changes with it."""
+
+    def __init__(self, control: Widget) -> None:
+        super().__init__(control.label, toolTip=control.tooltip or "", indent=0)
+        is_chosen = control.native.testAttribute(Qt.WidgetAttribute.WA_WState_ExplicitShowHide)
+        if is_chosen and control.native.isHidden():
+            self.hide()
+        control.label_changed.connect(self.setText, check_nargs=False)
+        control.native.installEventFilter(self)
+
+    def eventFilter(self, control: QWidget, event: QEvent) -> bool:
+        if event.type() in _SHOWING:
+            self.setVisible(event.type() == QEvent.Type.ShowToParent)
+        return False
+
+
 def labelled_rows(*widgets: Widget) -> QWidget:
-    rows: Any = Container()
-    rows.extend(widgets)  # Unlike the constructor, this lines the labels up.
-    rows.margins = (0, 0, 0, 0)
-    for label in rows.native.findChildren(QLabel):
-        label.setIndent(0)
-    return rows.native
+    """magicgui's own container adds two widgets a row, each as slow to make as a control."""
+    holder = QWidget()
+    grid = QGridLayout(holder)
+    grid.setContentsMargins(0, 0, 0, 0)
+    grid.setColumnStretch(1, 1)
+    for at, widget in enumerate(widgets):
+        if isinstance(widget, ButtonWidget):  # It shows its own text.
+            grid.addWidget(widget.native, at, 0, 1, 2)
+        else:
+            grid.addWidget(_Caption(widget), at, 0)
+            grid.addWidget(widget.native, at, 1)
+    return holder
+
+
+def caption_of(control: Widget) -> QWidget:
+    """The Qt widget that shows a control's name, once it is in `labelled_rows`."""
+    grid = control.native.parentWidget().layout()
+    return grid.itemAtPosition(grid.getItemPosition(grid.indexOf(control.native))[0], 0).widget()
 
 
 def _fill(layout: Any, widgets: tuple[AnyWidget, ...]) -> QWidget:

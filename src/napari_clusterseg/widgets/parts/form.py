@@ -12,14 +12,8 @@ from pydantic.fields import FieldInfo
 from qtpy.QtWidgets import QSizePolicy, QWidget
 
 from napari_clusterseg.methods.base import Method, Preset, Task
-from napari_clusterseg.widgets.parts.controls import (
-    Checklist,
-    Control,
-    caption_of,
-    drop_down,
-    text_box,
-)
-from napari_clusterseg.widgets.parts.dock import Fold, column, labelled_rows
+from napari_clusterseg.widgets.parts.controls import Checklist, Control, drop_down, text_box
+from napari_clusterseg.widgets.parts.dock import Fold, caption_of, column, labelled_rows
 
 _LARGEST_INTEGER = 2**31 - 1
 _SPELT_OUT = {

@@ -195,13 +195,14 @@ def add_result(
     opacity = _REGION_OPACITY if result.recipe.method.finds_regions else _OPACITY
     options: dict[str, Any] = {"metadata": _describe(result), "opacity": opacity}
     layer = make_layer("labels", _own_labels(result), name, placement, role, **options)
-    if result.recipe.finds_objects:
-        _outline(layer)
     layer.metadata["background"] = result.background_labels
     _clear_background(layer)
     # napari's "shuffle colors" would move the transparency to another label.
     layer.events.colormap.connect(lambda event: _clear_background(event.source))
-    return viewer.add_layer(layer)
+    viewer.add_layer(layer)
+    if result.recipe.finds_objects:  # Only now, or napari would trace the outlines twice.
+        _outline(layer)
+    return layer
 
 
 def set_result(layer: Labels, result: Result) -> None:

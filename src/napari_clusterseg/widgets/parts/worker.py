@@ -1,12 +1,10 @@
 """Work off the GUI thread: jobs, the Run button that shows them, and a method's warm-up."""
 
-import ast
 import atexit
 import logging
-import sys
 import threading
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -31,6 +29,7 @@ _STACK_BYTES = 2**24  # as Python's threads get on macOS, where Qt's 512 KB is t
 _STARTING = "Working", 0, 1
 _REPORT_EVERY = 250  # ms; each repaint composes the whole window anew
 _BRIEF = 400  # ms; work that the user did not start with Run shows no bar if it ends sooner
+_SETTLING = 100  # ms, for a dock or a result to be drawn
 _LONGEST_MESSAGE = 700  # characters
 _LINK = '<a href="{0}" style="color: #3d95e8; white-space: nowrap">{0}</a>'  # suits both themes
 _SIDE = 48  # pixels, of the warm-up's picture
@@ -47,8 +46,6 @@ def pool() -> QThreadPool:
     threads.setMaxThreadCount(_POOL_THREADS)
     threads.setStackSize(_STACK_BYTES)
     atexit.register(_end_jobs)
-    if sys.version_info < (3, 11, 8):
-        _parse_in_turns()
     return threads
 
 
@@ -57,21 +54,6 @@ def _end_jobs() -> None:
     for job in _working:
         job.cancel()
     pool().waitForDone()
-
-
-def _parse_in_turns() -> None:
-    """Before 3.11.8, two threads in `ast.parse` raise a SystemError (CPython's gh-106905).
-
-    pydantic, magicgui and scikit-image all parse as they load, so no order of imports avoids it.
-    """
-    lock, parse = threading.RLock(), ast.parse
-
-    @wraps(parse)
-    def parse_alone(*arguments: Any, **options: Any) -> Any:
-        with lock:
-            return parse(*arguments, **options)
-
-    ast.parse = parse_alone
 
 
 def _explain(error: Exception) -> str:
@@ -383,7 +365,12 @@ class WarmUp(Jobs):
     def __init__(self, dock: Dock) -> None:
         super().__init__(dock)
         self._wanted = ""
+        self._soon = dock.timer(super().advance)
         self.failed.connect(lambda _: _warm.add(self._wanted))
+
+    def advance(self) -> None:
+        """Not at once: loading is Python's work, with which drawing would have to take turns."""
+        self._soon.start(_SETTLING)
 
     def prepare(self, method: Method) -> None:
         is_underway = self.is_running and method.name == self._wanted

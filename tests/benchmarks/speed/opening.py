@@ -1,0 +1,42 @@
+"""How long opening each dock holds the viewer, in a process that has loaded none of our code."""
+
+import gc
+import json
+import subprocess
+import sys
+import time
+
+import napari
+import numpy as np
+from npe2 import PluginManifest
+
+from tests.benchmarks.speed.event_loop import stopwatch
+
+PLUGIN = "napari-clusterseg"
+
+
+def holds():
+    """Seconds by the dock's name, in the menu's order."""
+    return json.loads(subprocess.check_output([sys.executable, "-m", __name__]))
+
+
+def _hold(viewer, name):
+    opened = []
+
+    def action():
+        opened.append(viewer.window.add_plugin_dock_widget(PLUGIN, name)[0])
+        opened.append(time.perf_counter())
+
+    gc.collect()  # Or one dock would pay for the garbage of all before it.
+    _, held = stopwatch(action, lambda: opened, lambda: time.perf_counter() > opened[1] + 0.05)
+    viewer.window.remove_dock_widget(opened[0])
+    return held
+
+
+if __name__ == "__main__":
+    viewer = napari.Viewer()
+    viewer.window.resize(1366, 768)
+    viewer.add_image(np.random.default_rng(0).integers(256, size=(1024, 1024), dtype=np.uint8))
+    docks = PluginManifest.from_distribution(PLUGIN).contributions.widgets
+    print(json.dumps({each.display_name: _hold(viewer, each.display_name) for each in docks}))
+    viewer.close()
