@@ -39,27 +39,16 @@ class _Tuned:
     hold, look_hold = 0.22, 0.65  # of a usual link
     looks = (("histogram", 1.0), ("textons", 0.6), ("learned", 10.0))
     # How remote a superpixel is from a painted one.
-    near = 0.16
+    near, alike, unlike = 0.16, 0.026, 1.55
+    other_region, other_region_if_learned = 4.15, 2.0
     fading, reach, least_clearance, main_reach = 2.0, 2.9, 0.035, 0.3
     # How remote it is from the rim, and how much it stands out from a plain one.
-    rim_near, rim_weight, rim_likeness = 0.1, 0.8, 0.34
+    rim_near, rim_weight, rim_likeness, rim_offset = 0.1, 0.8, 0.34, -0.9
     rim_width, standing_out, least_depth = 1 / 6, 1.6, -0.35
     # Which class is the rim's.
     vote_sharpness, sureness, doubt = 4.0, 12.0, 1.2
     sharpness = 1.5
     blur = 1.0  # pixels
-
-
-class _LookWeights(NamedTuple):
-    """The tuned constants that depend on how much looks can tell."""
-
-    alike: float
-    unlike: float
-    other_region: float
-    rim_offset: float
-
-
-_PLAIN, _LEARNED = _LookWeights(0.026, 1.55, 4.15, -0.9), _LookWeights(0.15, 3.5, 2.0, 0.1)
 
 
 class _Reach(NamedTuple):
@@ -89,7 +78,8 @@ class Scene:
     """The sparse matrix of the links' lengths, which grow with their borders' heights."""
     looks: Floats
     """(n, D), with a mean squared distance of 1."""
-    weights: _LookWeights
+    other_region: float
+    """The remoteness of another region. It counts less where looks tell more."""
 
     @classmethod
     def of(
@@ -119,8 +109,8 @@ class Scene:
         strengths = lengths / lengths.mean() * np.exp(-heights)
         looks = _looks(cues, lambda x: smoothed(x, links, strengths, _Tuned.look_hold * sizes))
         rim = np.unique(frame.ids[valid & ~binary_erosion(valid, np.ones((1, 3, 3)))])
-        weights = _LEARNED if learned_model else _PLAIN
-        return cls(frame.ids, sizes, places, own, rim, links, strengths, paths, looks, weights)
+        other = _Tuned.other_region_if_learned if learned_model else _Tuned.other_region
+        return cls(frame.ids, sizes, places, own, rim, links, strengths, paths, looks, other)
 
     def log_shares(self, classes: Integers, cells: Integers, strokes: Integers) -> Floats | None:
         """(k, Z, Y, X), from the classes, (3, n) cells and stroke numbers of painted pixels.
@@ -161,8 +151,8 @@ class Scene:
         is_other = self.regions != self.regions[seed]
         unlike = np.square(self.looks - self.looks[seed]).sum(axis=1)
         remoteness = np.log(_Tuned.near + dijkstra(self.paths, indices=seed))
-        remoteness += self.weights.unlike * np.log(self.weights.alike + unlike)
-        remoteness += self.weights.other_region * is_other
+        remoteness += _Tuned.unlike * np.log(_Tuned.alike + unlike)
+        remoteness += self.other_region * is_other
         distances = np.linalg.norm(self.places - self.places[seed], axis=1)
         is_other[self.rim] = True
         clearance = max(distances[is_other].min(), _Tuned.least_clearance)
@@ -176,8 +166,7 @@ class Scene:
         gaps = norms[:, None] + norms[self.rim] - 2 * self.looks @ self.looks[self.rim].T
         likeness = np.exp(-gaps / _Tuned.rim_width).mean(axis=1) + 0.003
         unlike, plainness = -np.log(likeness), likeness[self.rim].mean()
-        remoteness = _Tuned.rim_weight * depth + _Tuned.rim_likeness * unlike
-        remoteness += self.weights.rim_offset
+        remoteness = _Tuned.rim_offset + _Tuned.rim_weight * depth + _Tuned.rim_likeness * unlike
         enclosed = np.maximum(depth - _Tuned.least_depth, 0)
         return remoteness, _Tuned.standing_out * plainness * enclosed * unlike
 
