@@ -66,6 +66,7 @@ def spoils(image):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
+        (lambda image: (image > 100, {"points": []}), "2 things. Return only the labels"),
         (spoils, "mine: It raised KeyError: 'weights'"),
         (lambda image: exit(3), "mine: It raised SystemExit"),
         (lambda image: image.T, r"mine: Its labels have shape \(60, 48\), and need \(48, 60\)"),
@@ -121,6 +122,7 @@ def test_a_folder_of_results_is_paired_by_name_and_its_gaps_are_named(tmp_path):
         ({"methods": ["a=fcm", "a=otsu"]}, "Two rows are called 'a'"),
         ({"results": {"a": Path("absent")}}, "does not exist"),
         ({"results": {"a": TRUTH}, "noise": [0.1]}, "Add the noise level 0"),
+        ({"preset": "all", "sweep": {"preset": ["paper"]}}, "not both"),
         ({"against": "mine"}, "No row is called 'mine'"),
         ({"columns": ["dise"]}, "no score 'dise'"),
     ],
@@ -133,7 +135,8 @@ def test_a_wrong_row_is_refused_before_any_work(arguments, message):
 def test_the_truth_leaves_a_count_alone_that_equals_the_default():
     plain = cs.methods.FCM()
     rows = [cs.methods.FCM(n_clusters=plain.n_clusters), plain, plain.changed(fuzziness=3)]
-    assert cs.compare(IMAGE, TRUTH, rows)["n_labels"].tolist() == [2, 3, 3]
+    found = cs.compare(IMAGE, TRUTH, rows).set_index("row")["n_labels"].to_dict()
+    assert found == {"fcm (n_clusters=2)": 2, "fcm": 3, "fcm (fuzziness=3.0)": 3}
 
 
 def test_a_function_is_found_again_with_the_modules_beside_it(tmp_path, monkeypatch):

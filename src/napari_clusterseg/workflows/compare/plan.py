@@ -115,6 +115,8 @@ class Plan:
                 f"They have {', '.join(sorted(known)) or 'none'}."
             )
         if settings.get("preset") == "all":
+            if swept == "preset":
+                raise ValueError("Either run all presets or sweep them, but not both.")
             del settings["preset"]
             rows = [each for row in rows for each in _in_each_preset(row, task)]
         variants = _variants(rows, task, settings, swept, values)
@@ -226,6 +228,7 @@ def _families(rows: Sequence[Row]) -> dict[Row, str]:
     for row in (row for row in distinct if row.name is None):
         name = row.default_name
         own = settings_of(row.source) if isinstance(row.source, Method) else {}
+        own |= {n: str(getattr(row.source, n)) for n in ("n_clusters", "aim") if n in row.chosen}
         name += f" ({as_words(own)})" if own and namesakes[name] > 1 else ""
         numbered = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
         families[row] = next(each for each in numbered if each not in families.values())

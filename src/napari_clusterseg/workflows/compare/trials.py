@@ -219,6 +219,8 @@ class Trial(ABC):
 
     def _checked(self, output: RunOutput) -> RunOutput:
         """Labels that are not ours, as small whole numbers. 0 stays 0."""
+        if isinstance(output.labels, tuple) and not all(map(np.isscalar, output.labels)):
+            raise ValueError(f"It gave {len(output.labels)} things. Return only the labels.")
         labels, finite = whole_numbers(np.array(as_labels(output.labels, "labels")), "labels")
         if labels.shape != self._shape:
             raise ValueError(f"Its labels have shape {labels.shape}, and need {self._shape}.")
