@@ -69,7 +69,7 @@ def object_f1(labels, truth):
 
 
 def cell(score, target):
-    return "" if target is None else f"{score:.1f} ({target}, {harness.verdict(score >= target)})"
+    return "-" if target is None else f"{score:.1f}"
 
 
 def row(folder, name, unseen):
@@ -94,7 +94,7 @@ def spot_rows(unseen):
         counts[0] += np.bincount(is_inside[matched], minlength=2)
         counts[1] += np.bincount(np.r_[is_inside, is_inside[distances.argmin(axis=1)]], minlength=2)
     for where, score in zip(("outside", "inside"), 200 * counts[0] / counts[1], strict=True):
-        yield f"generated spots {where} cells", "spots", 12, "", cell(score, 95)
+        yield f"generated spots {where} cells", "spots", 12, "-", f"{score:.1f}"
 
 
 def main():
@@ -103,7 +103,10 @@ def main():
     options = parser.parse_args()
     unseen = options.images == "unseen"
     rows = [*(row(options.data, name, unseen) for name in TARGETS), *spot_rows(unseen)]
-    print(harness.markdown(["Set", "Kind", "Images", "Dice (target)", "F1 (target)"], rows))
+    print(harness.markdown(["Set", "Kind", "Images", "Dice", "F1"], rows))
+    targets = ((name, *target) for name, target in TARGETS.items())
+    print("\nTargets (that of the generated spots is an F1 of 95):\n")
+    print(harness.markdown(["Set", "Kind", "Dice", "F1"], targets))
 
 
 if __name__ == "__main__":

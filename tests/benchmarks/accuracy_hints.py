@@ -6,8 +6,7 @@ import napari_clusterseg as cs
 from tests.benchmarks import strokes
 from tests.benchmarks.harness import markdown, parser
 
-TARGET_SETS = ["wbc1", "monuseg", "superalloy_sem", "brainweb_1.5T"]
-TARGET = 0.5  # of the peer's mean error
+MAIN_SETS = ["wbc1", "monuseg", "superalloy_sem", "brainweb_1.5T"]
 
 
 def errors(folder, name, methods, n_seeds, depth):
@@ -42,8 +41,8 @@ def main():
         table = errors(options.data, name, options.methods, options.seeds, options.depth)
         return table.mean(axis=0), table[1::2].mean(axis=0)  # Tuning saw only the other images.
 
-    means = {name: measure(name) for name in TARGET_SETS}
-    means[f"**mean** (target {TARGET:.2f})"] = np.mean(list(means.values()), axis=0)
+    means = {name: measure(name) for name in MAIN_SETS}
+    means["**mean of these four**"] = np.mean(list(means.values()), axis=0)
     if options.more_sets:
         means |= {name: measure(name) for name in strokes.CLASSES if name not in means}
     header = ["Set", "Peer", *options.methods, f"{options.methods[0]} / peer", "on held-out images"]
