@@ -131,19 +131,19 @@ def photograph(viewer):
     capture(viewer, "photograph-regions")
     unfold(dock, "Hints")
     dock.live.start_painting()
-    strokes = {
-        1: [((30, 40), (330, 30)), ((40, 560), (370, 560)), ((385, 100), (385, 160))],
-        2: [((200, 110), (320, 180)), ((345, 220), (350, 310)), ((150, 440), (260, 455))],
-        3: [((45, 240), (45, 340)), ((190, 230), (190, 340)), ((140, 250), (140, 330))],
-    }
+    first = [(1, (40, 560), (370, 560)), (2, (200, 110), (320, 180)), (3, (45, 240), (45, 340))]
+    corrections = [
+        (3, (140, 250), (140, 330)),
+        (3, (225, 240), (225, 330)),
+        (2, (150, 440), (260, 455)),
+        (2, (335, 220), (335, 320)),
+        (2, (280, 350), (300, 375)),
+    ]
     hints = dock.live.hints.value
-    for label, lines in strokes.items():
+    for label, start, end in first + corrections:
         hints.selected_label = label
-        for start, end in lines:
-            for step in range(41):
-                hints.paint(
-                    [a + (b - a) * step / 40 for a, b in zip(start, end, strict=True)], label
-                )
+        for point in np.linspace(start, end, 81):
+            hints.paint(point, label)
     capture(viewer, "photograph-hints")
 
 
