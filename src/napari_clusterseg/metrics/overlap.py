@@ -19,11 +19,12 @@ _Tally: TypeAlias = tuple[Integers, Integers, Integers]
 
 
 def short_codes(values: Integers) -> tuple[Integers, Integers]:
-    """A short ascending list that holds all the values, and each value's place in it."""
+    """A short ascending list that holds all the 1-D values, and each value's place in it."""
     low, high = int(values.min()), int(values.max())
-    if high - low > _STRIP:
-        listed, places = np.unique(values, return_inverse=True)
-        return listed.astype(np.int64), places
+    if high - low > _STRIP:  # Labels come in runs, so it is enough to sort the first of each.
+        starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+        listed, places = np.unique(values[starts], return_inverse=True)
+        return listed.astype(np.int64), places.repeat(np.diff(starts, append=len(values)))
     places = values.astype(np.int64)
     return np.arange(low, high + 1), np.subtract(places, low, out=places)
 
