@@ -1,4 +1,4 @@
-"""Time the viewer's event loop. It imports nothing of ours, so that loading can be timed too."""
+"""Time the viewer's event loop. It imports no dock, so that their loading can be timed too."""
 
 import time
 

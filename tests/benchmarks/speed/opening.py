@@ -1,4 +1,4 @@
-"""How long opening each dock holds the viewer, in a process that has loaded none of our code."""
+"""How long opening each dock holds the viewer, in a process that has loaded none yet."""
 
 import gc
 import json
