@@ -14,10 +14,12 @@ import numpy as np
 from cachetools import LRUCache
 
 from napari_clusterseg.core import notices
+from napari_clusterseg.core.threads import map_strips
 
 T = TypeVar("T")
 
 CAPACITY = 192 * 2**20  # bytes
+_HASHED_AT_ONCE = 2**22  # bytes
 _OVERHEAD = 256  # bytes charged for any object, so that small entries are evicted too
 
 
@@ -66,8 +68,12 @@ def digest(array: np.ndarray | None) -> Hashable:
         return None
     # Hash in memory order: a transposed view of contiguous data then needs no copy.
     order = np.argsort(array.strides, kind="stable")[::-1]
-    content = np.ascontiguousarray(array.transpose(order)).view(np.uint8)
-    checksum = hashlib.sha1(content.data, usedforsecurity=False).digest()
+    content = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
+
+    def of_part(start: int, stop: int) -> bytes:
+        return hashlib.sha1(content[start:stop].data, usedforsecurity=False).digest()
+
+    checksum = b"".join(map_strips(of_part, len(content), _HASHED_AT_ONCE))
     return array.shape, array.dtype.str, tuple(order.tolist()), checksum
 
 

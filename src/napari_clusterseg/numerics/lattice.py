@@ -46,8 +46,8 @@ class Lattice:
     weights: Floats
     """The window from its middle row and column on: the other three quarters mirror it."""
     progress: Progress
-    first_row: int = 0
-    """Where it starts in the block, if it is a band."""
+    band: slice | None = None
+    """Its rows in the block, if it is a band. One thread then works on all of it at once."""
 
     @classmethod
     def of(cls, shape: Shape, spacing: Spacing, radius: int, progress: Progress = silent) -> Self:
@@ -79,20 +79,18 @@ class Lattice:
 
         def of_rows(rows: slice) -> Floats:
             top, bottom = max(rows.start - margin, 0), min(rows.stop + margin, height)
-            band = replace(self, shape=(1, bottom - top, width), progress=silent, first_row=top)
+            band = replace(self, shape=(1, bottom - top, width), band=slice(top, bottom))
             return costs_on(band)[rows.start - top : rows.stop - top]
 
         return of_rows
 
     def gather(self, n_clusters: int, work: Costs) -> Floats:
-        """Assemble (n_rows, n_clusters, width) from strips, whose rows are counted in the block."""
+        """(n_rows, n_clusters, width), from what `work` gives for rows of the block."""
+        if self.band:
+            return work(self.band)
         depth, height, width = self.shape
         out = np.empty((depth * height, n_clusters, width), np.float32)
-
-        def fill(rows: slice) -> None:
-            out[rows] = work(slice(self.first_row + rows.start, self.first_row + rows.stop))
-
-        each_strip(self.shape, n_clusters, fill, self.progress)
+        each_strip(self.shape, n_clusters, lambda r: np.copyto(out[r], work(r)), self.progress)
         return out
 
     def labels(self, n_clusters: int, costs: Costs) -> Integers:
@@ -120,7 +118,10 @@ class Lattice:
             if vote:
                 vote(out[rows], rows)
 
-        each_strip(self.shape, own.shape[1], update, self.progress)
+        if self.band:
+            update(slice(0, len(own)))
+        else:
+            each_strip(self.shape, own.shape[1], update, self.progress)
 
 
 @lru_cache(maxsize=16)
@@ -144,9 +145,6 @@ def _add_votes(
     last = width - 1
     for row in range(start, stop):
         z, y = divmod(row, height)
-        for k in range(n_clusters):
-            for x in range(width):
-                out[row, k, x] = own[row, k, x]
         for dz, line, column in np.ndindex(n_slices, n_lines - 1, n_columns - 1):
             dy, dx, step = line + 1, column + 1, np.uint64(column + 1)
             top = min(max(z + dz - n_slices // 2, 0) * height, n_rows - height)
@@ -156,14 +154,17 @@ def _add_votes(
             beside = weights[dz, 0, dx] * np.float32(dy == 1)
             middle = weights[dz, 0, 0] * np.float32(dx == dy == 1)
             shares = weights[dz, dy, dx], upright, beside, middle
+            is_first = dz == line == column == 0
             for k in range(n_clusters):
                 for at in range(np.uint64(max(0, width - 2 * dx))):
                     columns = at, at + step, at + step + step
-                    out[row, k, at + step] += _nine(votes, k, rows, columns, shares)
+                    total = own[row, k, at + step] if is_first else out[row, k, at + step]
+                    out[row, k, at + step] = total + _nine(votes, k, rows, columns, shares)
                 for end in range(min(2 * dx, width)):
                     x = end if end < dx else last + dx - end
                     clamped = np.uint64(max(x - dx, 0)), np.uint64(x), np.uint64(min(x + dx, last))
-                    out[row, k, x] += _nine(votes, k, rows, clamped, shares)
+                    total = own[row, k, x] if is_first else out[row, k, x]
+                    out[row, k, x] = total + _nine(votes, k, rows, clamped, shares)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from napari_clusterseg.core.arrays import Booleans, Floats, Integers, exact_float
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.core.sampling import box_sums
-from napari_clusterseg.core.threads import map_strips
+from napari_clusterseg.core.threads import map_strips, map_threads
 
 FILL_REACH = 3
 """How far, along each axis, `IntensityScale.apply` carries values into invalid pixels."""
@@ -37,7 +37,8 @@ class IntensityScale(NamedTuple):
     def fit(cls, blocks: Sequence[Block]) -> Self:
         """Leave out the extreme 0.1% at each end, unless they form a spot: a rare, real class."""
         step = _sampling_step(blocks)
-        ranges = [_robust_range(blocks, channel, step) for channel in range(len(blocks[0].pixels))]
+        measure, n_channels = partial(_robust_range, blocks, step), len(blocks[0].pixels)
+        ranges = map_threads(measure, range(n_channels), at_once=1 + blocks[0].pixels.size // _STRIP_VALUES)
         if all(low == high for low, high in ranges):  # Lone pixels are all that there is to see.
             values = np.concatenate([_valid_values(b.pixels, b.valid) for b in blocks], axis=1)
             ranges = list(zip(values.min(axis=1), values.max(axis=1), strict=True))
@@ -136,7 +137,7 @@ def _sampling_step(blocks: Sequence[Block]) -> int:
     return step
 
 
-def _robust_range(blocks: Sequence[Block], channel: int, step: int) -> tuple[float, float]:
+def _robust_range(blocks: Sequence[Block], step: int, channel: int) -> tuple[float, float]:
     planes = [np.ascontiguousarray(block.pixels[channel]) for block in blocks]
     sample = [_valid_values(p, b.valid)[::step] for p, b in zip(planes, blocks, strict=True)]
     values = np.sort(np.concatenate(sample).astype(np.result_type(planes[0].dtype, np.float32)))

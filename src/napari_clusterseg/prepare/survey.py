@@ -101,7 +101,7 @@ class Contours:
         if top - bottom < 1e-6:
             return None
         levels = bottom + (top - bottom) * _HEIGHTS
-        square_slopes = np.hypot(corners[0] - corners[3], corners[1] - corners[2])
+        square_slopes = np.sqrt(np.square(corners[:2] - corners[:1:-1]).sum(axis=0))  # diagonals
         heights = np.clip((np.stack([lows, highs]) - bottom) / (top - bottom), 0, 1)
         first, last = np.ceil(np.sqrt(heights) * len(levels)).astype(int)
         crossed, climbed = (

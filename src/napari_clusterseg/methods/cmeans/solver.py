@@ -45,15 +45,17 @@ def fit_centers(
 ) -> Solution:
     """Update t and v in turn, from t = 0. `counted` (n_rows, 1, width) weighs each pixel in v."""
     sigma, _, m, eta = constants
-    typical = nothing = np.zeros((len(counted), len(start), counted.shape[2]), np.float32)
+    nothing = np.zeros((len(counted), len(start), counted.shape[2]), np.float32)
+    atypical = nothing + 1  # (1 - t)^m
 
     def update(centers: Floats) -> tuple[Floats, float]:
-        nonlocal typical
+        nonlocal atypical
         own = distances(cleaned, centers, sigma)
         near = own if denoised is cleaned else distances(denoised, centers, sigma)
-        costs = lattice.costs(own, (1 - typical) ** m * near)  # D, with G of eqs. 28 and 30
+        costs = lattice.costs(own, atypical * near)  # D, with G of eqs. 28 and 30
         typical = constants.to_typicalities(costs.copy())  # eq. 31
-        inside, outside = typical**m, (1 - typical) ** m * counted
+        atypical = steps.to_power(1 - typical, m)
+        inside, outside = steps.to_power(typical, m), atypical * counted
         # Eqs. 32 to 34, with the sums over i and j swapped: v = sum (a A + b B) / sum (a + b).
         a = inside * counted * steps.similarities(own)
         b = outside * steps.similarities(near) * lattice.costs(nothing, inside)

@@ -67,7 +67,9 @@ def least(costs: Floats) -> Floats:
 
 
 def to_power(values: Floats, exponent: float) -> Floats:
-    if exponent != 1:
+    if exponent == 2:
+        values *= values
+    elif exponent != 1:
         values **= exponent
     return values
 
