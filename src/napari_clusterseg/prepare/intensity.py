@@ -38,7 +38,9 @@ class IntensityScale(NamedTuple):
         """Leave out the extreme 0.1% at each end, unless they form a spot: a rare, real class."""
         step = _sampling_step(blocks)
         measure, n_channels = partial(_robust_range, blocks, step), len(blocks[0].pixels)
-        ranges = map_threads(measure, range(n_channels), at_once=1 + blocks[0].pixels.size // _STRIP_VALUES)
+        ranges = map_threads(
+            measure, range(n_channels), at_once=1 + blocks[0].pixels.size // _STRIP_VALUES
+        )
         if all(low == high for low, high in ranges):  # Lone pixels are all that there is to see.
             values = np.concatenate([_valid_values(b.pixels, b.valid) for b in blocks], axis=1)
             ranges = list(zip(values.min(axis=1), values.max(axis=1), strict=True))

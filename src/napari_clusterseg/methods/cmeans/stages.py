@@ -15,7 +15,8 @@ from napari_clusterseg.methods.base import Fit, Report
 from napari_clusterseg.methods.cmeans import solver
 from napari_clusterseg.methods.cmeans.baselines import FuzzySetup, Samples
 from napari_clusterseg.methods.cmeans.fitting import PixelFitting
-from napari_clusterseg.methods.cmeans.models import NlsModel, NlsPreparation
+from napari_clusterseg.methods.cmeans.models import NlsModel
+from napari_clusterseg.methods.cmeans.preparation import NlsPreparation
 from napari_clusterseg.methods.cmeans.steps import gap, printed_kernel_width, separations
 from napari_clusterseg.numerics.filters import local_mean
 from napari_clusterseg.numerics.lattice import Lattice
