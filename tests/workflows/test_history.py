@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 import napari_clusterseg as cs
 from napari_clusterseg.core.progress import silent
 from napari_clusterseg.finish import edits
+from napari_clusterseg.workflows.given_labels import result_of_labels
 from napari_clusterseg.workflows.history import History
 
 STRIPES = np.repeat([[0, 20, 100, 200]], 40, axis=0).repeat(10, axis=1).astype(np.uint8)
@@ -73,3 +74,10 @@ def test_a_run_of_recounts_is_one_step_that_keeps_the_paint(history):
     assert recounted.shown[3, [3, 5, 15, 25, 35]].tolist() == [9, 1, 2, 3, 4]
     assert recounted.result.recipe.edits == ()
     assert recounted.undone() is merged
+
+
+def test_an_object_that_comes_back_is_not_joined_to_one_that_took_its_number():
+    history = History.of(result_of_labels([[1, 0, 2, 2, 0, 0]], None))
+    deleted = history.edited(edits.MakeBackground(labels=(2,)), silent)
+    assert paint(deleted, (0, 5), 2).undone().shown.tolist() == [[1, 0, 2, 2, 0, 3]]
+    assert paint(deleted, np.s_[0, 3:5], 2).undone().shown.tolist() == [[1, 0, 2, 2, 2, 0]]

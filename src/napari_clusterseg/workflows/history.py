@@ -94,8 +94,18 @@ class History:
             raise ValueError("There is no step to undo.")
         if not self.fresh.any():
             return before
-        shown = _with_paint(before.shown, np.asarray(self.fresh), self.shown)
+        paint = self._apart_from(before.shown) if self.result.recipe.finds_objects else self.shown
+        shown = _with_paint(before.shown, np.asarray(self.fresh), paint)
         return replace(before, shown=shown, fresh=before.fresh | self.fresh)
+
+    def _apart_from(self, earlier: Integers) -> Integers:
+        """What is shown, with a new number for each object that took a deleted one's elsewhere."""
+        paint = self.shown[self.fresh]
+        kept = np.union1d(self.result.labels, paint[paint == earlier[self.fresh]])
+        shown, highest = self.shown.astype(np.int64), int(max(paint.max(), earlier.max()))
+        for at, label in enumerate(np.setdiff1d(np.intersect1d(paint, earlier), [0, *kept]), 1):
+            shown[self.shown == label] = highest + at
+        return shown
 
     @property
     def _painted(self) -> Booleans | np.bool_:
