@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ def write_outlines(
     table: Any = None,
     classes: Sequence[Any] | None = None,
     cells: Any = None,
+    within: Mapping[str, tuple[int, float]] | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> int:
@@ -61,6 +62,9 @@ def write_outlines(
         A name for each row of `table`: its class in QuPath, and its group in ImageJ.
     cells : integer array, optional
         A cell around each object, with its number, as from `grow_objects`.
+    within : dict, optional
+        For labels of a slice, a crop or a pyramid's level: by axis, the index at which they start,
+        and their step in the full image's pixels. The outlines then lie on the full image.
     overwrite : bool
         Whether an existing file may be replaced.
     progress : callable, optional
@@ -82,10 +86,14 @@ def write_outlines(
     objects = LabelledImage.from_arrays(labels, axes=axes)
     around = None if cells is None else objects.beside(cells, "cells")
     found = _outlines(objects, around, _rows(table, classes), progress)
+    if within:
+        found = (_placed(each, within) for each in found)
     with writing(path, overwrite=overwrite) as draft:
         if suffix == ".zip":
             groups = sorted({str(name) for name in _given(classes) if _is_name(name)})
-            return _write_rois(draft, found, objects, groups)
+            n_frames, _, depth, *_ = objects.labels.data.shape
+            stacked = {*"T" * (n_frames > 1), *"Z" * (depth > 1), *(within or ())}
+            return _write_rois(draft, found, stacked, groups)
         return _write_geojson(draft, found)
 
 
@@ -132,18 +140,32 @@ def _outlines(
             yield _Outline(label, t, z, inner.get(label, []), outer.get(label), *noted)
 
 
-def _write_rois(path: Path, found: Iterator[_Outline], objects: LabelledImage, groups: list) -> int:
+def _placed(outline: _Outline, within: Mapping[str, tuple[int, float]]) -> _Outline:
+    start, step = np.transpose([within.get(axis, (0, 1)) for axis in "XYZT"])
+
+    def moved(polygons: list[Polygon]) -> list[Polygon]:
+        return [[np.rint((r + start[:2]) * step[:2]).astype(int) for r in p] for p in polygons]
+
+    z, t = ((start[2:] + (outline.z, outline.t) + 0.5) * step[2:]).astype(int).tolist()
+    cell = outline.cell and moved(outline.cell)
+    return replace(outline, t=t, z=z, polygons=moved(outline.polygons), cell=cell)
+
+
+def _write_rois(path: Path, found: Iterator[_Outline], stacked: set[str], groups: list) -> int:
     import roifile
 
-    n_frames, _, depth, *_ = objects.labels.data.shape
     numbers = dict(zip(groups, range(1, _LAST_GROUP + 1), strict=False))
     names: list[str] = []
 
     def rois() -> Iterator[roifile.ImagejRoi]:
         for each in found:
             # ImageJ counts from 1, and shows a ROI at 0 in every plane.
-            z, t = (each.z + 1) * (depth > 1), (each.t + 1) * (n_frames > 1)
-            place = {"z_position": z, "t_position": t, "position": 0 if z and t else z + t}
+            z, t = (each.z + 1) * ("Z" in stacked), (each.t + 1) * ("T" in stacked)
+            place: dict[str, Any] = {
+                "z_position": z,
+                "t_position": t,
+                "position": 0 if z and t else z + t,
+            }
             name = f"{each.label}{f'-t{t}' * (t > 0)}{f'-z{z}' * (z > 0)}"
             group = numbers.get(each.class_name, 0)
             for ending, polygons in (("", each.polygons), ("-cell", each.cell)):
