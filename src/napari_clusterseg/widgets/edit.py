@@ -1,6 +1,5 @@
 """The "Edit clusters" dock: from clusters to finished labels."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -25,7 +24,7 @@ from napari_clusterseg.widgets.parts.plot import Plot
 from napari_clusterseg.widgets.parts.recipes import RecipeControls
 from napari_clusterseg.widgets.parts.source import LayerInput
 from napari_clusterseg.widgets.parts.steps import ShownLabels, Steps, steps_in_order
-from napari_clusterseg.widgets.parts.worker import Runner
+from napari_clusterseg.widgets.parts.worker import Actions, Runner
 from napari_clusterseg.workflows.result import Result
 
 _SPECK, _LARGEST_SIZE = 20, 9_999_999  # pixels
@@ -81,7 +80,7 @@ class EditClusters(Dock):
         self._follow_layer()
 
     def _make_buttons(self) -> dict[str, Any]:
-        actions: dict[str, tuple[Callable[[], None], str]] = {
+        actions: Actions = {
             "Merge": (self.merge, "Give the chosen labels the lowest of their numbers."),
             "Make background": (self.make_background, "Turn the chosen labels into 0."),
             "Split again": (self.split_again, "Cluster the chosen label's pixels by themselves."),
@@ -90,10 +89,7 @@ class EditClusters(Dock):
             "Automatic count": (partial(self.recount, "auto"), "Let the data choose the count."),
             "Uncertainty": (self.show_uncertainty, "Show where a stroke of hints would help most."),
         }
-        return {
-            text: button(text, self.runner.guarded(action), tooltip)
-            for text, (action, tooltip) in actions.items()
-        }
+        return self.runner.buttons(actions)
 
     def _lay_out(self) -> None:
         named = self.buttons

@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 import roifile
 from matplotlib.backend_bases import MouseEvent
+from napari.layers import Labels
 from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QComboBox
 
 from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.features import LiveMeasurements
@@ -76,10 +78,16 @@ def test_measurements_follow_paint_undo_and_scale_and_keep_notes(viewer, dock, b
     assert boxes.features["label"].tolist() == [0, 1, 0, 0, 0, 0, 0, 7]
     boxes.undo()
     assert settle()["note"].to_dict() == {1: "a", 2: "b", 7: "c"}
+    dock.cells.form.set_values({"distance": 3})
+    dock.cells.grow()
+    settle()
     dock.layer.value = None
-    boxes.scale = (2, 2)
+    boxes.scale = viewer.layers["image"].scale = (2, 2)
+    viewer.layers["image"].units = "um", "um"
     wait(LiveMeasurements.find(boxes))
     assert boxes.features["area"][2] == 1600
+    assert viewer.layers["boxes cells"].scale.tolist() == [2, 2]
+    assert dock.finder.size.label == "Size (µm)"
 
 
 @pytest.mark.usefixtures("window")
@@ -115,7 +123,8 @@ def test_a_filter_shows_what_it_would_remove_first(viewer, dock, boxes, press, q
     qtbot.waitUntil(lambda: "decimal point" in filters.problem.text())
 
 
-def test_frames_that_share_numbers_are_corrected_apart(viewer, dock, press, settle, qtbot):
+@pytest.mark.usefixtures("window")
+def test_frames_that_share_numbers_are_corrected_apart(viewer, dock, press, settle, qtbot, click):
     viewer.add_image(np.stack([IMAGE, IMAGE // 2]), axis_labels="tyx", scale=(30, 1, 1))
     layer = viewer.add_labels(np.stack([BOXES, BOXES]))
     assert press("Measure")["mean_intensity"].tolist() == [10, 20, 70, 5, 10, 35]
@@ -126,6 +135,58 @@ def test_frames_that_share_numbers_are_corrected_apart(viewer, dock, press, sett
     dock.buttons["Delete"].click()
     settle()
     assert layer.data[:, 25, 25].tolist() == [2, 0]
+    viewer.dims.order = 0, 2, 1
+    viewer.reset_view()
+    qtbot.wait(50)
+    click(70, 25)
+    assert dock.sheet.chosen[["label", "frame"]].to_numpy().tolist() == [[7, 1]]
+
+
+def test_a_stack_is_measured_as_the_dock_reads_it(viewer, dock, press):
+    viewer.add_image(np.stack([IMAGE, IMAGE // 2]))
+    viewer.add_labels(np.stack([BOXES, BOXES]))
+    dock.inputs.scope.value = "slices"
+    assert press("Measure")["area"].tolist() == [100, 400, 300] * 2
+    assert dock.outdated.isHidden()
+    dock.inputs.scope.value = "all"
+    assert not dock.outdated.isHidden()
+    assert press("Measure")["volume"].tolist() == [200, 800, 600]
+    dock.inputs.axes.value = "TYX"
+    assert press("Measure")["frame"].tolist() == [0, 0, 0, 1, 1, 1]
+
+
+def test_a_table_that_is_no_longer_true_says_so_or_goes(viewer, dock, boxes, press, settle):
+    viewer.layers["image"].data = IMAGE // 2
+    assert not dock.outdated.isHidden()
+    assert press("Measure")["mean_intensity"].tolist() == [5, 10, 35]
+    assert dock.outdated.isHidden()
+    dock.layer.value.data = BOXES[:30]
+    assert settle().empty
+
+
+def test_the_dock_keeps_to_its_image_and_shows_it(viewer, dock, boxes, press, settle):
+    image, other = viewer.layers["image"], viewer.add_image(IMAGE // 2, name="other")
+    second = viewer.add_labels(BOXES.copy())
+    press("Measure")
+    second.visible = False
+    assert (dock.inputs.image.value, dock.layer.value) == (other, second)
+    viewer.layers.remove(second)
+    assert (dock.inputs.image.value, dock.layer.value) == (other, None)
+    dock.inputs.image.native.findChild(QComboBox).setCurrentText("image")
+    assert (list(viewer.layers), dock.layer.value) == ([other, image, boxes], boxes)
+    gone = viewer.add_labels(BOXES.copy(), name="gone")
+    dock.layer.value = gone
+    dock.buttons["Measure"].click()
+    viewer.layers.remove(gone)
+    settle()
+    assert '"gone" was removed' in dock.runner.message
+
+
+def test_typed_names_stay_until_their_label_is_renamed():
+    layer = Labels(BOXES, features={"index": [1, 2, 7], "name": ["a", "b", ""]})
+    for names, shown in (({}, "ab"), ({2: "x", 7: "y"}, "axy"), ({2: "x"}, "ax")):
+        feature_tables.show_names(layer, names, [1, 2, 7])
+        assert "".join(feature_tables.names_in(layer).values()) == shown
 
 
 def test_a_mask_that_opened_as_an_image_is_split_as_a_copy(viewer, dock, press):

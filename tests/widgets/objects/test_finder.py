@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import roifile
 import tifffile
 from numpy.testing import assert_array_equal
 from scipy.ndimage import gaussian_filter
@@ -135,6 +136,19 @@ def test_one_frame_of_a_time_lapse_reopens_on_that_frame(viewer, dock, press, tm
     viewer.dims.set_point(0, 0)
     viewer.open(path, plugin="napari-clusterseg")
     pd.testing.assert_frame_equal(press("Measure"), before)
+
+
+def test_outlines_of_one_frame_and_level_lie_on_the_whole_image(viewer, dock, press, tmp_path):
+    frames = np.stack([stained([(48, 100)])[1]] * 2)
+    viewer.add_image([frames.repeat(2, 1).repeat(2, 2), frames], axis_labels="tyx")
+    viewer.dims.set_point(0, 1)
+    dock.inputs.scope.value, dock.inputs.level.value = "slice", 1
+    press(dock.runner.run_button)
+    dock.saving.export_outlines(tmp_path / "a.zip")
+    dock.runner.wait()
+    (roi,) = roifile.roiread(tmp_path / "a.zip")
+    assert roi.t_position == 2
+    assert (roi.left, roi.right, roi.top) == pytest.approx((180, 222, 76), abs=3)
 
 
 def test_an_empty_field_has_an_empty_table(viewer, dock, press):

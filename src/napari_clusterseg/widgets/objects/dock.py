@@ -1,6 +1,5 @@
 """The "Find and measure objects" dock: from an image, or any labels, to a table of objects."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,7 +22,6 @@ from napari_clusterseg.widgets.parts import layers, next_steps
 from napari_clusterseg.widgets.parts.dock import (
     Dock,
     Fold,
-    button,
     column,
     labelled_rows,
     row,
@@ -34,11 +32,13 @@ from napari_clusterseg.widgets.parts.given import GivenLayer, is_made_on
 from napari_clusterseg.widgets.parts.placement import Placement
 from napari_clusterseg.widgets.parts.recipes import RecipeControls
 from napari_clusterseg.widgets.parts.steps import ShownLabels, Steps, steps_in_order
+from napari_clusterseg.widgets.parts.worker import Actions
 from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.result import Result
 
 _LARGEST_SIZE = 9_999_999  # pixels
 _POLLING = 300  # ms; a table that is out of date for longer is greyed out
+_OUTDATED = "⚠ The table was measured on another image, or with other settings. Press Measure."
 
 
 def _holds_labels(layer: Any) -> bool:
@@ -61,7 +61,11 @@ class FindObjects(Dock):
         self.finder = Finder(self)
         self.inputs, self.runner = inputs, runner = self.finder.inputs, self.finder.runner
         self.layer = ShownLabels(
-            self, _holds_labels, label="Objects", tooltip="What Run has found, or any other labels."
+            self,
+            _holds_labels,
+            keeps_image=True,
+            label="Objects",
+            tooltip="What Run has found, or any other labels.",
         )
         self.steps = Steps(self, self.layer, runner, measures=True)
         self.sheet = ObjectSheet(self, self.layer, runner)
@@ -76,7 +80,7 @@ class FindObjects(Dock):
         self.types = Types(self, self.layer, runner, self.sheet)
         self.saving = Saving(self, self.layer, runner, self.sheet)
         self.recipes = RecipeControls(self, runner, self.finder.recipe, self.set_recipe, self.layer)
-        self.recipe_steps = text_label()
+        self.recipe_steps, self.outdated = text_label(), text_label(_OUTDATED)
         self.buttons = self._make_buttons()
         self._lay_out()
         self._poll = self.timer(self._refresh)
@@ -86,7 +90,7 @@ class FindObjects(Dock):
         self._start_on_one_image()
 
     def _make_buttons(self) -> dict[str, Any]:
-        actions: dict[str, tuple[Callable[[], Any], str]] = {
+        actions: Actions = {
             "Measure": (self.measure, "Measure these labels in the image that is chosen above."),
             "Split into objects": (
                 self.split_objects,
@@ -96,17 +100,14 @@ class FindObjects(Dock):
             "Merge": (self.merge, "Make one object of those that are chosen."),
             "Process a folder…": (self._process_folder, "Do the same to every image of a folder."),
         }
-        return {
-            text: button(text, self.runner.guarded(action), tooltip)
-            for text, (action, tooltip) in actions.items()
-        }
+        return self.runner.buttons(actions)
 
     def _lay_out(self) -> None:
         named = self.buttons
         self._choosing = labelled_rows(self.layer)
         self._splitting = row(named["Split into objects"], self.least)
         self.pin(*self.finder.main, self._choosing, self.sheet.count)
-        self.add(named["Measure"], self._splitting)
+        self.add(self.outdated, named["Measure"], self._splitting)
         undo = self.steps.undo_button
         self._corrections = row(named["Delete"], named["Merge"], self.cut.button, undo)
         self._listing = column(self.table, self._corrections)
@@ -130,7 +131,11 @@ class FindObjects(Dock):
         self.layer.moved.connect(self._choose_its_image)
         self.layer.listen("set_data", lambda: self._poll.start(_POLLING))
         self.inputs.image.changed.connect(self._follow_image)
-        self.inputs.axes.changed.connect(self._show_unit)
+        self.inputs.image.picked.connect(self._uncover_image)
+        for event in ("data", "scale", "units"):
+            self.inputs.image.listen(event, self._follow_reading)
+        for control in (self.inputs.axes, self.inputs.scope, self.inputs.channels):
+            control.changed.connect(self._follow_reading)
         self.sheet.filled.connect(self._follow_table)
         self.sheet.widened.connect(self.scroll_to_top)
         for fold in self.findChildren(Fold):
@@ -140,7 +145,7 @@ class FindObjects(Dock):
         self.steps.taken.connect(self._refresh)
         self.runner.started.connect(self._refresh)
         self.runner.finished.connect(self._refresh)
-        self.listen(self.viewer.layers.events.removed, self._refresh)
+        self.listen(self.viewer.layers.events.removed, self._follow_removal)
         self.listen(self.viewer.layers.events.inserted, self._refresh)
 
     @property
@@ -172,7 +177,7 @@ class FindObjects(Dock):
             return
         image = self.inputs.image.value
         source = None if image in (None, layer) else self.inputs.source()
-        given = GivenLayer.of(self.viewer, layer, source)
+        given = GivenLayer.of(self.viewer, layer, source, self._is_sliced)
 
         def work(progress: Progress) -> Result:
             result = given.result(progress)
@@ -183,6 +188,7 @@ class FindObjects(Dock):
             self._show_found(given.show(self.viewer, result))
             if isinstance(result.recipe.method, ObjectFinder):
                 self.finder.set_recipe(result.recipe)
+            self.inputs.per_slice = result.recipe.method.per_slice
             self.runner.say("" if source else "With no image, only shapes are measured.")
 
         self.runner.start(work, show)
@@ -244,8 +250,11 @@ class FindObjects(Dock):
         next_steps.open_folder_dock(self.viewer, self.recipes.for_other_images())
 
     def _show_found(self, layer: Any) -> None:
-        LiveMeasurements.of(self.viewer, layer)
+        layers.require_present(self.viewer.layers, layer)
+        LiveMeasurements.of(self.viewer, layer).notice()
         self.layer.value = layer
+        self._choose_its_image()
+        self._uncover_image()
         self._show_settings_of(layer.metadata["result"].recipe)
         self.scroll_to_top()
 
@@ -253,29 +262,49 @@ class FindObjects(Dock):
         self.cells.follow(recipe)
         self.spots.follow(recipe)
 
+    @property
+    def _is_sliced(self) -> bool:
+        """Other programs' labels are measured whole, so one slice stands for each."""
+        return self.inputs.scope.value in ("slices", "slice") and "Z" in self.inputs.axes.value
+
     def _needs_adopting(self, layer: Any) -> bool:
-        """Whether it is no result yet, or one of another image than the chosen one."""
-        image = self.inputs.image.value
-        is_elsewhere = image is not None and not layers.comes_from(layer, image.unique_id)
-        return not layers.is_result(layer) or (is_elsewhere and layers.is_picture(image))
+        """Whether it is no result yet, or not one of the image as that is chosen now."""
+        image, axes = self.inputs.image.value, self.inputs.axes.value
+        if not layers.is_result(layer) or image is None or not layers.is_picture(image):
+            return not layers.is_result(layer)
+        part, recipe = layer.metadata["placement"].part, layer.metadata["result"].recipe
+        if part is None or not {id(each.data) for each in self.inputs.layers} <= part.arrays:
+            return True
+        # A method's labels depend on how it read the stack, so only a run reads it anew.
+        is_alike = (axes or part.axes, self._is_sliced) == (part.axes, recipe.method.per_slice)
+        return part.layer != image.unique_id or not (recipe.has_method or is_alike)
+
+    def _uncover_image(self) -> None:
+        layer = self.layer.value
+        if self.inputs.layers and not (layer and self._needs_adopting(layer)):
+            layers.uncover(self.viewer.layers, self.inputs.layers)
+
+    def _follow_removal(self, event: Any) -> None:
+        """The list of objects has moved on by itself, perhaps to those of another image."""
+        (self._follow_image if layers.is_own_labels(event.value) else self._refresh)()
 
     def _follow_image(self) -> None:
         """The table is never that of another image, unless the user asks for it."""
         image, layer = self.inputs.image.value, self.layer.value
-        if image is not None and layer is not None and layers.placement_of(layer).part:
+        if image is not None and (layer is None or layers.placement_of(layer).part):
             own = (each for each in self.viewer.layers if layers.comes_from(each, image.unique_id))
             shown = [each for each in own if layers.is_result(each) and each.visible]
-            if not layers.comes_from(layer, image.unique_id):
+            if layer is None or not layers.comes_from(layer, image.unique_id):
                 self.layer.value = shown[-1] if shown else None
-        self._show_unit()
-        self._refresh()
+        self._follow_reading()
 
-    def _show_unit(self) -> None:
+    def _follow_reading(self, *_: object) -> None:
         image, axes = self.inputs.image.value, self.inputs.axes.value or "YX"
         unit = "pixel" if image is None else Placement.of(image, axes).measures("Z" in axes)[1]
         lengths = *self.cells.form.controls.values(), self.spots.form.controls["size"]
         for control in (*lengths, self.finder.size):
             control.label = f"{control.name.capitalize()} ({unit.replace('pixel', 'px')})"
+        self._refresh()
 
     def _close_others(self, opened: Fold) -> None:
         """So the table stays near."""
@@ -316,8 +345,10 @@ class FindObjects(Dock):
         layer, is_measured = self.layer.value, self.sheet.is_measured
         recipe = layer.metadata["result"].recipe if layer and layers.is_result(layer) else None
         self._choosing.setVisible(any(map(_holds_labels, self.viewer.layers)))
-        is_waiting = LiveMeasurements.find(layer) is None or self._needs_adopting(layer)
-        self.buttons["Measure"].setVisible(layer is not None and is_waiting)
+        is_outdated = layer is not None and self._needs_adopting(layer)
+        is_waiting = layer is not None and not is_measured and self.sheet.is_current
+        self.outdated.setVisible(is_measured and is_outdated)
+        self.buttons["Measure"].setVisible(is_outdated or is_waiting)
         self._splitting.setVisible(recipe is not None and not _has_objects(recipe))
         for widget in (self.sheet.count, self._listing, *self._folds):
             widget.setVisible(is_measured)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from napari_clusterseg.io.outlines import write_outlines
 from napari_clusterseg.widgets.objects.sheet import ObjectSheet, objects_in_words
+from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.dock import PLUGIN, Dock, ask_to_save, button, row
-from napari_clusterseg.widgets.parts.feature_tables import TYPE
+from napari_clusterseg.widgets.parts.feature_tables import TYPE, names_in
 from napari_clusterseg.widgets.parts.pickers import LayerPicker
 from napari_clusterseg.widgets.parts.worker import Runner
 
@@ -29,6 +30,8 @@ class Saving:
         if TYPE in rows:
             types = rows[TYPE].astype(object).map("type {}".format, na_action="ignore")
         noted = {"table": self._sheet.table.frame, "classes": types, "cells": found.cells}
+        if part := layers.placement_of(self._layer.value).part:
+            noted["within"] = part.within
         write = partial(write_outlines, path, found.labels, found.objects.labels.axes, **noted)
 
         def say(count: int) -> None:
@@ -38,7 +41,9 @@ class Saving:
 
     def _ask_to_save(self) -> None:
         layer, name = self._layer.required(), f"{self._sheet.file_stem}.labels.tif"
-        own = self._sheet.rows.columns.difference([*self._sheet.measurements.table, "name"])
+        own = self._sheet.rows.columns.difference([*self._sheet.measurements.table])
+        if names_in(layer).items() <= layer.metadata["result"].names.items():
+            own = own.difference(["name"])
         if path := ask_to_save(self._dock, "Save labels", name, "Labels (*.labels.tif)"):
             (saved,) = layer.save(path, plugin=PLUGIN)
             self._runner.say(f"Saved {Path(saved).name}. To go on, open it with its image.")

@@ -144,6 +144,7 @@ class ObjectSheet:
 
     def go_to(self, position: int) -> None:
         layer, row = self._layer.value, self.rows.iloc[position]
+        layers.bring_into_sight(self._viewer.layers, layer)
         image, frames = self.measurements.objects.labels, frame_numbers(layer)
         place = np.argwhere(frames == row.get("frame", 0))[0].astype(float)
         axes = layers.placement_of(layer).axes
@@ -168,4 +169,5 @@ class ObjectSheet:
         clicked = np.flatnonzero(_keys(self.rows) == (frame << 32 | label))
         self.table.choose(np.setxor1d(clicked, self.table.chosen_rows) if is_adding else clicked)
         if len(clicked):
+            layers.bring_into_sight(self._viewer.layers, self._layer.value)
             self.table.reveal(clicked[0])

@@ -8,6 +8,7 @@ import numpy as np
 from napari_clusterseg.core.arrays import Floats
 from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.dock import Dock, button
+from napari_clusterseg.widgets.parts.highlight import axes_in_view
 from napari_clusterseg.widgets.parts.placement import finest
 from napari_clusterseg.widgets.parts.worker import Runner
 
@@ -45,7 +46,7 @@ class CutButton:
             return
         layer, dims = self._layer_of(), self._viewer.dims
         placement = layers.placement_of(layer)
-        shown = {placement.axes[axis - dims.ndim] for axis in dims.displayed[-layer.ndim :]}
+        shown = {placement.axes[axis] for axis in axes_in_view(self._viewer, layer)}
         if dims.ndisplay != 2 or shown != {"Y", "X"}:
             raise ValueError("A cut is drawn on a slice. Switch to the usual 2-D view first.")
         if layer.multiscale:

@@ -21,6 +21,8 @@ class ImagePicker(LayerPicker):
     """The layers of the images' channels, or their names, may have changed."""
     channel_given = Signal(int)
     """The image was set by the layer of this one of its several channels."""
+    picked = Signal()
+    """The user has chosen from the list."""
 
     def __init__(self, dock: Dock, accept: LayerTest = is_input, **options: Any) -> None:
         self._groups: dict[Any, tuple[Any, ...]] = {}
@@ -53,6 +55,7 @@ class ImagePicker(LayerPicker):
 
     def _announce(self) -> None:
         super().set_value(self._offered[self._box.native.currentIndex()])
+        self.picked.emit()
 
     def _text(self, layer: Any) -> str:
         return super()._text(layer) if layer is None else image_name(self._groups[layer])

@@ -103,9 +103,11 @@ def as_features(table: "DataFrame") -> "DataFrame":
 
 
 def show_names(layer: Any, names: Mapping[int, str], labels: Iterable[int]) -> None:
-    """Put the names of these labels in the layer's features, if it has or had any."""
+    """Put these labels' names in the features. One that was typed there stays, until renamed."""
     if names or "name" in layer.features:
-        set_features(layer, name_table(names, labels))
+        last, layer.metadata["named"] = layer.metadata.get("named", {}), dict(names)
+        typed = {n: x for n, x in names_in(layer).items() if x != last.get(n) == names.get(n)}
+        set_features(layer, name_table({**names, **typed}, labels))
 
 
 def names_in(layer: Any) -> dict[int, str]:

@@ -17,7 +17,8 @@ from napari_clusterseg.widgets.parts.worker import Jobs
 from napari_clusterseg.workflows.history import History
 
 SETTLING = 100  # ms after a stroke, before anything is measured again
-_EVENTS = ("data", "paint", "set_data", "scale", "units")  # napari's undo announces only set_data
+# napari's undo announces only set_data.
+_EVENTS = ("data", "paint", "set_data", "scale", "units", "translate")
 _PART = "part: "  # starts the role of a layer that follows the objects
 
 
@@ -40,9 +41,7 @@ class LiveMeasurements(QObject):
         self._shows_types = False
         self._seen: tuple[tuple[Any, ...], list[AnyArray]] = (), []
         self.jobs = Jobs(self)
-        self.jobs.failed.connect(
-            lambda why: show_warning(f'The features of "{layer.name}" are out of date. {why}')
-        )
+        self.jobs.failed.connect(self._withdraw)
         self.jobs.finished.connect(partial(self._set_behind, False))
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
@@ -69,24 +68,25 @@ class LiveMeasurements(QObject):
     def count(self, name: str, children: Any) -> None:
         self.counted[name] = children
         self._watch(children)
-        self._notice()
+        self.notice()
 
     def set_types(self, types: pd.DataFrame) -> None:
         feature_tables.set_types(self._layer, types)
         self._shows_types, self._seen = True, ((), [])
-        self._notice()
+        self.notice()
 
     def _watch(self, layer: Any) -> None:
         for name in _EVENTS:
-            layer.events[name].connect(self._notice)
+            layer.events[name].connect(self.notice)
 
-    def _notice(self, event: Any = None) -> None:
+    def notice(self, event: Any = None) -> None:
+        """Measure again soon, if anything has changed."""
         if self._layer is not None:
             self._timer.start(0 if event and event.type == "data" else SETTLING)
 
     def _measure(self) -> None:
         if self.jobs.is_running:  # A slider also gives notice, and must not hold the work up.
-            self._notice()
+            self.notice()
             return
         layer = self._layer
         state = layer.metadata["run"], layers.placement_of(layer).calibration, *self.counted
@@ -123,6 +123,12 @@ class LiveMeasurements(QObject):
             parts["types"] = _painted(found, types, progress)
         return (state, arrays), found, {n: each for n, each in parts.items() if each is not None}
 
+    def _withdraw(self, why: str) -> None:
+        """No dock goes on showing, or exporting, what is no longer true."""
+        self.measurements, self._seen = None, ((), [])
+        show_warning(f'The features of "{self._layer.name}" are out of date. {why}')
+        self._layer.events.features()
+
     def _set_behind(self, is_behind: bool) -> None:
         self.is_behind = is_behind
 
@@ -147,12 +153,12 @@ class LiveMeasurements(QObject):
             self.closed.emit()
             self._viewer.layers.events.removed.disconnect(self._follow_removal)
             for name in _EVENTS:
-                self._layer.events[name].disconnect(self._notice)
+                self._layer.events[name].disconnect(self.notice)
             self._layer, self.measurements, self._seen, self.counted = None, None, ((), []), {}
             self.deleteLater()
         elif event.value in self.counted.values():
             self.counted = {n: each for n, each in self.counted.items() if each is not event.value}
-            self._notice()
+            self.notice()
 
 
 def _painted(found: Measurements, features: pd.DataFrame, progress: Progress) -> AnyArray | None:

@@ -12,6 +12,7 @@ from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish.edits import Rename
 from napari_clusterseg.io.folders import note_of
+from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.metrics.colours import colors_as_ids
 from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.channels import channel_layers
@@ -119,9 +120,11 @@ class GivenLayer:
     placement: Placement
     noted: Noted
     names: dict[int, str]
+    per_slice: bool
+    """For labels that no method of ours has made: whether each slice is a picture of its own."""
 
     @classmethod
-    def of(cls, viewer: Any, layer: Any, image: LayerInput | None) -> Self:
+    def of(cls, viewer: Any, layer: Any, image: LayerInput | None, per_slice: bool = False) -> Self:
         source = image and _fitted(layer, image)
         if image is not None and source is None:
             raise ValueError(_misfit(viewer, layer, image))
@@ -133,9 +136,8 @@ class GivenLayer:
         labels = as_array(truth_of(layer), "labels")
         require_memory(3 * labels.nbytes, f'Measuring "{layer.name}"', "Work on a part of it.")
         labels = colors_as_ids(labels, False) if getattr(layer, "rgb", False) else labels.copy()
-        return cls(
-            layer, labels, source, placement, Noted.of(layer), feature_tables.names_in(layer)
-        )
+        noted, names = Noted.of(layer), feature_tables.names_in(layer)
+        return cls(layer, labels, source, placement, noted, names, per_slice)
 
     def result(self, progress: Progress) -> Result:
         """For the worker."""
@@ -144,7 +146,10 @@ class GivenLayer:
         axes = self.placement.axes if source is None else source.axes
         if "C" in axes and labels.ndim == len(axes):  # napari gives a new layer that axis too.
             labels = labels.max(axis=axes.index("C"))
-        axes, per_slice = axes.replace("C", ""), bool(recipe and recipe.method.per_slice)
+        if not recipe.has_method:
+            is_sliced = recipe.method.per_slice and not self._is_taken
+            recipe = replace(recipe, method=GivenLabels(per_slice=self.per_slice or is_sliced))
+        axes, per_slice = axes.replace("C", ""), recipe.method.per_slice
         image, reading = None, dict[str, Any]()
         if source is None:
             sizes = dict(zip(axes, labels.shape, strict=True))
@@ -160,17 +165,23 @@ class GivenLayer:
         names = sorted(self.names.items() - result.names.items())
         return result.edited(*(Rename(label=label, name=name) for label, name in names))
 
-    def _recipe(self) -> Recipe | None:
+    def _recipe(self) -> Recipe:
         try:
-            return Recipe.from_json(self.noted.recipe) if self.noted.recipe else None
+            if self.noted.recipe:
+                return Recipe.from_json(self.noted.recipe)
         except ValueError as error:
             notices.warn(f'The recipe in "{self.layer.name}" is left out. {error}')
-            return None
+        return Recipe(GivenLabels())
+
+    @property
+    def _is_taken(self) -> bool:
+        """Whether the layer already holds a result on some image."""
+        return bool(layers.result_of(self.layer) and self.layer.metadata["placement"].part)
 
     def show(self, viewer: Any, result: Result) -> Any:
         """The layer that holds this result: the given one if it can, and else a copy."""
-        layer, placement = self.layer, self.placement
-        is_taken = layers.result_of(layer) is not None and layers.placement_of(layer).part
+        layer, placement, is_taken = self.layer, self.placement, self._is_taken
+        layers.require_present(viewer.layers, layer)
         if is_editable(layer) and not is_taken and self._shows(result):
             layers.adopt(layer, result, placement)
             layers.bring_into_sight(viewer.layers, layer)

@@ -1,6 +1,6 @@
 """Objects on the canvas: which one was clicked, showing those that are meant, and going to one."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -126,6 +126,17 @@ def _place_of(layer: Any) -> tuple[Any, ...]:
     return layer.unique_id, Placement.of(layer).to_world.tobytes(), layer.units
 
 
+def ends_as_click(event: Any) -> Generator[None, None, bool]:
+    """For `yield from` in a mouse callback: whether the mouse stays put until release."""
+    pressed = np.array(event.pos)
+    yield
+    while event.type == "mouse_move":
+        if np.abs(event.pos - pressed).max() > _SLIP:
+            return False
+        yield
+    return True
+
+
 def on_click(
     dock: Dock, layer_of: Callable[[], Any], callback: Callable[[int, int, bool], Any]
 ) -> None:
@@ -136,25 +147,32 @@ def on_click(
     viewer = dock.viewer
 
     def follow(_: Any, event: Any) -> Any:
-        pressed, active = np.array(event.pos), viewer.layers.selection.active
-        is_looking = event.button == 1 and getattr(active, "mode", "pan_zoom") in _LOOKING
-        yield
-        while event.type == "mouse_move":
-            is_looking &= np.abs(event.pos - pressed).max() <= _SLIP
-            yield
+        mode = getattr(viewer.layers.selection.active, "mode", "pan_zoom")
+        if not (event.button == 1 and mode in _LOOKING and (yield from ends_as_click(event))):
+            return
         layer = layer_of()
-        if not (is_looking and dock.is_in_front and layer is not None and layer.visible):
+        if not (dock.is_in_front and layer is not None and layer.visible):
             return
         view = {"view_direction": event.view_direction, "dims_displayed": event.dims_displayed}
         value = layer.get_value(event.position, world=True, **view)
         label = int((value[1] if isinstance(value, tuple) else value) or 0)
         frames = frame_numbers(layer)
+        if viewer.dims.ndisplay == 3 and any(
+            frames.shape[a] > 1 for a in axes_in_view(viewer, layer)
+        ):
+            return  # The click goes through many frames.
         at = np.clip(np.rint(layer.world_to_data(event.position)), 0, np.subtract(frames.shape, 1))
         is_adding = any(key in event.modifiers for key in _ADDING_KEYS)
         callback(label, int(frames[*at.astype(int)]), is_adding)
 
     viewer.mouse_drag_callbacks.append(follow)
     dock.closed.connect(lambda: viewer.mouse_drag_callbacks.remove(follow))
+
+
+def axes_in_view(viewer: Any, layer: Any) -> list[int]:
+    """The layer's axes that are in view, counted from the last."""
+    axes = (axis - viewer.dims.ndim for axis in viewer.dims.displayed)
+    return [axis for axis in axes if axis >= -layer.ndim]
 
 
 def go_to(viewer: Any, layer: Any, place: ArrayLike, across: float) -> None:

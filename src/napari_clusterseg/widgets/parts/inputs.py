@@ -106,12 +106,13 @@ class Inputs:
         """For a method. "All" are listed if the file has more, so that a recipe takes no others."""
         if self.channel.value == ():
             raise ValueError("No channel is ticked. Tick one or more under Channel.")
-        if self.channel.value is None and self._layers and is_incomplete(self._layers):
+        if self.channel.value is None and self.layers and is_incomplete(self.layers):
             return tuple(map(as_choice, self.channel.names))
         return self.channel.value
 
     @property
-    def _layers(self) -> tuple[Any, ...]:
+    def layers(self) -> tuple[Any, ...]:
+        """Those of all the channels, with the further ones that are ticked."""
         return (*self.image.layers, *self.channels.value) if self.image.layers else ()
 
     @property
@@ -150,7 +151,7 @@ class Inputs:
             name += " " + "+".join(c if isinstance(c, str) else f"channel {c}" for c in chosen)
         return LayerInput.of(
             layer,
-            channels=self._layers,
+            channels=self.layers,
             axes=axes,
             level=level,
             window=window,
@@ -181,7 +182,7 @@ class Inputs:
 
     def _offer_channels(self) -> None:
         names: tuple[str, ...] = ()
-        if layers := self._layers:
+        if layers := self.layers:
             layer, axes = layers[0], self.axes.value or "YX"
             count = shape_of(layer)[axes.index("C")] if "C" in axes else len(layers)
             names = distinct_names(channel_names(layers, axes), count, layer.rgb)

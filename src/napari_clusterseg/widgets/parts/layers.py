@@ -27,6 +27,7 @@ RESULT = "result"
 CHOICE = "choice"
 """The role of what a dock draws for a while, such as the chosen labels."""
 _MASK_WORDS = re.compile(r"truth|(?<![a-z])(masks?|labels?|gt)(?![a-z])")
+_SEE_THROUGH = ("additive", "minimum", "multiplicative")
 _LARGEST_SIDE = 16384  # pixels; graphics cards hold no more, so a larger plane needs a pyramid
 _COARSEST_SIDE = 2048
 _MOST_COLOURS = 2**16 - 3  # With a longer cycle, napari fails to draw 32-bit labels.
@@ -102,6 +103,7 @@ def is_untouched(
         "placement",
         "history",
         "measured",
+        "named",
         "background",
         *_describe(result),
     }:
@@ -217,8 +219,7 @@ def adopt(layer: Labels, result: Result, placement: Placement) -> None:
     """Make the user's own layer that of a result. It gets no role, so no run will replace it."""
     layer.metadata.update(_describe(result), placement=placement)
     layer.metadata["background"] = result.background_labels
-    for name, value in placement.layer_options().items():
-        setattr(layer, name, value)
+    placement.move(layer)
     if result.recipe.finds_objects and result.recipe.has_method:
         _outline(layer)
     _clear_background(layer)
@@ -268,6 +269,20 @@ def bring_into_sight(shown: Any, layer: Layer) -> None:
     covers = [at for at, each in enumerate(shown) if is_input(each) and is_picture(each)]
     if covers and covers[-1] > shown.index(layer):
         shown.move(shown.index(layer), covers[-1] + 1)
+
+
+def uncover(shown: Any, channels: Sequence[Layer]) -> None:
+    """Lift an image, with all that was made of it, if another picture hides it."""
+    above = shown[min(map(shown.index, channels)) :]
+    solid = (e for e in above if e.visible and e.opacity == 1 and e.blending not in _SEE_THROUGH)
+    if any(is_input(each) and is_picture(each) and each not in channels for each in solid):
+        own = (each for each in shown if comes_from(each, channels[0].unique_id))
+        shown.move_multiple(sorted(map(shown.index, {*channels, *own})), len(shown))
+
+
+def require_present(shown: Any, layer: Layer) -> None:
+    if layer not in shown:
+        raise ValueError(f'"{layer.name}" was removed meanwhile.')
 
 
 def outline_width(layer: Labels) -> int:

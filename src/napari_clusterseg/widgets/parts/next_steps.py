@@ -1,7 +1,11 @@
 """What a dock offers once its work is done. Docks open each other by name, and import none."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
+
+from qtpy.QtCore import QUrl
+from qtpy.QtGui import QDesktopServices
 
 from napari_clusterseg.methods import DEFAULT_METHOD, resolve
 from napari_clusterseg.widgets.menu import (
@@ -43,6 +47,15 @@ def edit(viewer: Any, labels: Any) -> Offer:
 
 def process_folder(viewer: Any, recipe: Callable[[], Recipe]) -> Offer:
     return {"process a folder": lambda: open_folder_dock(viewer, recipe())}
+
+
+def open_files(folder: Path) -> Offer:
+    return {"open the folder": lambda: open_outside(folder)}
+
+
+def open_outside(path: Path) -> None:
+    """In the program that the system has for it."""
+    QDesktopServices.openUrl(QUrl.fromLocalFile(str(path.resolve())))
 
 
 def open_folder_dock(viewer: Any, recipe: Recipe) -> None:

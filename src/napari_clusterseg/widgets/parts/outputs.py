@@ -169,6 +169,7 @@ def show_labels(
         if layer is None or not _lies_alike(layer, source):
             layer = layers.add_result(viewer, result, name, source.placement)
         else:
+            layer.metadata["placement"] = source.placement
             layers.set_result(layer, result)
         feature_tables.show_names(layer, result.names, result.model.numbers or result.names)
     _show_alone(viewer, layer)
@@ -268,7 +269,9 @@ def show_companion(
     same = (each for each in companions(viewer, labels) if layers.role_of(each) == role)
     layer = next(same, None)
     if layer is not None and layer.ndim == placement.ndim:
-        layer.metadata.update(metadata)
+        layer.metadata.update(metadata, placement=placement)
+        if not placement.holds_for(layer):
+            placement.move(layer)
         layer.data = data if kind == "points" else layers.layer_data(data, placement)
         if role == "prepared":
             layer.reset_contrast_limits()

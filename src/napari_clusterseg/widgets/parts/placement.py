@@ -30,6 +30,14 @@ class Part:
     level: tuple[int, ...]
     """The shape of the level that was taken."""
     window: tuple[slice, ...] = field(hash=False)
+    arrays: frozenset[int] = field(default=frozenset(), compare=False)
+    """The `id` of the data of each channel's layer."""
+
+    @property
+    def within(self) -> dict[str, tuple[int, float]]:
+        """For each axis that is cut or reduced: where it starts, and its step in full pixels."""
+        sides = zip(self.axes, self.whole, self.level, self.window, strict=True)
+        return {a: (at.start, n / m) for a, n, m, at in sides if at.stop - at.start != n}
 
     def meets(self, other: "Part | None") -> bool:
         """Whether the two share pixels."""
@@ -167,6 +175,14 @@ class Placement:
             "units": self.units,
             "axis_labels": self.axis_labels,
         }
+
+    def holds_for(self, layer: Any) -> bool:
+        return self.units == layer.units and np.array_equal(self.to_world, self.of(layer).to_world)
+
+    def move(self, layer: Any) -> None:
+        """Put a layer here."""
+        for name, value in self.layer_options().items():
+            setattr(layer, name, value)
 
     def fit(self, array: AnyArray) -> AnyArray:
         """Give a result the dimensions of its layer."""

@@ -94,10 +94,11 @@ class LayerInput:
         grid, region = Placement.of(layer, axes), (guides or {}).get("mask")
         if level:
             grid = grid.coarser(layer.downsample_factors[level][: layer.ndim].tolist())
+        arrays = frozenset(id(each.data) for each in layers)
         return cls(
             name=name or image_name(layers),
             channels=tuple(_level_like(each, layer, level) for each in layers),
-            part=Part(layer.unique_id, axes, shape_of(layer), shape, window),
+            part=Part(layer.unique_id, axes, shape_of(layer), shape, window, arrays),
             rgb=bool(layer.rgb),
             grid=grid.moved([taken.start for taken in window]),
             guides={k: guide_of(v, layer) for k, v in (guides or {}).items() if v is not None},

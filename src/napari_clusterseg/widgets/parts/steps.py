@@ -26,7 +26,11 @@ class ShownLabels(LayerPicker):
     moved = Signal()
     """It has followed the layers, rather than a choice in its list."""
 
-    def __init__(self, dock: Dock, accept: LayerTest, **options: Any) -> None:
+    def __init__(
+        self, dock: Dock, accept: LayerTest, *, keeps_image: bool = False, **options: Any
+    ) -> None:
+        """With `keeps_image`, hiding labels to see their image is no move to another's."""
+        self._keeps_image = keeps_image
         super().__init__(dock, accept, optional=True, prefer=self._is_work, **options)
         self._watched: list[Any] = []
         follow_layers(dock, self._watch)
@@ -58,7 +62,9 @@ class ShownLabels(LayerPicker):
         if event.source.visible:
             self._move_to(event.source)
         elif event.source is self.value:
-            self._move_to(next(filter(self._is_work, reversed(self._watched)), None))
+            part = layers.placement_of(self.value).part if self._keeps_image else None
+            near = [e for e in self._watched if not part or layers.comes_from(e, part.layer)]
+            self._move_to(next(filter(self._is_work, reversed(near)), None))
 
 
 class Steps:

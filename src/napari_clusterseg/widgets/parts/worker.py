@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from napari.qt.threading import create_worker
@@ -22,6 +22,8 @@ from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.segment import run_recipe
 
 T = TypeVar("T")
+Actions: TypeAlias = dict[str, tuple[Callable[[], Any], str]]
+"""By each button's text: what it does, and its tooltip."""
 
 _EXPECTED = (ValueError, TypeError, OSError, ImportError, MemoryError)
 _POOL_THREADS = 16  # one a core would let two long runs hold up every other dock
@@ -274,6 +276,10 @@ class Runner(QWidget):
         if not keep_message:
             self.say("")
         self._jobs.start(work, on_done)
+
+    def buttons(self, actions: Actions) -> dict[str, Any]:
+        """Their errors show here."""
+        return {text: button(text, self.guarded(act), tip) for text, (act, tip) in actions.items()}
 
     def beside(self) -> Jobs:
         """For work that must not overtake a run. It has no bar, and its errors show here."""
