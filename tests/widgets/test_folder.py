@@ -27,6 +27,7 @@ def test_a_folder_is_run_tabled_and_shown(viewer, dock, run, wait, tmp_path):
     run(dock)
     assert dock.runner.message.startswith("3 segmented, 1 failed.")
     assert "broken.png" in dock.runner.message
+    assert "open the folder" in dock.runner.links.text()
     assert dock.table.frame["accuracy"].tolist()[:3] == [1, 1, 1]
     assert len(read_rows(tmp_path / "in/labels/results.csv")) == 4
 

@@ -11,8 +11,9 @@ from qtpy.QtTest import QTest
 
 import napari_clusterseg as cs
 from napari_clusterseg import samples
-from napari_clusterseg.widgets.labelling import review, session
+from napari_clusterseg.widgets.labelling import canvas, review, session
 from napari_clusterseg.widgets.parts.dock import open_dock
+from napari_clusterseg.widgets.parts.given import is_editable
 
 SHAPE = 40, 60
 CTRL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
@@ -103,10 +104,13 @@ def test_answers_label_every_image_and_are_exported(user, viewer, folder):
     assert user.kinds == ["answer"] * 5
     assert wrong not in user.project.history
     assert user.layers.corrections.mode == "pan_zoom"  # napari's 1 and 2 are eraser and brush.
-    user.dock.tabs.tabBarClicked.emit(2)
+    for step in ("review the images", "export the labels"):
+        user.dock.runner.links.linkActivated.emit(step)
+    assert user.dock.export.isVisible()
     user.dock.export.format.value = "coco"
     user.dock.export.button.click()
     user.dock.export.runner.wait()
+    assert "open the folder" in user.dock.export.runner.links.text()
     coco = json.loads((folder.parent / "photos-coco/annotations.json").read_bytes())
     dark = [each["area"] for each in coco["annotations"] if each["category_id"] == 1]
     assert dark == pytest.approx([40 * 25, 40 * 30, 40 * 35], abs=20)
@@ -179,6 +183,20 @@ def test_review_by_keys_clicks_and_the_brush(user):
     assert "just changed" in user.dock.runner.message
     user.press("g")
     assert len(user.project.done) == 2
+
+
+def test_a_stroke_ends_on_the_image_that_it_began_on(user, monkeypatch, qtbot):
+    assert not is_editable(user.layers.corrections)  # Another dock's undo would cross images too.
+    user.press("p")
+    first = user.sight.name
+    QTest.keyClick(user.dock, "d")
+    with monkeypatch.context() as held:
+        held.setattr(canvas, "_is_dragging", lambda: True)
+        qtbot.waitUntil(lambda: not user.dock.session._looking.is_running)
+        user.layers.corrections.paint((5, 5), 2)
+    qtbot.waitUntil(lambda: user.kinds == ["paint"] and user.dock.is_current)
+    assert user.project.history[0].image == first != user.sight.name
+    assert not user.layers.corrections.data.any()
 
 
 def test_further_clicks_correct_an_object(user, monkeypatch):

@@ -8,8 +8,6 @@ import numpy as np
 from magicgui.widgets import CheckBox
 from napari.utils.history import update_save_history
 from pandas import DataFrame
-from qtpy.QtCore import QUrl
-from qtpy.QtGui import QDesktopServices
 
 from napari_clusterseg.io import layer_data
 from napari_clusterseg.methods import METHODS, OBJECT_FINDER
@@ -159,7 +157,8 @@ class ProcessFolder(Dock):
     def show_sheet(self) -> None:
         assert self.summary is not None
         assert self.summary.plate is not None
-        QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.summary.plate.sheet_path)))
+        assert self.summary.plate.sheet_path is not None
+        next_steps.open_outside(self.summary.plate.sheet_path)
 
     def show_selected(self) -> None:
         assert self.summary is not None
@@ -180,7 +179,11 @@ class ProcessFolder(Dock):
     def _show_files(self, labels: Path, found: list[layer_data.LayerData]) -> None:
         add_layers(self.viewer, found)
         update_save_history(str(labels))  # A correction counts once it is saved in their place.
-        self.runner.offer(next_steps.measure(self.viewer, self.viewer.layers[-1]))
+        self._offer(next_steps.measure(self.viewer, self.viewer.layers[-1]))
+
+    def _offer(self, steps: next_steps.Offer) -> None:
+        table = self.summary and self.summary.table_path
+        self.runner.offer(steps | (next_steps.open_files(table.parent) if table else {}))
 
     def _show_summary(self, axes: str | None, summary: Summary) -> None:
         self.summary, self._read_as, self._row = summary, {"axes": axes}, 0
@@ -193,6 +196,7 @@ class ProcessFolder(Dock):
             self.table.tint(np.array(summary.table["flagged"], object).astype(bool))
         self.sheet_button.setVisible(bool(summary.plate and summary.plate.sheet_path))
         self.table.show()
+        self._offer({})
         self.runner.say(f"{summary} The table is saved as {summary.table_path}")
         failures = (f"⚠ {o.name}: {o.error}" for o in summary.failures[:_MOST_LISTED])
         flagged = [f"⚠ {' '.join(o.key).strip()}: {o.flag}" for o in summary.outcomes if o.flag]

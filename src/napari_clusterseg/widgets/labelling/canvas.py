@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QApplication
 from napari_clusterseg.widgets.labelling.pyramid import Pyramid
 from napari_clusterseg.widgets.labelling.sight import Sight
 from napari_clusterseg.widgets.parts.dock import Dock
+from napari_clusterseg.widgets.parts.highlight import ends_as_click
 from napari_clusterseg.widgets.parts.pickers import PaintWatcher
 from napari_clusterseg.widgets.parts.placement import Placement
 from napari_clusterseg.workflows.projects import LabelClass
@@ -20,8 +21,7 @@ from napari_clusterseg.workflows.projects.patches import Patch
 
 _TINT = 0.35
 _BRUSHES_ACROSS = 40  # the image's longer side
-_CLICK_SLIP = 4  # screen pixels; a longer drag pans
-_DRAG_POLL = 30  # ms
+_DRAG_POLL, _BETWEEN_LAYERS = 30, 10  # ms
 _HELP = "Hold H to see the bare picture."
 _POINTED_AT = 255, 255, 255, 110
 _PAINTING = ("paint", "erase", "fill", "polygon")
@@ -63,10 +63,11 @@ class ProjectLayers(QObject):
         self.outlines = Image(rgba.levels, name="outlines", rgb=True)
         self._pyramids = {self.image: rgb, self.classes: blank, self.outlines: rgba}
         self._all = self.image, self.classes, self.corrections, self.outlines
-        for layer in (self.image, self.outlines):  # They change, so no other dock may run on them.
-            layer.metadata.update(role="labelling", placement=Placement.of(layer))
+        self._placement = Placement.of(self.image)
         self._opacities = {layer: layer.opacity for layer in self._all}
         for layer in self._all:
+            # They change with the image, so no other dock may run on them or edit them.
+            layer.metadata.update(role="labelling", placement=self._placement)
             layer.mouse_drag_callbacks.append(self._follow_click)
             layer.mouse_move_callbacks.append(self._follow_pointer)
             layer.bind_key("H", self._hide_while_held)
@@ -76,6 +77,23 @@ class ProjectLayers(QObject):
         self._stroke_ended = dock.timer(self._follow_stroke)
         self._watcher = PaintWatcher(dock, lambda _: self._stroke_ended.start(0))
         self._watcher.watch([self.corrections])
+        self._adding = dock.timer(self._add_next)
+        dock.closed.connect(self._remove)
+
+    def open(self) -> None:
+        """napari is slow to add a layer, so they come one by one while images are prepared."""
+        self._adding.start(0)
+
+    def _add_next(self) -> None:
+        if absent := [layer for layer in self._all if layer not in self._viewer.layers]:
+            self._viewer.layers.append(absent[0])
+            self._adding.start(_BETWEEN_LAYERS)
+        else:
+            self._viewer.layers.selection.active = self.corrections
+
+    def can_show(self, sight: Sight) -> bool:
+        """A stroke or a click ends on the image that it began on."""
+        return not (self._adding.isActive() or (sight.name != self.name and _is_dragging()))
 
     def bind(self, keys: Mapping[str, Callable[[], Any]]) -> None:
         """The keys belong to these layers, so they act only while one of them is selected."""
@@ -137,7 +155,9 @@ class ProjectLayers(QObject):
         is_on_top = tuple(solid[-len(self._all) :]) == self._all
         was_in_sight = is_on_top and dims.ndisplay == 2
         for layer in self._all:
-            was_in_sight &= self._place(layer)
+            if not self._placement.holds_for(layer):
+                was_in_sight = False
+                self._placement.move(layer)
             if layer not in layers:
                 layers.append(layer)
             elif not is_on_top:
@@ -182,8 +202,14 @@ class ProjectLayers(QObject):
             self.painted.emit(self.name, new, changed.values.copy(), (changed.y, changed.x))
 
     def clear(self) -> None:
+        """Leave the layers blank, for the next project."""
         self._announce_strokes()
-        self.name, self._sight = "", None
+        self.name, self._sight, self.corrections.editable = "", None, False
+        self._correct(np.zeros_like(self._saved))
+        for layer, pyramid in self._pyramids.items():
+            self._fill(layer, np.zeros_like(pyramid.picture[:1, :1]))
+
+    def _remove(self) -> None:
         for layer in self._all:
             if layer in self._viewer.layers:
                 self._viewer.layers.remove(layer)
@@ -206,32 +232,11 @@ class ProjectLayers(QObject):
             pyramid.exchange(picture)
             layer.refresh(extent=False)
 
-    @staticmethod
-    def _place(layer: Any) -> bool:
-        """Undo any move of a layer. True if there was none."""
-        wanted: dict[str, Any] = {
-            "scale": [1, 1],
-            "translate": [0, 0],
-            "rotate": np.eye(2),
-            "shear": [0],
-        }
-        wrong = [name for name in wanted if not np.allclose(getattr(layer, name), wanted[name])]
-        if not np.allclose(layer.affine.affine_matrix, np.eye(3)):
-            wrong.append("affine")
-        for name in wrong:
-            setattr(layer, name, wanted.get(name, np.eye(3)))
-        return not wrong
-
     def _follow_click(self, layer: Any, event: Any) -> Iterator[None]:
         if layer.mode != "pan_zoom":
             return
-        start, point = np.array(event.pos), np.rint(self.corrections.world_to_data(event.position))
-        yield
-        while event.type == "mouse_move":
-            if np.abs(event.pos - start).max() > _CLICK_SLIP:
-                return
-            yield
-        if ((point >= 0) & (point < self._saved.shape)).all():
+        point = np.rint(self.corrections.world_to_data(event.position))
+        if (yield from ends_as_click(event)) and ((point >= 0) & (point < self._saved.shape)).all():
             self.clicked.emit(tuple(point.astype(int).tolist()), event)
 
     def _follow_pointer(self, _: Any, event: Any) -> None:

@@ -13,12 +13,14 @@ from napari_clusterseg.widgets.labelling.questions import QuestionPage
 from napari_clusterseg.widgets.labelling.review import ReviewPage
 from napari_clusterseg.widgets.labelling.session import Session
 from napari_clusterseg.widgets.parts.dock import Dock, Fold, button, column, row, text_label
+from napari_clusterseg.widgets.parts.next_steps import Offer
 from napari_clusterseg.widgets.parts.worker import Runner
 from napari_clusterseg.workflows.projects import Action, Project
 
 _POLL = 500  # ms between looks at the preparation
 _NAME_WIDTH = 90  # pixels
 _MOST_LISTED = 200  # images that cannot be used
+_NEXT = {"Questions": ("review the images", "Review"), "Review": ("export the labels", "Export")}
 
 
 class LabelFolder(Dock):
@@ -117,6 +119,7 @@ class LabelFolder(Dock):
     def _open(self, project: Project) -> None:
         self.export.runner.cancel()
         self.export.runner.say("")
+        self.export.runner.offer({})
         self.form.remember(project)
         self.session.open(project)
         self._opening.set_title(f"Folder: {project.folder.name}".replace("&", "&&"))
@@ -145,7 +148,14 @@ class LabelFolder(Dock):
         self.prompt.setText(self._pages[bookmark.page].prompt)
         for widget in (self.classes, self._steps):
             widget.setVisible(bookmark.page != "Export")
+        self.runner.offer(self._next_step(bookmark.page))
         self._show_status()
+
+    def _next_step(self, page: str) -> Offer:
+        if page not in _NEXT or not self.session.project.history:
+            return {}
+        text, following = _NEXT[page]
+        return {text: self.session.action(lambda: self.session.go(page=following))}
 
     def _show_status(self) -> None:
         project = self.session.project

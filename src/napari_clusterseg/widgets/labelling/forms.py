@@ -13,6 +13,7 @@ from napari_clusterseg.core.progress import Cancelled, Progress
 from napari_clusterseg.samples import LANDSCAPE_CLASSES
 from napari_clusterseg.widgets.labelling.classes import class_names, key_button
 from napari_clusterseg.widgets.labelling.session import Session
+from napari_clusterseg.widgets.parts import next_steps
 from napari_clusterseg.widgets.parts.controls import drop_down, offer, path_box, text_box
 from napari_clusterseg.widgets.parts.dock import PLUGIN, Dock, column, labelled_rows, text_label
 from napari_clusterseg.widgets.parts.worker import Runner, import_for_labels
@@ -180,8 +181,12 @@ class ExportPage(QWidget):
             session.after_changes()
             return project.export(format, out, progress=progress, **options)
 
+        def show(exported: Any) -> None:
+            self.runner.say(str(exported))
+            self.runner.offer(next_steps.open_files(exported.folder))
+
         self.button.setEnabled(False)
-        self.runner.start(work, lambda exported: self.runner.say(str(exported)))
+        self.runner.start(work, show)
 
     def _usual_output(self) -> Path:
         folder = self.images.value or self._session.project.folder

@@ -21,6 +21,7 @@ from napari_clusterseg.workflows.projects import Action, Project
 T = TypeVar("T")
 
 _BOOKMARK = "viewer.json"
+_RETRY = 30  # ms
 _LINGER = 150  # ms before a new image is read at full size, which a quick user may never need
 
 
@@ -50,6 +51,8 @@ class Session(QObject):
         self.layers, self.runner = ProjectLayers(dock), runner
         self._looking, self._sharpening = runner.beside(), runner.beside()
         self._sharpen_soon = dock.timer(self._sharpen)
+        self._held_back: Any = None
+        self._show_soon = dock.timer(runner.guarded(lambda: self._show(self._held_back)))
         self._queue = ThreadPoolExecutor(1)  # Python ends only when it is empty.
         self._n_waiting = 0
         self._shown_for: Bookmark | None = None
@@ -60,7 +63,8 @@ class Session(QObject):
     @property
     def is_busy(self) -> bool:
         jobs = self._looking.is_running or self._sharpening.is_running
-        return bool(self._n_waiting or jobs or self._sharpen_soon.isActive())
+        timers = self._sharpen_soon.isActive() or self._show_soon.isActive()
+        return bool(self._n_waiting or jobs or timers)
 
     @property
     def is_behind(self) -> bool:
@@ -72,6 +76,7 @@ class Session(QObject):
         self.project, self.bookmark = project, Bookmark()
         with suppress(OSError, ValueError):  # Without one, the user starts with the questions.
             self.bookmark = Bookmark.model_validate_json((project.path / _BOOKMARK).read_bytes())
+        self.layers.open()
         self.go()
 
     def close(self) -> None:
@@ -150,8 +155,13 @@ class Session(QObject):
         self._looking.cancel()
         self._sharpening.cancel()
         self._sharpen_soon.stop()
+        self._show_soon.stop()
 
     def _show(self, sight: Sight) -> None:
+        if not self.layers.can_show(sight):
+            self._held_back = sight
+            self._show_soon.start(_RETRY)
+            return
         is_new = sight.name != self.layers.name
         self.layers.colour(self.project.classes)
         self.layers.show(sight, is_editable=sight.name not in self.project.done)
