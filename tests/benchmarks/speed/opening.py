@@ -4,7 +4,6 @@ import gc
 import json
 import subprocess
 import sys
-import time
 
 import napari
 import numpy as np
@@ -25,10 +24,14 @@ def _hold(viewer, name):
 
     def action():
         opened.append(viewer.window.add_plugin_dock_widget(PLUGIN, name)[0])
-        opened.append(time.perf_counter())
+
+    def has_loaded_kernels():
+        from napari_clusterseg.widgets.parts.worker import WarmUp
+
+        return not any(each.is_running for each in opened[0].findChildren(WarmUp))
 
     gc.collect()  # Or one dock would pay for the garbage of all before it.
-    _, held = stopwatch(action, lambda: opened, lambda: time.perf_counter() > opened[1] + 0.05)
+    _, held = stopwatch(action, lambda: opened, has_loaded_kernels)
     viewer.window.remove_dock_widget(opened[0])
     return held
 
