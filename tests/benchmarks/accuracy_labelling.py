@@ -99,8 +99,13 @@ def run(scratch, truths, view, counts):
     return found
 
 
-def beside_the_forest(scratch, truths, view):
-    found, answers = run(scratch, truths, view, COUNTS)
+def by_klrmc(seed):
+    return partial(cs.methods.KLRMC, seed=seed)
+
+
+def beside_the_forest(scratch, truths, view, seed):
+    with mock.patch.object(pool, "KLRMC", by_klrmc(seed)):
+        found, answers = run(scratch, truths, view, COUNTS)
     yield view, found
     if view == "plain":
         yield "random forest", list(forest(scratch / "images", truths, answers))
@@ -110,14 +115,14 @@ def by_kmeans(seed, points, views, progress):
     return KMeans(pool._Tuned.n_clusters, n_init=7, random_state=seed).fit_predict(points)
 
 
-def beside_kmeans(scratch, truths, view):
+def beside_kmeans(scratch, truths, view, first_seed):
     """k-means gets the same features, and as many starts as the solver's own last step."""
     for title, name, stand_in in (
-        ("k-LRMC", "KLRMC", lambda seed: partial(cs.methods.KLRMC, seed=seed)),
+        ("k-LRMC", "KLRMC", by_klrmc),
         ("k-means", "cluster", lambda seed: partial(by_kmeans, seed)),
     ):
         found = []
-        for seed in range(N_SEEDS):
+        for seed in range(first_seed, first_seed + N_SEEDS):
             with mock.patch.object(pool, name, stand_in(seed)):
                 found.append(run(scratch, truths, view, EARLY_COUNTS)[0])
         yield f"{view}, {title}", np.mean(found, axis=0)
@@ -129,6 +134,7 @@ def main():
     arguments.add_argument("--part", default="all", choices=list(PARTS))
     arguments.add_argument("--views", nargs="+", default=["plain", "learned"])
     arguments.add_argument("--solver", action="store_true", help="compare k-LRMC with k-means")
+    arguments.add_argument("--seed", type=int, default=0, help="the solver's, for other questions")
     arguments.add_argument("--scratch", type=Path, help="a folder in which caches are kept")
     options, rows = arguments.parse_args(), []
     measure, counts = (
@@ -139,7 +145,7 @@ def main():
             scratch = (options.scratch or Path(temporary)) / name / options.part
             truths = copy_part(options.data, name, options.part, scratch / "images")
             for view in options.views:
-                for way, found in measure(scratch, truths, view):
+                for way, found in measure(scratch, truths, view, options.seed):
                     rows.append([name, way, *(f"{a:.1f} / {b:.0f}" for a, b in found)])
     print(markdown(["Set", "", *(f"{count} answers" for count in counts)], rows))
 

@@ -13,6 +13,7 @@ from napari_clusterseg.workflows.projects.pool import FeatureSpace
 
 _MOST_SAMPLES = 400  # superpixels of one image
 _SIZE_POWER = 0.2  # A piece's weight hardly grows with its size: it is one judgement.
+_SHRINKAGE = 0.5  # of a seed towards its region's other seeds of that class
 
 
 class Lesson(NamedTuple):
@@ -36,7 +37,12 @@ class Lesson(NamedTuple):
         seen = np.flatnonzero(seeds | covered(description, passed)[0])
         points = space.points(description.features(seen))
         regions, groups = np.unique(description.levels[ASKED][seen], return_inverse=True)
-        marks = group_means(points, groups) if len(seen) else points
+        if not len(seen):
+            return cls(seeds, regions, points, points, seeds[seen], np.zeros(0))
+        marks = group_means(points, groups)
+        # An answer is true of its region as a whole, and less so of each superpixel in it.
+        fellows = np.ravel_multi_index((groups, seeds[seen]), (len(regions), int(seeds.max()) + 1))
+        points += _SHRINKAGE * (group_means(points, fellows)[fellows] - points)
         samples = np.flatnonzero(seeds[seen])
         pieces = pieces[seen][samples]
         sizes = np.bincount(pieces)

@@ -28,7 +28,7 @@ class _Tuned:
     n_landmarks, falloff = 128, 0.5
     n_clusters, n_clustered = 16, 1500
     blend = 0.9  # Alone, the views of few columns would link unlike regions.
-    n_neighbours = 30
+    n_neighbours = 60
 
 
 class Glimpse(NamedTuple):
@@ -38,6 +38,8 @@ class Glimpse(NamedTuple):
     features: Floats
     areas: Floats
     """As shares of the image."""
+    scatters: Floats
+    """The variance of the learned view within each, and 0 without that view."""
     priorities: Floats
     """Falling. A sample is those above a threshold (Duffield, Lund and Thorup, 2007)."""
 
@@ -49,7 +51,10 @@ class Glimpse(NamedTuple):
         priorities = areas / (1 - rng.random(len(areas)))
         order = np.argsort(-priorities)
         features = group_means(description.features(), regions)
-        return cls(order, features[order], areas[order], priorities[order])
+        seen = description.learned_scores.astype(np.float32)
+        misses = np.square(seen - group_means(seen, regions)[regions]).sum(axis=1, keepdims=True)
+        scatters = group_means(misses, regions)[:, 0]
+        return cls(order, features[order], areas[order], scatters[order], priorities[order])
 
     def first(self, count: int) -> Self:
         """A smaller sample, in which a small region also stands for those that were left out."""
@@ -119,6 +124,8 @@ class Pool:
     """Places in `rows`."""
     regions: Integers
     areas: Floats
+    scatters: Floats
+    """As multiples of their mean."""
     points: Floats
     expanded: Floats
     clusters: Integers
@@ -133,7 +140,8 @@ class Pool:
     def of(cls, glimpses: Mapping[str, Glimpse], progress: Progress) -> Self:
         glimpses = dict(sorted(glimpses.items()))
         parts = [each.first(max(1, POOL_SIZE // len(glimpses))) for each in glimpses.values()]
-        regions, features, areas, priorities = map(np.concatenate, zip(*parts, strict=True))
+        columns = map(np.concatenate, zip(*parts, strict=True))
+        regions, features, areas, scatters, priorities = columns
         counts = [len(part.regions) for part in parts]
         stops = np.cumsum(counts).tolist()
         space = FeatureSpace.fit(features)
@@ -151,6 +159,7 @@ class Pool:
             np.repeat(np.arange(len(parts)), counts),
             regions,
             areas,
+            scatters / (scatters.mean() + 1e-9),
             points,
             expanded,
             clusters,

@@ -27,7 +27,9 @@ class _Tuned:
     balance = 0.3  # At 1 all classes weigh the same, and at 0 all answers do.
     temperature, curiosity = 2.0, 0.02
     least_smoothing, fine = 0.05, 0.3  # the share of unlike neighbours where classes are fine
-    typical_area, helpful_area = 0.3, 0.4  # the powers by which a larger region is preferred
+    typical_area, helpful_area = 0.3, 0.7  # the powers by which a larger region is preferred
+    exploring = 30, 40  # named regions, between which the search for new classes fades
+    company, purity = 1.4, 0.5  # how much doubtful neighbours count, and an even look
 
 
 class Teaching:
@@ -89,7 +91,7 @@ class Teaching:
 
         Each cluster is asked about once, through its most typical region: first those that are
         large and far from all that was named. After that a region is worth the doubt about it
-        and its neighbours, unless one like it has been named already.
+        and its neighbours, unless one like it has been named already or it looks mixed.
         """
         pool, gaps = self.pool, self._gaps()
         is_seen = np.zeros(len(pool.areas), bool)
@@ -103,10 +105,15 @@ class Teaching:
                 yield from rows[order].tolist()
         # A discriminant is surest far from all that it knows, which is where a new class lies.
         doubt = self._doubt(self._pool_scores) + _Tuned.curiosity * gaps / (gaps.mean() + 1e-9)
-        need = doubt * np.square(1 - np.exp(-gaps / (2 * pool.reach)))
+        # Early questions keep far from the named regions, to find classes. Later ones find borders.
+        n_seen = sum(len(lesson.seen) for lesson in self._lessons.values())
+        shyness = np.interp(n_seen, _Tuned.exploring, (2, 1))
+        need = doubt * (1 - np.exp(-gaps / (2 * pool.reach))) ** shyness
         at_stake = need * pool.areas
         around = at_stake + at_stake[pool.neighbours].sum(axis=1)
-        order = np.argsort(-need * around * pool.areas**_Tuned.helpful_area)
+        worth = need * around**_Tuned.company * pool.areas**_Tuned.helpful_area
+        # A region that holds two classes is in doubt too, but its answer is partly wrong.
+        order = np.argsort(-worth * np.exp(-_Tuned.purity * pool.scatters))
         yield from order[~is_seen[order]].tolist()
 
     def _gaps(self) -> Floats:
