@@ -14,7 +14,7 @@ import tifffile
 import napari_clusterseg as cs
 from napari_clusterseg.cli import main
 from napari_clusterseg.workflows.compare import Comparison, Plan, run_comparison
-from napari_clusterseg.workflows.compare.cases import Case, Subject
+from napari_clusterseg.workflows.compare.cases import Case, ComparedInput
 from napari_clusterseg.workflows.compare.report import export_comparison
 
 TRUTH = np.kron([[1, 2], [2, 1]], np.ones((16, 20), np.uint8))
@@ -24,7 +24,7 @@ NAME = "=1+1 <script>alert(1)</script> $x_$ ../é"
 
 def compared(image, truth, methods, **options):
     comparison = Comparison(Plan.of(methods, **options))
-    comparison.run([Case(NAME, lambda: Subject({"data": image}, truth))])
+    comparison.run([Case(NAME, lambda: ComparedInput({"data": image}, truth))])
     return comparison
 
 

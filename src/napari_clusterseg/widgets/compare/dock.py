@@ -38,7 +38,7 @@ from napari_clusterseg.widgets.parts.table import Table
 from napari_clusterseg.widgets.parts.worker import Runner
 from napari_clusterseg.widgets.scores import TruthPicker, cut_truth
 from napari_clusterseg.workflows.compare import figures
-from napari_clusterseg.workflows.compare.cases import Case, Subject, cases_of
+from napari_clusterseg.workflows.compare.cases import Case, ComparedInput, cases_of
 from napari_clusterseg.workflows.compare.comparison import Comparison
 from napari_clusterseg.workflows.compare.destination import ExportFolder
 from napari_clusterseg.workflows.compare.plan import Plan
@@ -101,12 +101,12 @@ def _plots_for(plan: Plan) -> list[str]:
     return [name for name in _PLOTS if applies.get(name, True)]
 
 
-def _subject(source: LayerInput, truth: Any) -> Subject:
+def _subject(source: LayerInput, truth: Any) -> ComparedInput:
     truth = None if truth is None else cut_truth(truth, source.part)
     arguments = source.arguments()
     (clean,) = arguments.pop("extra_views", [None])
     arguments["data"] = arguments.pop("image")
-    return Subject(arguments, truth, source.placement.calibration, clean)
+    return ComparedInput(arguments, truth, source.placement.calibration, clean)
 
 
 def _labels_within(layer: Any, source: LayerInput) -> Any:

@@ -35,7 +35,7 @@ def _read_result(path: Path) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ComparedInput:
     """An image or a table, with what belongs to it."""
 
     arguments: dict[str, Any]
@@ -57,7 +57,7 @@ class Case:
     """An input that is read only when its turn comes."""
 
     name: str
-    read: Callable[[], Subject]
+    read: Callable[[], ComparedInput]
     flags: Mapping[str, Any] | None = None
     """What names the "inputs" of the whole comparison in a command. None if they are no files."""
     files: Sequence[Path | None] = ()
@@ -132,7 +132,9 @@ def cases_of(
 
 
 def _image(image: Any, truth: Any = None, clean: Any = None, **options: Any) -> Case:
-    return Case("image", lambda: Subject(image_arguments(image, **options), truth, clean=clean))
+    return Case(
+        "image", lambda: ComparedInput(image_arguments(image, **options), truth, clean=clean)
+    )
 
 
 def _image_files(
@@ -154,7 +156,7 @@ def _image_files(
     return [Case(f.stem, partial(read, f), flags, (*f.sources, f.truth, f.clean)) for f in files]
 
 
-def _read_image(file: InputFile, options: FolderOptions, mask: Any) -> Subject:
+def _read_image(file: InputFile, options: FolderOptions, mask: Any) -> ComparedInput:
     partners = {"truth": file.truth, "clean": file.clean, **file.guides}
     for name, partner in partners.items():
         if getattr(options, name) and partner is None:
@@ -169,7 +171,7 @@ def _read_image(file: InputFile, options: FolderOptions, mask: Any) -> Subject:
             raise ValueError(f"No file in {where} has its name.")
         return read_labels(path, options.series, stored).data
 
-    return Subject(
+    return ComparedInput(
         image_arguments(stored, mask=mask),
         file.read_truth(entry, options.series, stored) or None,
         stored.calibration,
@@ -191,7 +193,7 @@ def _table(views: Any, truth: Any, drop: Sequence[str]) -> Case:
         features = {view.name: view.features for view in as_views(views)}
         return read_clusters(path, Tables(features, None, None, ()))
 
-    return Case("table", lambda: Subject({"data": views}, truth, read_result=read_result))
+    return Case("table", lambda: ComparedInput({"data": views}, truth, read_result=read_result))
 
 
 def _table_files(paths: list[Path], truth: Any, drop: Sequence[str]) -> list[Case]:
@@ -207,7 +209,7 @@ def _table_files(paths: list[Path], truth: Any, drop: Sequence[str]) -> list[Cas
     return [Case(s[0].stem if is_clear else str(s[0]), partial(read, s), flags, s) for s in sets]
 
 
-def _read_table(truth: str | None, drop: Sequence[str], paths: list[Path]) -> Subject:
+def _read_table(truth: str | None, drop: Sequence[str], paths: list[Path]) -> ComparedInput:
     tables = read_tables(paths, truth=truth, ignore=drop)
 
     def read_result(where: Path) -> Any:
@@ -217,6 +219,6 @@ def _read_table(truth: str | None, drop: Sequence[str], paths: list[Path]) -> Su
                 return read_clusters(path, tables)
         raise ValueError(f"No file in {where} has its name.")
 
-    return Subject(
+    return ComparedInput(
         {"data": tables.views}, tables.truth, notes=tables.notes, read_result=read_result
     )

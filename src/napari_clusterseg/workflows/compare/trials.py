@@ -29,7 +29,7 @@ from napari_clusterseg.metrics.scores import pair_scores
 from napari_clusterseg.metrics.truth import as_labels, both, whole_numbers
 from napari_clusterseg.numerics.compiled import on_compiling
 from napari_clusterseg.workflows.cluster import as_views, run_clustering
-from napari_clusterseg.workflows.compare.cases import Subject
+from napari_clusterseg.workflows.compare.cases import ComparedInput
 from napari_clusterseg.workflows.compare.plan import Plan, Variant, later_seed
 from napari_clusterseg.workflows.compare.rows import OutsideResult, UserFunction
 from napari_clusterseg.workflows.compare.runs import (
@@ -106,7 +106,7 @@ class Trial(ABC):
     """One input. The constructor raises if it or its truth is not usable."""
 
     def __init__(
-        self, name: str, subject: Subject, plan: Plan, shape: tuple[int, ...], axes: str
+        self, name: str, subject: ComparedInput, plan: Plan, shape: tuple[int, ...], axes: str
     ) -> None:
         self.name, self.subject, self._plan = name, subject, plan
         self._shape, self._axes = shape, axes
@@ -248,7 +248,7 @@ def _in_memory(array: Any) -> Any:
 
 
 class TableTrial(Trial):
-    def __init__(self, name: str, subject: Subject, plan: Plan) -> None:
+    def __init__(self, name: str, subject: ComparedInput, plan: Plan) -> None:
         n_samples = as_views(subject.arguments["data"])[0].n_samples
         super().__init__(name, replace(subject, reading="classes"), plan, (n_samples,), "")
 
@@ -268,7 +268,7 @@ class TableTrial(Trial):
 
 
 class ImageTrial(Trial):
-    def __init__(self, name: str, subject: Subject, plan: Plan) -> None:
+    def __init__(self, name: str, subject: ComparedInput, plan: Plan) -> None:
         array = as_array(subject.arguments["data"], "image")
         require_memory(
             array.nbytes * (1 + len(plan.noises))
