@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import gaussian_filter
-from skimage import data
+from skimage import data, draw, measure
 
 import napari_clusterseg as cs
 from napari_clusterseg.core.notices import ClusterSegWarning
@@ -279,3 +279,15 @@ def test_a_photograph_with_more_pixels_than_detail_is_described_on_a_reduced_lev
     assert np.mean(result.labels == classes) > 0.97
     saved = Recipe.from_json(result.recipe.to_json())
     assert np.mean(cs.segment(image[::-1], saved).labels == classes[::-1]) > 0.97
+
+
+def test_a_photograph_stays_whole_under_several_strokes_on_each_thing():
+    table = [(30, 40, 330, 30), (40, 560, 370, 560), (385, 100, 385, 160)]
+    saucer = [(200, 110, 320, 180), (345, 220, 350, 310), (150, 440, 260, 455)]
+    cup = [(45, 240, 45, 340), (190, 230, 190, 340), (140, 250, 140, 330)]
+    hints = np.zeros((400, 600), np.uint8)
+    for number, lines in enumerate([table, saucer, cup], 1):
+        for place in (place for line in lines for place in zip(*draw.line(*line), strict=True)):
+            hints[draw.disk(place, 5)] = number
+    labels = cs.segment(data.coffee(), "nomf-mvc", hints=hints).labels
+    assert measure.label(labels).max() < 60  # Judged by looks alone, it has over 300 pieces.

@@ -50,7 +50,8 @@ class _Tuned:
     usual, for_regions, for_rgb, transition = -4.5, 4.5, 3.5, 2.0
     most_for_classes = 0.25  # they must still spread to like things, wherever those are
     plain_unevenness, least_if_plain = (0.55, 0.7), 0.3  # a few things in colour
-    scatter, for_scatter = (0.12, 0.2), 2.0  # of the frame's side; for each stroke beyond two
+    scatter = (0.12, 0.2)  # of the frame's side, from one thing to several
+    for_scatter = (-3.0, 2.0)  # at those ends, for each stroke beyond two
     telling = 0.85  # how often a stroke looks most like one of its class, where looks tell classes
     most_strokes = 200
     weight = 4.0  # of its log shares
@@ -254,12 +255,12 @@ def _looks_tell(features: Floats, classes: Integers, strokes: Integers) -> float
 
 
 def _classes_scatter(places: Floats, classes: Integers, strokes: Integers) -> float:
-    """Log odds against whole things, if every class is painted in several places far apart."""
+    """Log odds against whole things, from how far apart the closest class's strokes lie."""
     middles, own = group_means(places.T, strokes), by_label(strokes, classes)
     squares = np.square(middles - group_means(middles, own)[own]).sum(axis=1, keepdims=True)
     scatter = np.sqrt(group_means(squares, own).min())
     n_further = max(0, np.bincount(own).min() - 2)
-    return float(n_further * np.interp(scatter, _Tuned.scatter, (0, _Tuned.for_scatter)))
+    return float(n_further * np.interp(scatter, _Tuned.scatter, _Tuned.for_scatter))
 
 
 def _scene_share(unpainted: Unpainted, frame: int, evidence: float) -> float:
