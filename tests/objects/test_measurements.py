@@ -99,3 +99,8 @@ def test_columns_bear_the_channels_names_and_headings_the_units():
 def test_labels_that_do_not_fit_are_told_why(shape, image, cause):
     with pytest.raises(ValueError, match=cause):
         cs.measure_objects(np.ones(shape, int), np.ones(image), axes="ZYX"[-len(image) :])
+
+
+def test_an_object_with_no_finite_pixel_has_no_total():
+    table = cs.measure_objects(np.array([[1, 1, 2]]), np.array([[3, np.nan, np.nan]]))
+    assert_allclose(table["total_intensity"], [3, np.nan])

@@ -305,14 +305,13 @@ def _statistics(values: Floats, sizes: Integers) -> Floats:
                 own[n] = value
                 n += 1
                 total += value
-        found[5, i] = total
         if n:
             own, mean, least, most = own[:n], total / n, own[0], own[0]
             for value in own:
                 squares += (value - mean) ** 2
                 least, most = min(least, value), max(most, value)
             found[0, i], found[1, i], found[2, i] = mean, _median(own), math.sqrt(squares / n)
-            found[3, i], found[4, i] = least, most
+            found[3, i], found[4, i], found[5, i] = least, most, total
     return found
 
 

@@ -102,3 +102,8 @@ def test_equal_differences_get_the_sign_test(n_images, p, wins):
 def test_an_image_that_never_got_to_a_noise_level_is_missing_there():
     table = pd.concat([table_of(a=POOR), table_of(a=POOR[:3]).assign(noise="strong")])
     assert cs.summarize(table)["n_missing"].tolist() == [0, 2]
+
+
+def test_a_table_that_was_filtered_to_nothing_is_refused():
+    with pytest.raises(ValueError, match="no runs"):
+        cs.summarize(table_of(a=POOR).query("dice > 1"))

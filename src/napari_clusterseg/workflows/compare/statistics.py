@@ -115,6 +115,8 @@ def summarize(table: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
     """
     if lacking := {"image", "row", "noise"} - set(table):
         raise ValueError(f"The table has no column {min(lacking)!r}. Pass what compare gave.")
+    if table.empty:
+        raise ValueError("The table has no runs to summarize.")
     against = reference_among(list(table["row"].unique()), against)
     levels, images = table.groupby("noise", sort=False), list(table["image"].unique())
     parts = [_summarize_level(runs, str(noise), images, against) for noise, runs in levels]
