@@ -92,7 +92,7 @@ def test_view_opens_an_image_with_its_truth(viewer, command_window, tmp_path):
         ("a", 0.5, 0.5),
         ("a truth", 0.5, 0.5),
     ]
-    assert len(viewer.window.dock_widgets) == 2
+    assert len(viewer.window.dock_widgets) == 3  # Scores, the objects and the default method
 
 
 def test_the_demo_segments_both_samples(viewer, command_window, wait):
