@@ -49,7 +49,7 @@ class _Tuned:
     # It is none once the evidence that looks tell the classes apart reaches the sum of these.
     usual, for_regions, for_rgb, transition = -4.5, 4.5, 3.5, 2.0
     most_for_classes = 0.25  # they must still spread to like things, wherever those are
-    plain_unevenness, least_if_plain = (0.55, 0.7), 0.3  # a few things in colour
+    plain_unevenness, least_if_plain = (0.45, 0.55), 0.3  # a few things in colour
     scatter = (0.12, 0.2)  # of the frame's side, from one thing to several
     for_scatter = (-3.0, 2.0)  # at those ends, for each stroke beyond two
     telling = 0.85  # how often a stroke looks most like one of its class, where looks tell classes
