@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,16 +62,17 @@ def explain(error: Exception) -> str:
     return f"Unexpected {type(error).__name__}: {error}"
 
 
-def _timed(work: Callable[[], RunOutput], *, is_cold: bool) -> RunOutput:
+def _timed(work: Callable[[Any], RunOutput], given: Callable[[], Any], is_cold: bool) -> RunOutput:
     """Work that had to load or compile code is done again, and only that is timed."""
     for _ in range(2):
+        data = given()
         n_modules, loaded = len(sys.modules), threading.Event()
         with (
             cache.accounting() as account,
             on_compiling(loaded.set, or_loading=True),
         ):
             started = time.perf_counter()
-            output = work()
+            output = work(data)
             seconds = time.perf_counter() - started + account.seconds_saved
         if not (is_cold or loaded.is_set() or len(sys.modules) > n_modules):
             break
@@ -202,12 +204,13 @@ class Trial(ABC):
             return self._as_given[run.variant]
         source, method = run.variant.row.source, run.method
         if method is not None:
-            output = _timed(lambda: self._cluster(run, method, data, progress), is_cold=False)
+            cluster = partial(self._cluster, run, method, progress=progress)
+            output = _timed(cluster, lambda: data, is_cold=False)
         elif isinstance(source, UserFunction):
-            # It gets copies, which it may change.
-            is_cold, copies = source not in self._called, [deepcopy(data), deepcopy(data)]
+            is_cold = source not in self._called
             self._called.add(source)
-            output = self._checked(_timed(lambda: _call(source, copies.pop()), is_cold=is_cold))
+            # Each call gets a copy, which it may change.
+            output = self._checked(_timed(partial(_call, source), lambda: deepcopy(data), is_cold))
         else:
             assert isinstance(source, OutsideResult)
             is_file = isinstance(source.labels, Path)
