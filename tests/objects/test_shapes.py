@@ -27,8 +27,11 @@ def test_perimeter_and_solidity_agree_with_regionprops(seed):
     np.testing.assert_allclose(ours["circularity"], circularity.clip(max=1))
 
 
-def test_solidity_in_a_volume_agrees_with_regionprops():
-    labels = ragged((9, 14, 16), 0)
+SCATTERED = np.random.default_rng(0).integers(-900, 12, (15, 21, 30)).clip(0)
+
+
+@pytest.mark.parametrize("labels", [ragged((9, 14, 16), 0), SCATTERED])
+def test_solidity_in_a_volume_agrees_with_regionprops(labels):
     solidity = cs.measure_objects(labels, spacing=(2, 0.5, 0.5)).set_index("label")["solidity"]
     # scikit-image finds no hull for flat objects.
     solid = [

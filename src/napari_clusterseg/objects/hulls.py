@@ -72,23 +72,40 @@ def _convex_areas(rows: Integers, starts: Integers) -> Integers:
 
 @kernel
 def _convex_volumes(rows: Integers, starts: Integers, shapes: Integers) -> Integers:
+    """Each line along X enters the hull through one face, and leaves it through another."""
     volumes = np.zeros(len(shapes), np.int64)
     for i in range(len(shapes)):
-        planes = _hull_planes(_candidates(rows[starts[i] : starts[i + 1]]))
+        points = _candidates(rows[starts[i] : starts[i + 1]])
+        faces = _hull_faces(points)
+        ends = np.empty((2, shapes[i, 1]), np.int64)  # the first x, negated, and the last
         for z in range(shapes[i, 0]):
-            for y in range(shapes[i, 1]):
-                first, last = 0, shapes[i, 2] - 1
-                for k in range(len(planes)):
-                    room = planes[k, 3] - 2 * (planes[k, 0] * z + planes[k, 1] * y)
-                    slope = 2 * planes[k, 2]
-                    if slope >= 0 and slope * last > room:
-                        last = room // slope if slope else -1
-                    elif slope < 0 and slope * first > room:
-                        first = -(room // -slope)
-                    if first > last:
-                        break
-                volumes[i] += max(last - first + 1, 0)
+            top, bottom = shapes[i, 1], -1
+            for k in range(len(faces)):
+                slope = 2 * faces[k, 2]
+                if slope == 0:
+                    continue
+                low, high = _lines_through(faces, k, points, z)
+                for y in range(low, high + 1):
+                    room = faces[k, 3] - 2 * (faces[k, 0] * z + faces[k, 1] * y)
+                    ends[int(slope > 0), y] = room // abs(slope)
+                top, bottom = min(top, low), max(bottom, high)
+            for y in range(top, bottom + 1):
+                volumes[i] += ends[0, y] + ends[1, y] + 1
     return volumes
+
+
+@kernel
+def _lines_through(faces: Integers, at: int, points: Integers, z: int) -> tuple[int, int]:
+    """The first and the last y of the lines of one slice that meet a face."""
+    low, high = 2**31, -1
+    for edge in range(3):
+        a, b = faces[at, 4 + edge], faces[at, 4 + (edge + 1) % 3]
+        before, after = 2 * z - points[a, 0], points[b, 0] - 2 * z
+        if before * after >= 0 and before + after:
+            crossing = points[a, 1] * after + points[b, 1] * before
+            low = min(low, -(-crossing // (2 * (before + after))))
+            high = max(high, crossing // (2 * (before + after)))
+    return low, high
 
 
 @kernel
@@ -123,7 +140,7 @@ def _set_face(faces: Integers, at: int, points: Integers, a: int, b: int, c: int
 
 
 @kernel
-def _hull_planes(points: Integers) -> Integers:
+def _hull_faces(points: Integers) -> Integers:
     """Add point after point: the faces that it sees give way to a fan from it to their rim."""
     faces, n = np.empty((2 * len(points), 7), np.int64), 4
     seen = np.empty((len(faces), 3), np.int64)

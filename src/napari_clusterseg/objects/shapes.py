@@ -15,12 +15,8 @@ _INSIDE, _BORDER = 1, 2
 
 
 def run_moments(runs: Runs, n_dims: int) -> Floats:
-    """Like `moments`, with positions within each object's box, which keeps them precise."""
-    return _sums(runs.moved(-runs.low), n_dims)
-
-
-def _sums(runs: Runs, n_dims: int) -> Floats:
-    z, y, x, _ = runs.rows.T
+    """(n, d + 1, d + 1): sums of products of 1 and the coordinates within each object's box."""
+    z, y, x, _ = runs.moved(-runs.low).rows.T
     lengths = runs.lengths.astype(float)
     factors = (1, *(z, y, x + (lengths - 1) / 2)[-n_dims:])
     sums = np.empty((len(runs), len(factors), len(factors)))
