@@ -208,3 +208,13 @@ def test_a_nifti_of_colours_is_rgb(tmp_path):
     stored = read_image(tmp_path / "a.nii")
     assert (stored.axes, stored.rgb) == ("ZYXC", True)
     assert_array_equal(stored.data, [RGB, RGB])
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_signed_values_that_imagej_saved_are_signed_again(tmp_path, lazy):
+    values = np.int16([[0, 0, 7, -1000, 32767]] * 2)
+    shifted = (values.astype(int) + 2**15).astype(np.uint16)
+    line = {"cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value"}
+    tifffile.imwrite(tmp_path / "a.tif", shifted, imagej=True, byteorder=">", metadata=line)
+    assert_array_equal(np.asarray(read_image(tmp_path / "a.tif", lazy=lazy).data), values)
+    assert_array_equal(read_labels(tmp_path / "a.tif").data, values)

@@ -280,3 +280,9 @@ def test_true_and_false_are_one_and_zero(read):
 def test_a_first_sample_that_counts_from_zero_is_no_header(tmp_path, text):
     (tmp_path / "t.csv").write_text(text)
     assert read_tables([tmp_path / "t.csv"]).views["t"].tolist() == [[0, 1], [0.5, 2], [3, 4]]
+
+
+def test_a_class_is_one_however_its_letters_are_encoded(tmp_path):
+    text = "area,class\n1,é\n2,e\u0301\n5,A\n3,\N{FULLWIDTH LATIN SMALL LETTER A}"
+    (tmp_path / "a.csv").write_text(text, "utf-8")
+    assert read_tables([tmp_path / "a.csv"]).truth.tolist() == [2, 2, 1, 1]

@@ -32,8 +32,12 @@ LONG_NAMES = {
 """As OME-Zarr and napari spell them."""
 
 _SYMBOLS: dict[str, str | None] = {
-    **{name + end: symbol for symbol, name in LONG_NAMES.items() for end in ("", "s")},
-    **{name.replace("meter", "metre"): symbol for symbol, name in LONG_NAMES.items()},
+    **{
+        name.replace("meter", meter) + end: symbol
+        for symbol, name in LONG_NAMES.items()
+        for meter in ("meter", "metre")
+        for end in ("", "s")
+    },
     **dict.fromkeys(("å", r"\u00c5"), "Å"),
     **dict.fromkeys(("um", "micron", "microns", "\N{GREEK SMALL LETTER MU}m", r"\u00b5m"), "µm"),
     **dict.fromkeys(("", "px", "pixel", "pixels", "unknown", "dimensionless", "reference frame")),

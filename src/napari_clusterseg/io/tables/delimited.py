@@ -30,6 +30,7 @@ _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 _GLANCE = 200  # rows that decide the separator, the header and which columns hold numbers
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _STRIPPED = np.frompyfunc(str.strip, 1, 1)
+_AS_CLASS = np.frompyfunc(lambda cell: _typed(cell).casefold(), 1, 1)
 
 
 class _Cells(NamedTuple):
@@ -70,9 +71,7 @@ def read_delimited(path: Path, roles: Roles) -> Tables:
     for at, cells in enumerate(body.columns):
         if not (is_filled := body.filled[:, at].any()) and (header is None or not names[at]):
             continue
-        values = (
-            _numbers(cells, mark) if at in numeric else np.frompyfunc(str.casefold, 1, 1)(cells)
-        )
+        values = _numbers(cells, mark) if at in numeric else _AS_CLASS(cells)
         if at not in numeric and set(values) <= {"true", "false"}:
             values = (values == "true").astype(float)
         role = roles.of(names[at], values, names) if is_filled else "ignored"

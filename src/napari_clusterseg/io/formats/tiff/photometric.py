@@ -14,6 +14,8 @@ from napari_clusterseg.io.orientation import as_stored
 from napari_clusterseg.io.stored import ArrayOnDisk, Series
 
 _DECODED_AS_RGB = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.APERIO_JP2000_YCBC)
+_SIGNED = {"cf": 0, "c0": -(2**15), "c1": 1}
+"""ImageJ has no signed type. It stores such values shifted, with this straight line back."""
 
 
 def as_light(described: Series, path: Path, file: Any, series: Any, as_labels: bool) -> Series:
@@ -24,6 +26,15 @@ def as_light(described: Series, path: Path, file: Any, series: Any, as_labels: b
         whole = ArrayOnDisk(shape, np.dtype(dtype), partial(_read_whole, convert, pixels))
         return replace(described, pixels=whole, levels=(), **changes)
 
+    def mapped(convert: Any, dtype: Any) -> Series:
+        whole, *levels = (
+            replace(each, dtype=np.dtype(dtype), read=partial(_read_part, convert, each))
+            for each in (pixels, *described.levels)
+        )
+        return replace(described, pixels=whole, levels=tuple(levels))
+
+    if pixels.dtype == np.uint16 and _SIGNED.items() <= (file.imagej_metadata or {}).items():
+        return mapped(_signed, np.int16)
     if kind == PHOTOMETRIC.PALETTE and not _is_tint(file, page):
         palette = page.colormap.T
         if not as_labels:
@@ -36,13 +47,9 @@ def as_light(described: Series, path: Path, file: Any, series: Any, as_labels: b
         if described.has_alpha:
             convert = partial(_inverted_but_alpha, axes.index("S"), bits)
             return converted(convert, pixels.shape, pixels.dtype)
-        pixels, *levels = (
-            replace(each, read=partial(_read_inverted, each, bits))
-            for each in (pixels, *described.levels)
-        )
         if (nodata := described.nodata) is not None:
             nodata = _inverted(np.array(nodata, pixels.dtype), bits).item()
-        return replace(described, pixels=pixels, levels=tuple(levels), nodata=nodata)
+        return replace(mapped(partial(_inverted, bits=bits), pixels.dtype), nodata=nodata)
     has_four_inks = page.samplesperpixel - len(page.extrasamples) == 4
     if kind == PHOTOMETRIC.SEPARATED and has_four_inks and page.tags.valueof("InkSet", 1) == 1:
         at = axes.index("S")
@@ -78,8 +85,12 @@ def _read_whole(convert: Any, pixels: ArrayOnDisk, index: Any) -> np.ndarray:
     return convert(pixels[...])[index]
 
 
-def _read_inverted(pixels: ArrayOnDisk, bits: int, index: Any) -> np.ndarray:
-    return _inverted(pixels[index], bits)
+def _read_part(convert: Any, pixels: ArrayOnDisk, index: Any) -> np.ndarray:
+    return convert(pixels[index])
+
+
+def _signed(values: np.ndarray) -> np.ndarray:
+    return (values ^ np.uint16(2**15)).view(np.int16)
 
 
 def _inverted(values: np.ndarray, bits: int) -> np.ndarray:
