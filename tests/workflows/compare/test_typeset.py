@@ -1,12 +1,13 @@
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
 import pytest
 
 from napari_clusterseg.workflows.compare import run_comparison
-from napari_clusterseg.workflows.compare.typeset import ScoreTable, chosen_scores
+from napari_clusterseg.workflows.compare.typeset import MEASURES, Cell, ScoreTable, chosen_scores
 
 NAME = '[a_b] & 50% $x^2$ #1 \\input{no} ~ <b>|"λΣ\N{GREEK CAPITAL LETTER ALPHA}" ≥ µé --\n*'
 TRUTH = np.repeat([[0, 1]] * 10, 10, axis=1).astype(np.uint8)
@@ -56,14 +57,27 @@ def test_a_name_stays_text_in_latex(table):
     )
 
 
+def widened(table, n_scores):
+    scores = [MEASURES[name] for name in list(MEASURES)[:n_scores]]
+    name = Cell("c-kpcm-nls (n_clusters=12, preset=paper) fuzziness=2.5")
+    return replace(table, scores=scores, rows=[[name, *[Cell("0.912 ± 0.012*", True)] * n_scores]])
+
+
+def test_scores_that_do_not_fit_beside_each_other_are_all_set(table):
+    text = widened(table, 7).latex()
+    assert (text.count(r"\begin{tabular}"), text.count("0.912")) == (3, 7)
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
 @pytest.mark.parametrize("preamble", ["", r"\usepackage{booktabs}"])
-def test_the_latex_compiles(table, tmp_path, preamble):
-    document = (
-        rf"\documentclass{{article}}{preamble}\begin{{document}}{table.latex()}\end{{document}}"
-    )
+def test_the_latex_compiles_within_the_text_width(table, tmp_path, preamble):
+    if preamble and subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).returncode:
+        pytest.skip("needs booktabs")
+    text = "".join(each.latex() for each in (table, *(widened(table, n) for n in (1, 3, 4, 20))))
+    document = rf"\documentclass{{article}}{preamble}\begin{{document}}{text}\end{{document}}"
     (tmp_path / "a.tex").write_text(document, "utf-8")
     done = subprocess.run(
         ["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True
     )
     assert done.returncode == 0, done.stdout
+    assert b"Overfull" not in done.stdout

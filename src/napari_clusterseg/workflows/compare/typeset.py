@@ -16,6 +16,8 @@ from napari_clusterseg.workflows.compare.runs import Group
 from napari_clusterseg.workflows.compare.statistics import LEVEL, MEASURES
 
 _N_LEADING = 3  # scores, in a table whose columns nobody chose
+_LETTERS_ACROSS = 80  # digits in \footnotesize, in the 345 pt of an article
+_GUTTER, _BOLD, _NARROWEST_NAMES = 1, 2, 16  # letters
 _MINUS = "\N{MINUS SIGN}"
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma "
@@ -116,25 +118,26 @@ class ScoreTable:
         return ["Method", *(score.title for score in self.scores)]
 
     def latex(self) -> str:
-        def line(cells: Sequence[str]) -> str:
-            return " & ".join(cells) + r" \\"
-
-        def cell(text: str, wins: bool) -> str:
-            return rf"\textbf{{{latex_text(text)}}}" if wins else latex_text(text)
-
+        """Long names are wrapped, and scores that the text width cannot hold go below the rest."""
+        rows = [[Cell(heading) for heading in self.headings], *self.rows]
+        columns = zip(*rows, strict=True)
+        widths = [max(len(text) + _BOLD * wins for text, wins in c) + _GUTTER for c in columns]
+        room, parts = _LETTERS_ACROSS - min(widths[0], _NARROWEST_NAMES), [[1]]
+        for at in range(2, len(widths)):
+            if sum(widths[each] for each in (*parts[-1], at)) > room:
+                parts.append([])
+            parts[-1].append(at)
+        tabulars = (
+            _tabular(rows, part, _LETTERS_ACROSS - _GUTTER - sum(widths[at] for at in part))
+            for part in parts
+        )
         lines = [
             r"\begin{table}[htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             "% These do nothing where the package booktabs is loaded.",
             *(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom")),
             rf"\caption{{{latex_text(self.caption)}}}",
-            rf"\begin{{tabular}}{{l{'r' * len(self.scores)}}}",
-            r"\toprule",
-            line([latex_text(heading) for heading in self.headings]),
-            r"\midrule",
-            *(line([cell(*each) for each in cells]) for cells in self.rows),
-            r"\bottomrule",
-            r"\end{tabular}",
+            "\n\\par\\medskip\n".join(tabulars),
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
@@ -160,6 +163,19 @@ class ScoreTable:
         ]
         grid = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
         return f"{markdown_text(self.caption)}\n\n{grid}"
+
+
+def _tabular(rows: Sequence[Sequence[Cell]], columns: Sequence[int], name_width: int) -> str:
+    def lines(cells: Sequence[Cell]) -> str:
+        name, *rest = map(latex_text, textwrap.wrap(_one_line(cells[0].text), name_width) or [""])
+        texts = ((latex_text(cells[at].text), cells[at].wins) for at in columns)
+        scores = (rf"\textbf{{{text}}}" if wins else text for text, wins in texts)
+        return "\n".join(rf"{line} \\" for line in (" & ".join([name, *scores]), *rest))
+
+    headings, *body = map(lines, rows)
+    start = rf"\begin{{tabular}}{{l{'r' * len(columns)}}}"
+    parts = start, r"\toprule", headings, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"
+    return "\n".join(parts)
 
 
 def _subject(comparison: Comparison, noise: Noise) -> str:
