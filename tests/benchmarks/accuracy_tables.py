@@ -4,14 +4,11 @@ import warnings
 from functools import cache
 
 import numpy as np
-from scipy import sparse
-from sklearn.cluster import SpectralClustering
 
 import napari_clusterseg as cs
 from napari_clusterseg.io.tables import read_tables
 from napari_clusterseg.methods.klrmc import KLRMC
-from napari_clusterseg.methods.multiview.views import joined, prepare
-from napari_clusterseg.workflows.cluster import as_views
+from napari_clusterseg.methods.multiview.baselines import SpectralBaseline
 from tests.benchmarks.harness import markdown, parser
 
 TUNED_ON = (
@@ -43,14 +40,10 @@ def shuffled(folder, name, seed=0):
 
 
 def spectral(views, n_clusters, n_others, seed=0):
-    """scikit-learn's spectral clustering, given our preparation. It counts a sample as its own."""
-    points = joined(prepare(as_views(views), "auto"))
-    n_others = n_others or KLRMC(n_clusters=n_clusters).neighbors_among(points.shape[0])
-    peer = SpectralClustering(
-        n_clusters, affinity="nearest_neighbors", n_neighbors=n_others + 1, random_state=seed
-    )
-    with warnings.catch_warnings(action="ignore"):  # about disconnected graphs
-        return peer.fit_predict(points.toarray() if sparse.issparse(points) else points)
+    """The peer of comparisons: scikit-learn's spectral clustering, given our preparation."""
+    n_others = n_others or KLRMC(n_clusters=n_clusters).neighbors_among(views[0].shape[0])
+    peer = SpectralBaseline(n_clusters=n_clusters, n_neighbors=n_others, seed=seed)
+    return cs.cluster(views, peer).labels
 
 
 def scores(folder, name, solver, seed=0, **settings):
