@@ -12,6 +12,7 @@ from napari_clusterseg.numerics.compiled import kernel
 
 _STRIP_ENTRIES = 2**19  # a strip of distances stays in the cache
 _FEWEST_ROWS = 128  # below this, matrix products lose their speed
+_STRETCH = 128  # distances that are checked at once, since most stretches hold no near one
 
 
 class Distances:
@@ -106,12 +107,16 @@ def _keep_smallest(distances: Floats, first_row: int, columns: Integers, values:
     for row in range(len(distances)):
         line, kept, places = distances[row], values[row], columns[row]
         bound = kept[last]
-        for column in range(len(line)):
-            value = line[column]
-            if value < bound and column != first_row + row:
-                at = last
-                while at > 0 and kept[at - 1] > value:
-                    kept[at], places[at] = kept[at - 1], places[at - 1]
-                    at -= 1
-                kept[at], places[at] = value, column
-                bound = kept[last]
+        for start in range(0, len(line), _STRETCH):
+            stretch, is_nearer = line[start : start + _STRETCH], False
+            for column in range(len(stretch)):
+                is_nearer |= stretch[column] < bound
+            for column in range(start, start + len(stretch) * is_nearer):
+                value = line[column]
+                if value < bound and column != first_row + row:
+                    at = last
+                    while at > 0 and kept[at - 1] > value:
+                        kept[at], places[at] = kept[at - 1], places[at - 1]
+                        at -= 1
+                    kept[at], places[at] = value, column
+                    bound = kept[last]
