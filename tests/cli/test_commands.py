@@ -98,7 +98,12 @@ def test_cluster_takes_a_folder_of_pictures(call):
     done = call("cluster", "k-lrmc", "in", "-o", "groups.csv", "-k", "2")
     assert (done.status, "broken.png" in done.err) == (1, True)
     assert [row["cluster"] for row in read_rows(Path("groups.csv"))] == ["1"] * 10 + ["2"] * 6
-    assert Path("groups.montage.png").exists()
+    Path("groups.montage.png").rename("in/groups.montage.png")
+    Path("more").mkdir()
+    PIL.Image.fromarray(image).save("more/0.png")
+    call("cluster", "k-lrmc", "in", "more", "-o", "all.csv", "-k", "2")
+    names = [row["image"] for row in read_rows(Path("all.csv"))]
+    assert names == [*(f"in/{seed}.png" for seed in range(16)), "more/0.png"]
 
 
 def test_evaluate_reads_a_folder_in_one_way_and_says_so(call):

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage
-from skimage.measure import regionprops_table
+from skimage.measure import label, regionprops_table
 
 import napari_clusterseg as cs
+from napari_clusterseg.methods import GivenLabels
 from napari_clusterseg.objects.columns import with_units
 from napari_clusterseg.objects.measurements import LabelledImage
+from napari_clusterseg.workflows.given_labels import result_of_labels
 
 
 @pytest.mark.parametrize(("shape", "spacing"), [((70, 80), (2, 3)), ((20, 30, 40), (4, 1, 2))])
@@ -104,3 +106,30 @@ def test_labels_that_do_not_fit_are_told_why(shape, image, cause):
 def test_an_object_with_no_finite_pixel_has_no_total():
     table = cs.measure_objects(np.array([[1, 1, 2]]), np.array([[3, np.nan, np.nan]]))
     assert_allclose(table["total_intensity"], [3, np.nan])
+
+
+def test_large_numbers_are_exact_or_refused():
+    assert cs.measure_objects(np.uint64([[2**63 - 1, 0, 5]]))["label"].tolist() == [5, 2**63 - 1]
+    with pytest.raises(ValueError, match=f"{2**63} is too large"):
+        cs.measure_objects(np.uint64([[2**63, 0, 5]]))
+
+
+def test_a_stack_without_an_image_is_measured_slice_by_slice():
+    stack = np.array([[[1, 1, 0, 0]], [[0, 1, 0, 2]]])
+    table = cs.measure_objects(stack, spacing=(9, 2, 2), per_slice=True)
+    assert table[["frame", "label", "area"]].values.tolist() == [[0, 1, 8], [1, 1, 4], [1, 2, 4]]
+    recipe = cs.Recipe(GivenLabels(per_slice=True))
+    assert result_of_labels(stack, None, recipe, spacing=(9, 2, 2)).table.equals(table)
+    cells = cs.grow_objects(stack, distance=1, per_slice=True)
+    assert cells[0].tolist() == [[1, 1, 1, 0]]
+
+
+def test_swapped_arguments_are_refused_but_noisy_labels_are_not():
+    rng, labels = np.random.default_rng(0), np.zeros((80, 80), np.uint8)
+    labels[20:50, 20:50] = 1
+    image = np.uint8(3 + labels * rng.normal(120, 15, labels.shape))  # flat but for one object
+    with pytest.raises(ValueError, match="Give the labels first"):
+        cs.measure_objects(image, labels)
+    classes = rng.integers(1, 5, labels.shape)
+    for noisy in (classes, label(classes, connectivity=1), rng.integers(1, 99, labels.shape)):
+        assert len(cs.measure_objects(noisy, image)) == noisy.max()

@@ -94,6 +94,7 @@ def measure(
     /,
     *images: Annotated[Path, Parameter(name="IMAGE", required=True)],
     output: Annotated[Path, Parameter(alias="-o", group="Files")],
+    per_slice: Switch = False,
     options: Flags[MeasureOptions] | None = None,
 ) -> int:
     """Measure the objects of any labels in their images.
@@ -106,8 +107,10 @@ def measure(
         Image files, or folders of them.
     output
         The CSV file to write. Counts, overlays and a contact sheet go into a folder beside it.
+    per_slice
+        Measure each slice of a stack by itself, for labels that were made slice by slice.
     """
-    given = vars(options) if options else {}
+    given = (vars(options) if options else {}) | {"per_slice": per_slice}
     with terminal.progress_bar() as progress:
         summary = cs.measure_files(
             labels, terminal.expanded(images), output, progress=progress, **given
@@ -191,7 +194,7 @@ def cluster(
     overwrite
         Replace the output if it exists.
     """
-    from napari_clusterseg.io.folders import is_folder, is_image, list_images
+    from napari_clusterseg.io.folders import MONTAGE_MARK, is_folder, is_image, list_images
     from napari_clusterseg.io.writing import write_csv
     from napari_clusterseg.workflows.folders.outputs import (
         protect,
@@ -208,7 +211,7 @@ def cluster(
     if of_images and (truth or ignore):
         raise ValueError("--truth and --ignore name the columns of tables, and these are images.")
     paths = [each for p in inputs for each in (list_images(p) if is_folder(p) else [p])]
-    outputs = [output, output.with_suffix(".montage.png")] if of_images else [output]
+    outputs = [output, output.with_suffix(f"{MONTAGE_MARK}.png")] if of_images else [output]
     protect(paths, outputs)
     refuse_existing([path for path in outputs if path.exists() and not overwrite])
     with terminal.progress_bar() as progress:
@@ -248,12 +251,13 @@ def _cluster_tables(
 def _cluster_images(
     method: Method, paths: list[Path], montage: Path, progress: Progress
 ) -> tuple[dict[str, Any], list[str], int]:
+    from napari_clusterseg.io.formats.picture import write_drawn
     from napari_clusterseg.io.writing import writing
     from napari_clusterseg.workflows.plots import marked_montage
 
     groups = cs.cluster_images(paths, method, progress=progress)
     with writing(montage, overwrite=True) as draft:
-        marked_montage(groups.montage(), groups.labels).save(draft)
+        write_drawn(draft, marked_montage(groups.montage(), groups.labels))
     table = {"image": groups.names, "cluster": groups.labels.tolist()}
     return table, _story(groups.report), terminal.FAILED if groups.skipped else terminal.DONE
 

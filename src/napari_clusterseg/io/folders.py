@@ -18,9 +18,12 @@ LABELS_MARK = ".labels"
 FIRST_SERIES = f".series-1{LABELS_MARK}"
 NOISE_MARK = ".noise"
 OVERLAY_MARK = ".overlay"
+MONTAGE_MARK = ".montage"
 SHEET_STEM = "contact-sheet"
 EXPORT_RECORD = ".clusterseg-export.json"
 """In the folder of a project's export, the list of its files."""
+COMPARISON_RECORD = ".clusterseg-comparison.json"
+"""The same, for a comparison's."""
 _TRUTH_WORDS = r"((cp_)?masks?|labels?|gt|truth|ground[-_ ]?truth|seg|segmentation|annotations?)"
 _TRUTH_AFFIX = re.compile(rf"^{_TRUTH_WORDS}[-_. ]|[-_. ]{_TRUTH_WORDS}$", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(r"^(img|image|raw)[-_. ]|[-_. ](img|image|raw)$")
@@ -49,7 +52,7 @@ def is_image(path: Path) -> bool:
     return bool(suffix) and not suffix.endswith(".zarr")
 
 
-def is_marked(path: Path, mark: str = LABELS_MARK) -> bool:
+def is_marked(path: Path, mark: str | tuple[str, ...] = LABELS_MARK) -> bool:
     """Whether it is named like this package's labels, or like its noise maps."""
     return stem_of(path).lower().endswith(mark)
 
@@ -70,7 +73,7 @@ def is_output(path: Path) -> bool:
 def _is_by_product(path: Path) -> bool:
     if is_marked(path, NOISE_MARK):
         return note_of(path) is not None
-    is_named_so = is_marked(path, OVERLAY_MARK) or path.name.startswith(SHEET_STEM)
+    is_named_so = is_marked(path, (OVERLAY_MARK, MONTAGE_MARK)) or path.name.startswith(SHEET_STEM)
     return is_named_so and suffix_of(path) == ".png" and format_of(path).is_drawn(path)
 
 
@@ -119,7 +122,7 @@ def list_images(folder: str | Path, *, recursive: bool = False) -> list[Path]:
                 yield path
                 continue
             try:
-                if not os.path.exists(path / EXPORT_RECORD):
+                if not any(os.path.exists(path / n) for n in (EXPORT_RECORD, COMPARISON_RECORD)):
                     yield from below(path)
             except OSError:
                 closed.append(path)

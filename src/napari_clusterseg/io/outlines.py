@@ -90,15 +90,11 @@ def write_outlines(
         found = (_placed(each, within) for each in found)
     with writing(path, overwrite=overwrite) as draft:
         if suffix == ".zip":
-            groups = sorted({str(name) for name in _given(classes) if _is_name(name)})
+            groups = sorted(set(map(str, filter(_is_name, () if classes is None else classes))))
             n_frames, _, depth, *_ = objects.labels.data.shape
             stacked = {*"T" * (n_frames > 1), *"Z" * (depth > 1), *(within or ())}
             return _write_rois(draft, found, stacked, groups)
         return _write_geojson(draft, found)
-
-
-def _given(classes: Sequence[Any] | None) -> list[Any]:
-    return [] if classes is None else list(classes)
 
 
 def _is_name(name: Any) -> bool:
@@ -116,11 +112,11 @@ def _rows(table: Any, classes: Sequence[Any] | None) -> dict[tuple[int, int], An
         raise ValueError(f"There are {len(names)} classes for the table's {len(table)} rows.")
     rows = table.select_dtypes(["number", "bool"]).astype(float).to_dict("records")
     return {
-        (int(row.get("frame", 0)), int(row["label"])): (
+        (int(row.get("frame", 0)), int(label)): (
             {str(column): value for column, value in row.items() if math.isfinite(value)},
             str(name) if _is_name(name) else None,
         )
-        for row, name in zip(rows, names, strict=True)
+        for label, row, name in zip(table["label"], rows, names, strict=True)
     }
 
 

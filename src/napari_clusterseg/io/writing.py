@@ -4,10 +4,12 @@ import csv
 import io
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from napari_clusterseg.io.formats import suffix_of
 
@@ -75,7 +77,7 @@ def csv_text(table: Any, delimiter: str = ",") -> str:
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter)
     writer.writerow(map(_cell, names))
-    writer.writerows(zip(*(map(_cell, table[name]) for name in names), strict=True))
+    writer.writerows(zip(*(_cells(table[name]) for name in names), strict=True))
     return text.getvalue()
 
 
@@ -83,6 +85,13 @@ def write_csv(path: str | Path, table: Any, *, overwrite: bool) -> None:
     """Save a table, whole or not at all. Excel needs the byte-order mark to read accents."""
     with writing(path, overwrite=overwrite) as draft:
         draft.write_text(csv_text(table), encoding="utf-8-sig", errors="replace", newline="")
+
+
+def _cells(column: Any) -> Iterable[Any]:
+    """A column of plain numbers needs no look at each cell."""
+    if getattr(column, "dtype", None) in ("float64", "int64") and not np.isnan(column).any():
+        return column.tolist()
+    return map(_cell, column)
 
 
 def _cell(value: Any) -> str:

@@ -89,7 +89,8 @@ class LabelledImage:
         labels = as_numbered(labels)
         if data is None:
             axes = axes and axes.upper().replace("C", "")
-            return cls(labels_as_image(labels, axes, reading.get("spacing")), None)
+            spacing, per_slice = reading.get("spacing"), reading.get("per_slice", False)
+            return cls(labels_as_image(labels, axes, spacing, per_slice), None)
         data = as_array(data, "image")
         if axes is None and labels.ndim in (2, 3) and data.ndim <= labels.ndim + 1:
             axes = "ZYX"[-min(labels.ndim, data.ndim) :]
@@ -253,12 +254,14 @@ class LabelledImage:
         return table.reset_index()
 
 
-def labels_as_image(labels: Any, axes: str | None, spacing: Sequence[float] | None) -> Image:
+def labels_as_image(
+    labels: Any, axes: str | None, spacing: Sequence[float] | None, per_slice: bool = False
+) -> Image:
     """Check an array that has no channels, even if its last axis has length 3 or 4."""
     axes = "ZYX" if axes is None and labels.ndim == 3 else axes
     if axes and "C" in axes.upper():
         raise ValueError(f"Labels have no channels, so axes={axes!r} must not hold C.")
-    return Image.from_array(labels, axes=axes, spacing=spacing)
+    return Image.from_array(labels, axes=axes, spacing=spacing, per_slice=per_slice)
 
 
 def stacked(parts: Sequence[Columns]) -> Columns:

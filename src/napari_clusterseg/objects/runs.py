@@ -68,6 +68,10 @@ class Runs:
 
     @classmethod
     def _grouped(cls, values: np.ndarray, rows: Integers) -> Self:
+        if len(values) and values[-1] >= 2**63:
+            raise ValueError(
+                f"The label {values[-1]} is too large. Number the objects below 2**63."
+            )
         is_first = np.ones(len(values), bool)
         is_first[1:] = values[1:] != values[:-1]
         starts = np.append(np.flatnonzero(is_first), len(values))

@@ -178,7 +178,7 @@ def as_views(tables: Any) -> list[View]:
             f"These {len(tables):,} vectors could be samples or features. Pass "
             "np.stack(vectors) if each is a sample, or np.column_stack(vectors) if it is a feature."
         )
-    named = _paired_by_index(named_tables(tables))
+    named = paired_by_index(named_tables(tables))
     views = [View(name, _checked(name, table)) for name, table in named.items()]
     if not views:
         raise ValueError("There is no view to cluster. Give at least one table.")
@@ -195,7 +195,7 @@ def _is_pandas(table: Any) -> bool:
     return hasattr(table, "iloc")
 
 
-def _paired_by_index(tables: dict[str, Any]) -> dict[str, Any]:
+def paired_by_index(tables: dict[str, Any]) -> dict[str, Any]:
     """Put pandas tables in the first one's order, where they index the same rows."""
     indexed = {name: table for name, table in tables.items() if _is_pandas(table)}
     order: Any = next((table.index for table in indexed.values()), None)

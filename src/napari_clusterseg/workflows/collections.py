@@ -116,10 +116,13 @@ def _by_name(images: Any) -> list[tuple[str, Any]]:
         images = as_array(images, "stack")
         if images.ndim < 3 or (images.ndim == 3 and images.shape[-1] in (3, 4)):
             raise ValueError(f"Shape {images.shape} is one image. Give a stack or a list of them.")
-    return [
-        (Path(image).name if isinstance(image, str | PathLike) else str(at), image)
-        for at, image in enumerate(images)
+    paths = [
+        Path(each if isinstance(each, str | PathLike) else str(at))
+        for at, each in enumerate(images)
     ]
+    are_distinct = len({path.name for path in paths}) == len(set(paths))
+    names = (path.name if are_distinct else path.as_posix() for path in paths)
+    return list(zip(names, images, strict=True))
 
 
 def _read(name: str, item: Any) -> Iterator[tuple[str, Image]]:

@@ -57,7 +57,8 @@ def result_of_labels(
     """
     labels, recipe = as_numbered(labels), recipe or Recipe(GivenLabels())
     if image is None:
-        plain = labels_as_image(labels, reading.pop("axes", None), reading.pop("spacing", None))
+        axes, spacing = reading.pop("axes", None), reading.pop("spacing", None)
+        plain = labels_as_image(labels, axes, spacing, recipe.method.per_slice)
         image = replace(plain, data=plain.data[:, :0], channel_names=(), **reading)
     LabelledImage.on(image, labels)
     method, highest = recipe.method, int(labels.max())

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import skimage
 
 from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.channels import Channel
@@ -18,10 +19,50 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def labelled_image(objects: Any, image: Any, **reading: Any) -> LabelledImage:
+_GLANCE = 1024  # pixels along a side, and the fewest in all, that tell labels from a picture
+_MOST_BORDER = 0.4  # of a label's pixels; real truths have up to 0.27, and pictures 0.7 or more
+_FEWEST_GREYS, _LEAST_CORRELATION = 32, 0.3  # between neighbours, in a picture
+
+
+def labelled_image(
+    objects: Any, image: Any, per_slice: bool = False, **reading: Any
+) -> LabelledImage:
     """Check the arguments that `measure_objects` documents."""
-    given = reading if image is None else image_arguments(image, **reading)
-    return LabelledImage.from_arrays(objects, **given)
+    given = reading if image is None else image_arguments(image, per_slice, **reading)
+    checked = LabelledImage.from_arrays(objects, **given, per_slice=per_slice)
+    refuse_picture(checked, "The first array", allows_noise=True)
+    return checked
+
+
+def refuse_picture(objects: LabelledImage, name: str, *, allows_noise: bool = False) -> None:
+    """Grey levels are strewn among each other, as objects are not.
+
+    So are the classes of a noisy image, which are few, and random numbers, which show no shapes.
+    """
+    frames = objects.labels.data[:, 0]
+    n_frames, depth, *sides = frames.shape
+    middle = (slice(max(0, n - _GLANCE) // 2, (n + _GLANCE) // 2) for n in sides)
+    plane = np.asarray(frames[n_frames // 2, depth // 2, *middle])
+    left, right = plane[:, :-1], plane[:, 1:]
+    if np.count_nonzero(is_pair := (left != 0) & (right != 0)) < _GLANCE:
+        return
+    differs = (left != right)[is_pair]
+    values, owners = np.unique(left[is_pair], return_inverse=True)
+    borders = np.bincount(owners, differs) / np.bincount(owners)
+    if np.median(borders) <= _MOST_BORDER:
+        return
+    if allows_noise and (
+        len(values) < _FEWEST_GREYS
+        or np.corrcoef(left[is_pair], right[is_pair])[0, 1] < _LEAST_CORRELATION
+    ):
+        return
+    # The pieces of a noisy segmentation are as small, but each has a number of its own.
+    n_pieces = skimage.measure.label(plane, connectivity=1).max()
+    if differs.mean() > 0.9 or n_pieces >= 2 * len(values):
+        raise ValueError(
+            f"{name} looks like an image, or like labels that JPEG or resizing has blurred: its "
+            "values are strewn among each other. Give the labels first, and then the image."
+        )
 
 
 def measure_objects(
@@ -37,6 +78,7 @@ def measure_objects(
     children: Mapping[str, Any] | None = None,
     parents: Any = None,
     centerlines: bool = False,
+    per_slice: bool = False,
     progress: Progress | None = None,
 ) -> "DataFrame":
     """Measure each object of a labels image in every channel, in the units of `spacing`.
@@ -60,6 +102,8 @@ def measure_objects(
         Labels that the objects lie in. It adds ``parent``, which is 0 for an object in none.
     centerlines : bool
         Whether to take ``length`` and ``width`` along the centre line, for worms and networks.
+    per_slice : bool
+        Whether each slice of a stack has its own objects. Slices then count as frames.
 
     Returns
     -------
@@ -75,7 +119,7 @@ def measure_objects(
     """
     progress, ring = progress or silent, GrowCells.checked({"ring": ring}).ring
     reading = {"axes": axes, "spacing": spacing, "rgb": rgb, "channel_names": channel_names}
-    checked = labelled_image(objects, image, **reading)
+    checked = labelled_image(objects, image, per_slice, **reading)
     if not isinstance(children, Mapping | None):
         raise TypeError('Give the children a name, as in children={"spots": labels}.')
     measured = Compartments(
@@ -111,6 +155,7 @@ def grow_objects(
     axes: str | None = None,
     spacing: Sequence[float] | None = None,
     channel_names: Sequence[str] | None = None,
+    per_slice: bool = False,
     progress: Progress | None = None,
 ) -> AnyArray:
     """Grow a cell around each object, such as a nucleus: in a stain, or by a distance.
@@ -125,7 +170,7 @@ def grow_objects(
         How far to grow, in the units of `spacing`. With an image, how far at most.
     channel : int, str or a sequence of them, optional
         The image's channels that show the cells. Left out: all.
-    axes, spacing, channel_names, progress : optional
+    axes, spacing, channel_names, per_slice, progress : optional
         As for `measure_objects`.
 
     Returns
@@ -144,6 +189,6 @@ def grow_objects(
     if np.isscalar(image) and not isinstance(image, str):
         raise TypeError(f"The image is one number. For a distance, pass distance={image!r}.")
     reading = {"axes": axes, "spacing": spacing, "channel_names": channel_names}
-    checked = labelled_image(objects, image, **reading)
+    checked = labelled_image(objects, image, per_slice, **reading)
     stain = checked.image and checked.image.only(step.channel)
     return grown(checked, stain, step.distance, {}, progress or silent)

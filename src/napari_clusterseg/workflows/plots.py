@@ -1,6 +1,8 @@
 """Plots of what a fit found: the cluster count, convergence, weights, affinities, a montage."""
 
+import colorsys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +15,28 @@ if TYPE_CHECKING:
     from matplotlib.collections import PathCollection
     from matplotlib.figure import Figure
     from PIL import Image as Pillow
+    from PIL.ImageFont import FreeTypeFont
 
     from napari_clusterseg.prepare.pictures import Montage
 
 _SIDE = 300  # cells; more samples are pooled, which unlike skipping some loses no link
 _LARGEST_PERPLEXITY = 30
 _MOST_BARS = 50
+
+
+def plain_palette(values: Integers) -> Floats:
+    """(n, 4) hues a golden angle apart, so that near values differ. 0 is clear."""
+    colors = [colorsys.hsv_to_rgb(value * 0.618 % 1, 0.75, 1) for value in values.tolist()]
+    return np.column_stack([colors, values != 0])
+
+
+def picture_font(size: float, style: str = "") -> "FreeTypeFont":
+    """matplotlib's, since Pillow's own lacks µ and accents."""
+    import matplotlib
+    from PIL import ImageFont
+
+    path = Path(matplotlib.get_data_path(), f"fonts/ttf/DejaVuSans{style}.ttf")
+    return ImageFont.truetype(path, size)
 
 
 def show_as_typed(figure: "Figure") -> None:
@@ -147,12 +165,7 @@ def draw_map(
     axes: "Axes", points: Floats, labels: Integers, colors: Any = None
 ) -> "PathCollection":
     """One dot a sample, in `colors` (one a sample) or else coloured by label."""
-    if colors is None:
-        from matplotlib import colormaps
-
-        places = np.unique(labels, return_inverse=True)[1]
-        palette = colormaps["tab10" if places.max() < 10 else "tab20"]
-        colors = palette(places % palette.N)
+    colors = plain_palette(labels)[:, :3] if colors is None else colors
     axes.set(xticks=[], yticks=[])
     size = float(np.clip(4000 / len(points), 3, 30))
     return axes.scatter(points[:, 0], points[:, 1], s=size, c=colors, linewidths=0, picker=True)
@@ -160,11 +173,10 @@ def draw_map(
 
 def marked_montage(montage: "Montage", labels: Integers) -> "Pillow.Image":
     """The sheet with a coloured border for each cluster, and its number beside its first row."""
-    from matplotlib import colormaps
     from PIL import Image as Pillow
     from PIL import ImageDraw, ImageFont
 
-    colors = colormaps["tab10"]((np.arange(labels.max() + 1) - 1) % 10, bytes=True)[:, :3]
+    colors = (255 * plain_palette(np.arange(labels.max() + 1))[:, :3]).astype(np.uint8)
     framed = np.where(
         montage.borders[..., None], colors[montage.borders], np.atleast_3d(montage.sheet)
     )

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from sklearn.cluster import KMeans
 
 import napari_clusterseg as cs
@@ -86,3 +87,20 @@ def test_without_a_truth_a_baseline_needs_a_count():
 def test_what_a_table_cannot_take_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         cs.compare(FRAME, **{"truth": KINDS} | arguments)
+
+
+def test_a_truth_is_paired_with_its_table_by_their_index():
+    truth = pd.Series(KINDS)
+    tables = [
+        cs.compare(FRAME, each, ["kmeans"]) for each in (truth, truth.sample(84, random_state=0))
+    ]
+    assert tables[0]["accuracy"].tolist() == tables[1]["accuracy"].tolist()
+
+
+def test_labels_of_an_image_in_memory_keep_its_pixel_size(tmp_path):
+    image = np.uint8([[0, 0, 9, 9]] * 4)
+    tifffile.imwrite(tmp_path / "a.tif", image)
+    stored = cs.read_image(tmp_path / "a.tif", spacing=(2, 3), unit="um")
+    for given, options, unit in ((stored, {}, "µm"), (image, {"spacing": (2, 3)}, None)):
+        calibration = run_comparison(given, image, ["otsu"], **options).runs[0].labels.calibration
+        assert (calibration.scale, calibration.unit) == ({"Y": 2, "X": 3}, unit)

@@ -260,3 +260,10 @@ def test_seconds_leave_out_loading_but_not_shared_work(monkeypatch):
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
     table = cs.compare(IMAGE, TRUTH, {"loads": loads, "shares": shares}, noise=[0, 0.01, 0.02])
     assert table["seconds"].tolist() == [1, 7] * 3
+
+
+def test_groups_are_worked_out_again_only_after_a_change():
+    comparison = compared()
+    assert comparison.groups()[0] is comparison.groups()[0]
+    comparison.runs[0].measures = comparison.runs[0].measures | {"accuracy": 0.25}
+    assert comparison.groups()[0].mean("accuracy") == 0.25

@@ -47,10 +47,34 @@ def test_labels_that_do_not_fit_write_no_table(plate):
     assert not (plate / "cells.csv").exists()
 
 
-def test_an_image_is_not_taken_for_labels(plate):
-    tifffile.imwrite("photo.tif", np.random.default_rng(0).poisson(50, (60, 100)).astype("u1"))
+@pytest.mark.parametrize("share", [1, 0.1])
+def test_an_image_is_not_taken_for_labels(plate, share):
+    is_lit = np.arange(100) < 100 * share
+    photo = 2 + is_lit * np.random.default_rng(0).poisson(50, (60, 100))
+    tifffile.imwrite("photo.tif", photo.astype("u1"))
     with pytest.raises(ValueError, match="Give the labels first"):
         cs.measure_files("photo.tif", "masks/a_cp_masks.tif", "cells.csv")
+
+
+def test_labels_are_measured_in_the_slices_and_the_unit_that_they_were_made_in(plate, well):
+    planes = [well(plate / "unused.tif", count) for count in (1, 3)]
+    tifffile.imwrite("stack.tif", np.uint8(np.array(planes) > 0) * 99)
+    recipe = cs.Recipe(cs.methods.resolve("otsu", per_slice=True), edits=(cs.edits.SplitObjects(),))
+    run = cs.segment_files("stack.tif", "out", recipe, spacing=(3, 2, 2), unit="um")
+    cs.measure_files("out/stack.labels.tif", "stack.tif", "again.csv")
+    table = pd.read_csv("again.csv")
+    assert table["area (µm²)"].tolist() == [4 * planes[0].sum()] * 4
+    assert table.equals(pd.read_csv(run.plate.table_path))
+    tifffile.imwrite("theirs.tif", np.array(planes))
+    assert main(["measure", "theirs.tif", "stack.tif", "-o", "theirs.csv", "--per-slice"]) == 0
+    assert pd.read_csv("theirs.csv")["frame"].tolist() == [0, 1, 1, 1]
+
+
+def test_a_pixel_size_that_contradicts_the_labels_is_named(plate):
+    recipe = cs.Recipe(cs.methods.resolve("otsu", channel=0), edits=(cs.edits.SplitObjects(),))
+    cs.segment_files("in/a.tif", "out", recipe, spacing=(3, 3))
+    summary = cs.measure_files("out/a.labels.tif", "in/a.tif", "cells.csv")
+    assert "another pixel size" in summary.table["warnings"][0]
 
 
 @pytest.mark.parametrize("value", [1, 128, 255])

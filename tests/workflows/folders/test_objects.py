@@ -147,3 +147,17 @@ def test_gross_differences_are_flagged_with_their_reason(tmp_path, well):
         "small.tif": "Small objects",
     }
     assert flags["empty.tif"] == "Few objects (0, usually 11)."
+
+
+def test_a_size_is_not_taken_in_several_units(plate, well):
+    well(plate / "nm.tif", 1, unit="nm")
+    with pytest.raises(ValueError, match=r"needs one unit.*nm\.tif is in nm"):
+        run(plate, recipe="objects", size=5)
+
+
+def test_the_recipe_s_pixel_size_reaches_the_counts_and_the_labels_too(plate, well):
+    truth = well(plate / "B1.tif", 1, unit=None)
+    summary = run(plate, recipe=cs.segment(plate / "A1.tif", RECIPE).recipe)
+    assert set(summary.table["unit"]) == {"µm²"}
+    assert summary.table["area_total"][-1] == truth.sum() / 4
+    assert cs.read_labels(summary.outcomes[-1].path).spacing == (0.5, 0.5)

@@ -38,7 +38,8 @@ def stem_of(path: Path) -> str:
 def is_zarr(path: Path) -> bool:
     """A store, or a part of one such as a well or its labels, under any name."""
     # Unlike Path.is_file, this does not raise in a folder that may not be read.
-    return any(os.path.isfile(path / name) for name in ("zarr.json", ".zarray", ".zgroup"))
+    marks = (path / name for name in ("zarr.json", ".zarray", ".zgroup"))
+    return os.path.isdir(path) and any(map(os.path.isfile, marks))
 
 
 def format_of(path: Path) -> ModuleType:

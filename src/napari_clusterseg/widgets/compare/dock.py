@@ -46,7 +46,12 @@ from napari_clusterseg.workflows.compare.report import export_comparison
 from napari_clusterseg.workflows.compare.runs import Group, Showcase, ShownRun
 from napari_clusterseg.workflows.compare.statistics import MEASURES
 from napari_clusterseg.workflows.compare.typeset import chosen_scores
-from napari_clusterseg.workflows.plots import draw_convergence, draw_message, draw_view_weights
+from napari_clusterseg.workflows.plots import (
+    draw_convergence,
+    draw_message,
+    draw_view_weights,
+    plain_palette,
+)
 from napari_clusterseg.workflows.recipe import Recipe
 
 _TICK = 60  # ms between steps of catching up with the worker
@@ -77,7 +82,7 @@ def _histogram(figure: Any, at: _Focus) -> None:
     if (result := at.overlay.output.result) is None:
         draw_message(figure, "Only our methods on an image have cluster centres to show.")
     else:
-        figures.draw_histogram(_titled(figure, at), result)
+        figures.draw_pixel_values(_titled(figure, at), result)
 
 
 def _titled(figure: Any, at: _Focus) -> Any:
@@ -223,7 +228,7 @@ class CompareMethods(Dock):
         comparison = Comparison(plan)
 
         self.comparison, self._source, self._selected = comparison, source, None
-        self._palette = truth.colormap.map if truth and is_labels(truth) else figures.plain_palette
+        self._palette = truth.colormap.map if truth and is_labels(truth) else plain_palette
         self._mosaics, self._done, self._chosen_noise = {}, {}, None
         self._results.hide()
         self.runner.start(partial(_work, comparison, cases), self._sum_up)

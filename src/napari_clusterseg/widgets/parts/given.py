@@ -153,7 +153,7 @@ class GivenLayer:
         image, reading = None, dict[str, Any]()
         if source is None:
             sizes = dict(zip(axes, labels.shape, strict=True))
-            reading = {"axes": axes, **self.placement.calibration.image_arguments(sizes)}
+            reading = {"axes": axes, **self.placement.calibration.image_arguments(sizes, per_slice)}
         else:
             image = layers.calibrated_image(source.image(per_slice), self.placement)
         result = result_of_labels(

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.io import folders
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.images import choose_entries, image_arguments, list_entries, only_entry
+from napari_clusterseg.io.stored import StoredImage
 from napari_clusterseg.io.tables import TABLE_SUFFIXES, Tables, read_clusters, read_tables
 from napari_clusterseg.io.truths import read_guide, read_labels
 from napari_clusterseg.methods.base import Task
 from napari_clusterseg.metrics import Reading
-from napari_clusterseg.workflows.cluster import as_views
+from napari_clusterseg.workflows.cluster import as_views, named_tables, paired_by_index
 from napari_clusterseg.workflows.compare.plan import Plan
 from napari_clusterseg.workflows.compare.rows import listed
 from napari_clusterseg.workflows.folders.inputs import (
@@ -28,10 +30,10 @@ from napari_clusterseg.workflows.folders.inputs import (
 from napari_clusterseg.workflows.folders.options import FolderOptions
 
 
-def _read_result(path: Path) -> Any:
+def _read_result(path: Path, like: StoredImage | None = None) -> Any:
     if folders.is_folder(path):
         raise ValueError(f"{path} is a folder. For an image in memory, give one file or an array.")
-    return read_labels(path).data
+    return read_labels(path, like=like).data
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,9 +134,19 @@ def cases_of(
 
 
 def _image(image: Any, truth: Any = None, clean: Any = None, **options: Any) -> Case:
-    return Case(
-        "image", lambda: ComparedInput(image_arguments(image, **options), truth, clean=clean)
-    )
+    def read() -> ComparedInput:
+        arguments, like = image_arguments(image, **options), None
+        calibration = Calibration()
+        if isinstance(image, StoredImage):
+            like, calibration = image, image.calibration
+        if "spacing" in options:
+            checked = Image.from_array(**arguments)
+            steps = {a: n for a, n in zip("ZYX", checked.spacing, strict=True) if a in checked.axes}
+            calibration = Calibration.of({a: (n, options.get("unit")) for a, n in steps.items()})
+        read_result = partial(_read_result, like=like)
+        return ComparedInput(arguments, truth, calibration, clean, read_result=read_result)
+
+    return Case("image", read)
 
 
 def _image_files(
@@ -187,7 +199,9 @@ def _table(views: Any, truth: Any, drop: Sequence[str]) -> Case:
         for name in set(named) - set(columns):
             raise ValueError(f"There is no column {name!r}. The table has {columns or 'no names'}.")
         views, truth = views.drop(columns=named), views[truth] if isinstance(truth, str) else truth
-    truth = truth.to_numpy() if hasattr(truth, "iloc") else truth
+    if hasattr(truth, "iloc"):
+        *_, truth = paired_by_index({**named_tables(views), "": truth}).values()
+        truth = truth.to_numpy()
 
     def read_result(path: Path) -> Any:
         features = {view.name: view.features for view in as_views(views)}

@@ -51,6 +51,7 @@ class Comparison:
         """As in `Case`."""
         self.sources: list[Path] = []
         self._n_cases = 0
+        self._grouped: tuple[object, list[Group]] = None, []
 
     def run(self, cases: Sequence[Case], progress: Progress = silent) -> None:
         """A row that fails costs only itself, and an input of several only its rows."""
@@ -171,7 +172,14 @@ class Comparison:
         return summarize(figures, self.against if has_begun else None)
 
     def groups(self) -> list[Group]:
-        runs, grouped = self.runs.copy(), dict[tuple[Variant, Noise], list[Run]]()
+        """Worked out again only once a run or a figure has been added."""
+        runs, (known, groups) = self.runs.copy(), self._grouped
+        if (figures := [run.measures for run in runs]) != known:
+            self._grouped = figures, (groups := self._groups_of(runs))
+        return groups.copy()
+
+    def _groups_of(self, runs: Sequence[Run]) -> list[Group]:
+        grouped: dict[tuple[Variant, Noise], list[Run]] = {}
         for run in runs:
             grouped.setdefault((run.variant, run.noise), []).append(run)
         scores: dict[tuple[Any, Any], dict[Any, Any]] = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from napari_clusterseg.io.folders import LABELS_MARK
+from napari_clusterseg.io.folders import COMPARISON_RECORD, LABELS_MARK
 from napari_clusterseg.io.writing import writing
 from napari_clusterseg.workflows.compare.runs import Run
 from napari_clusterseg.workflows.folders.checksums import file_digest
@@ -21,7 +21,6 @@ _FIGURES = (
     *("histograms", "affinities", "convergence", "view-weights"),
     *(f"results-{number + 1}" for number in range(MOST_GRIDS)),
 )
-_RECORD = ".clusterseg-comparison.json"
 _LONGEST_PART = 40  # characters of a file's name, each up to four bytes
 
 
@@ -32,7 +31,7 @@ class ExportFolder:
         self._earlier: dict[str, str] = {}
         """The checksum of each figure and labels file that the last export wrote here."""
         with suppress(OSError, ValueError, TypeError):
-            self._earlier = dict(json.loads((self.path / _RECORD).read_bytes()))
+            self._earlier = dict(json.loads((self.path / COMPARISON_RECORD).read_bytes()))
 
     def check(self, overwrite: bool = False, more: Iterable[str] = ()) -> None:
         """Refuse if any export, or one with these `more` files, would replace what must stay."""
@@ -77,5 +76,5 @@ class ExportFolder:
             with suppress(OSError):  # It may be open in another program.
                 if name in stale and path.resolve() not in sources and self._is_as_written(name):
                     path.unlink()
-        with writing(self.path / _RECORD, overwrite=True) as draft:
+        with writing(self.path / COMPARISON_RECORD, overwrite=True) as draft:
             draft.write_text(json.dumps({n: file_digest(self.path / n) for n in names}), "ascii")

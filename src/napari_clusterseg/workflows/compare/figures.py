@@ -1,6 +1,5 @@
 """A comparison's pictures, for the viewer and the report: the grid, single results and scores."""
 
-import colorsys
 import math
 import textwrap
 from collections.abc import Callable, Hashable, Mapping
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image as Pillow
-from PIL import ImageDraw, ImageFont
+from PIL import ImageDraw
 
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.noise import WORDING, Noise
@@ -19,7 +18,7 @@ from napari_clusterseg.metrics.scores import boundary_of
 from napari_clusterseg.workflows.compare.comparison import Comparison
 from napari_clusterseg.workflows.compare.runs import Group, Showcase, ShownRun, look_up
 from napari_clusterseg.workflows.compare.statistics import MEASURES
-from napari_clusterseg.workflows.plots import draw_message
+from napari_clusterseg.workflows.plots import draw_message, picture_font, plain_palette
 from napari_clusterseg.workflows.result import Result
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 
 
 _SIDE, _TITLE, _GAP = 448, 46, 10  # pixels
-_FONT_SIZES = (32, 26, 21, 16)
+_FONT_SIZES = (30, 25, 21, 17, 14)
 _TINT = 0.6
 _MOST_RESULTS = 34  # in the grid
 _MOST_NUMBERED = 12  # classes in a confusion matrix that has room for figures
@@ -40,12 +39,6 @@ _LINE = 28  # letters of a title
 
 Palette = Callable[[Integers], Floats]
 """From label values to (n, 4) colours."""
-
-
-def plain_palette(values: Integers) -> Floats:
-    """Hues a golden angle apart, so that near values differ. 0 is clear."""
-    colors = [colorsys.hsv_to_rgb(value * 0.618 % 1, 0.75, 1) for value in values.tolist()]
-    return np.column_stack([colors, values != 0])
 
 
 def tinted(picture: Floats, labels: Integers, palette: Palette = plain_palette) -> Floats:
@@ -114,11 +107,12 @@ class ResultGrid:
         n_columns, n_rows = min(shapes, key=lambda at: max(at[0] * width / aspect, at[1] * height))
         sheet = Pillow.new("RGB", (n_columns * width, n_rows * height))
         pen = ImageDraw.Draw(sheet)
+        # Bold, since the viewer skips pixels when it shrinks a picture, and thin strokes with them.
+        fonts = [picture_font(size, "-Bold") for size in _FONT_SIZES]
         for index, (title, tile) in enumerate(self.cells()):
             row, column = divmod(index, n_columns)
             left, top = column * width + _GAP // 2, row * height + _TITLE
             sheet.paste(tile, (left, top))
-            fonts = [ImageFont.load_default(size) for size in _FONT_SIZES]
             font = next((each for each in fonts if each.getlength(title) < width), fonts[-1])
             pen.text((left, top - _GAP), title, "white", font, anchor="ls")
         return sheet
@@ -197,7 +191,7 @@ def draw_confusion(axes: "Axes", group: Group, reading: Reading) -> None:
     axes.set_yticks(range(len(classes)), names[: len(classes)])
 
 
-def draw_histogram(axes: "Axes", result: Result) -> None:
+def draw_pixel_values(axes: "Axes", result: Result) -> None:
     """The first three channels' values, with a dashed line at each cluster's centre."""
     image = result.seen
     scored = image.from_user_axes(result.scored)

@@ -123,7 +123,7 @@ def _grids(scenes: Sequence[Showcase], measure: str) -> Iterator[_Illustration]:
 def _details(scene: Showcase) -> Iterator[_Illustration]:
     outputs = {each.run.variant.title: each.output for each in scene.overlays}
     histograms = {
-        title: partial(figures.draw_histogram, result=output.result)
+        title: partial(figures.draw_pixel_values, result=output.result)
         for title, output in outputs.items()
         if output.result
     }

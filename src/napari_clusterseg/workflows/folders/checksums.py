@@ -2,13 +2,14 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.io.formats import SUFFIXES, suffix_of
-from napari_clusterseg.io.images import list_entries
+from napari_clusterseg.io.images import Entry, list_entries
 from napari_clusterseg.io.stored import UnreadableError
 
 _PIECE, _N_PIECES = 2**16, 256  # of a source's content that count in the checksum: 16 MB
@@ -24,12 +25,17 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def fingerprint(source: Path) -> list[Any]:
+def is_tiff(source: Path) -> bool:
+    """No other format has a set of files."""
+    return SUFFIXES.get(suffix_of(source)) == "tiff"
+
+
+def fingerprint(source: Path, entries: Callable[[Path], list[Entry]] = list_entries) -> list[Any]:
     """The size and date of each of a source's files, and a checksum of pieces spread over them."""
     series = []
-    if SUFFIXES.get(suffix_of(source)) == "tiff":  # No other format has a set of files.
+    if is_tiff(source):
         with suppress(UnreadableError), notices.collecting():
-            series = [entry.series for entry in list_entries(source)]
+            series = [entry.series for entry in entries(source)]
     if source.is_dir():
         files = sorted(f for f in source.rglob("*") if f.is_file() and not _CLUTTER.match(f.name))
     else:

@@ -31,7 +31,7 @@ from napari_clusterseg.io.stored import StoredImage
 from napari_clusterseg.io.truths import read_guide, read_labels
 from napari_clusterseg.metrics.truth import whole_numbers
 from napari_clusterseg.workflows.folders import outputs
-from napari_clusterseg.workflows.folders.checksums import digest, fingerprint
+from napari_clusterseg.workflows.folders.checksums import digest, fingerprint, is_tiff
 from napari_clusterseg.workflows.folders.inputs import InputFile, read_partner
 from napari_clusterseg.workflows.folders.options import FolderOptions
 from napari_clusterseg.workflows.recipe import Recipe
@@ -109,7 +109,8 @@ class FileJob:
 
     @cached_property
     def _fingerprints(self) -> list[list[Any]]:
-        return list(map(fingerprint, self.file.sources))
+        image, *others = self.file.sources
+        return [fingerprint(image, lambda _: self._tiff_entries), *map(fingerprint, others)]
 
     @property
     def _content(self) -> str:
@@ -131,8 +132,16 @@ class FileJob:
     def entries(self) -> list[Entry]:
         if is_folder(path := self.file.path):
             list(path.iterdir())  # It is among the images only because this fails, and says why.
-        entries = images.entries_among(path, self.inputs, self.options.axes)
+        entries = self._tiff_entries if is_tiff(path) else self._all_entries()
         return entries and images.choose_entries(entries, self.options.series)
+
+    def _all_entries(self) -> list[Entry]:
+        return images.entries_among(self.file.path, self.inputs, self.options.axes)
+
+    @cached_property
+    def _tiff_entries(self) -> list[Entry]:
+        """These hold no pixels, unlike a picture's, and cost a tenth of a small file's run."""
+        return self._all_entries()
 
     def read(self, entry: Entry) -> tuple[StoredImage, Image]:
         """The image as its file has it, and as the recipe takes it."""
@@ -166,6 +175,7 @@ class FileJob:
                     "It has no pixel size, so its objects are measured with the recipe's: "
                     f"{calibration.scale['X']:.4g} {calibration.unit}."
                 )
+                stored = replace(stored, calibration=calibration)  # for its labels and counts too
             measured = replace(stored, calibration=calibration)
         return stored, measured.to_image(recipe.method.per_slice, **guides)
 

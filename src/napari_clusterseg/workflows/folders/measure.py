@@ -14,8 +14,10 @@ from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.io import folders
+from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.images import Entry
 from napari_clusterseg.io.labels import count_labels
+from napari_clusterseg.io.stored import Note, StoredImage
 from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.metrics.truth import whole_numbers
 from napari_clusterseg.numerics.components import split_pieces
@@ -27,10 +29,10 @@ from napari_clusterseg.workflows.folders.objects import Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
 from napari_clusterseg.workflows.folders.run import Summary, plan_jobs, run_jobs, summed_up
 from napari_clusterseg.workflows.given_labels import result_of_labels
+from napari_clusterseg.workflows.measure import refuse_picture
 from napari_clusterseg.workflows.recipe import Recipe
 
 _BYTES_A_PIXEL = 24
-_GLANCE = 1024  # pixels along a side, and the fewest in all, that tell labels from a picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +43,18 @@ class _MeasureJob(FileJob):
         if (path := self.file.truth_of(entry)) is None:
             raise ValueError(f"No labels in {self.options.truth} are named like it.")
         with notices.collecting() as messages:
-            stored, image = self.read(entry)
-            (given,) = self.file.read_truth(entry, self.options.series, stored)
-            numbers = whole_numbers(given, f"labels in {path.name}")[0]
-            LabelledImage.on(image, numbers)
-            _refuse_picture(numbers, path)
-            recipe = self._recipe_in(path)
+            note = folders.note_of(path)
+            recipe = self._recipe_in(note)
+            stored = self.read(entry)[0]
+            (numbers,) = self.file.read_truth(entry, self.options.series, stored)
+            if numbers.dtype.kind not in "iu":
+                numbers = whole_numbers(numbers, f"labels in {path.name}")[0]
+            if note and self.options.spacing is None:
+                stored = _calibrated(stored, note.calibration, path)
+            image = stored.to_image(recipe.method.per_slice)
+            objects = LabelledImage.on(image, numbers)
+            if not recipe.has_method:
+                refuse_picture(objects, path.name)
             counts = count_labels(numbers, stored.label_axes, progress)
             if len({label for _, label in counts} - {0}) == 1 and not recipe.has_method:
                 numbers = _pieces_of(numbers, image, path)
@@ -59,30 +67,31 @@ class _MeasureJob(FileJob):
                 labels,
                 lambda: result_of_labels(numbers, image, recipe, progress=progress),
                 progress,
-                recipe.to_json(),
+                recipe.to_json() + stored.calibration.model_dump_json(),
             )
         return replace(outcome, warnings=tuple(messages))
 
-    def _recipe_in(self, labels: Path) -> Recipe:
+    def _recipe_in(self, note: Note | None) -> Recipe:
         """The cells and children that the labels were saved with, and then those asked for now."""
         with suppress(ValueError):
-            if (note := folders.note_of(labels)) and note.recipe:
+            if note and note.recipe:
                 saved = Recipe.from_json(note.recipe)
-                return replace(saved, edits=saved.edits + self.recipe.edits)
+                per_slice = saved.method.per_slice or self.recipe.method.per_slice
+                method = saved.method.changed(per_slice=per_slice)
+                return replace(saved, method=method, edits=saved.edits + self.recipe.edits)
         return self.recipe
 
 
-def _refuse_picture(labels: AnyArray, path: Path) -> None:
-    """Within an object neighbours are equal, and in a picture most differ."""
-    middle = (*(n // 2 for n in labels.shape[:-2]), slice(_GLANCE), slice(_GLANCE))
-    plane = np.asarray(labels[middle])
-    left, right = plane[:, :-1], plane[:, 1:]
-    differs = (left != right)[(left != 0) & (right != 0)]
-    if differs.size >= _GLANCE and differs.mean() > 0.5:
-        raise ValueError(
-            f"{path.name} looks like an image: most of its pixels differ from their neighbours. "
-            "Give the labels first, and then the images."
+def _calibrated(image: StoredImage, made_with: Calibration, labels: Path) -> StoredImage:
+    """With the pixel size that its labels were made with, as by --spacing, if it has none."""
+    if made_with.unit and not image.calibration.unit:
+        return replace(image, calibration=made_with)
+    if made_with.unit and image.calibration.contradicts(made_with):
+        notices.warn(
+            f"{labels.name} was made with another pixel size than its image has, and the image's "
+            "is taken. If that is wrong, give --spacing."
         )
+    return image
 
 
 def _pieces_of(mask: AnyArray, image: Image, path: Path) -> AnyArray:
@@ -102,6 +111,7 @@ def measure_files(
     images: str | Path | Sequence[str | Path],
     output: str | Path,
     *,
+    per_slice: bool = False,
     progress: Progress | None = None,
     **options: Any,
 ) -> Summary:
@@ -116,6 +126,8 @@ def measure_files(
     output : path
         A .csv file, which gets a row for each object. The counts, the overlays and the contact
         sheet go into a folder beside it, whose name ends in "-report".
+    per_slice : bool
+        Whether each slice of a stack has its own objects. Our own labels say so themselves.
     progress : callable, optional
         As for `segment_files`.
     **options
@@ -139,8 +151,10 @@ def measure_files(
         raise ValueError(f"The output is a table: name it .csv, not {output.name}.")
     chosen = FolderOptions.of(vars(MeasureOptions(**options)) | {"truth": labels})
     records = Records(output.with_name(f"{output.stem}-report"))
-    jobs = plan_jobs(_MeasureJob, images, records.folder, Recipe(GivenLabels()), chosen)
-    jobs = [replace(job, recipe_json=job.recipe.to_json()) for job in jobs]
+    recipe = Recipe(GivenLabels(per_slice=per_slice))
+    jobs = plan_jobs(_MeasureJob, images, records.folder, recipe, chosen)
+    asked = jobs[0].recipe.to_json()
+    jobs = [replace(job, recipe_json=asked) for job in jobs]
     files = [job.file for job in jobs]
     inputs = [path for file in files for path in (file.path, file.truth) if path]
     outputs.protect(inputs, [output, *(outputs.overlay_path(job.output) for job in jobs)])

@@ -89,7 +89,7 @@ class Records:
             write_drawn(draft, picture)
         names = {"image": wanted.image} | ({"series": wanted.series} if wanted.series else {})
         table = with_units(measured.table, measured.unit).assign(**names)
-        text = csv_text(table)
+        text = csv_text(table[_in_order(table)])
         record = wanted.model_copy(
             update={
                 "headings": tuple(next(csv.reader(io.StringIO(text, newline="")))),
@@ -133,8 +133,7 @@ class Records:
     ) -> Path:
         """Write all rows. A table that the user has changed stays, unless it is for `replacing`."""
         named = dict.fromkeys(name for record in records for name in record.headings)
-        first = [name for name in _FIRST_COLUMNS if name in named] or ["image", "label"]
-        headings = [*first, *(name for name in named if name not in first)]
+        headings = _in_order(named) or ["image", "label"]
 
         def save(target: Path) -> None:
             with writing(target, overwrite=True) as draft:
@@ -143,8 +142,12 @@ class Records:
                     writer.writeheader()
                     for done, record in enumerate(records):
                         progress("Writing the objects", done, len(records))
-                        text = self._read(record, "rows.csv").decode()
-                        writer.writerows(csv.DictReader(io.StringIO(text, newline="")))
+                        rows = io.StringIO(self._read(record, "rows.csv").decode(), newline="")
+                        own = next(csv.reader(rows))
+                        if own == headings:
+                            file.write(rows.read())
+                        else:
+                            writer.writerows(csv.DictReader(rows, own))
                 # Before it is in place, so that no kill can leave it looking like the user's.
                 self._digests.parent.mkdir(exist_ok=True)
                 with self._digests.open("a", encoding="ascii") as digests:
@@ -200,6 +203,10 @@ def save_plate(
     sheet = records.save_sheet(chosen, flags) if chosen else None
     reasons = {r.key: " ".join(map(str, own)) for r, own in zip(chosen, flags, strict=True) if own}
     return Plate(table, sheet, sum(record.count for record in chosen), reasons)
+
+
+def _in_order(headings: Collection[str]) -> list[str]:
+    return [*dict.fromkeys([*(name for name in _FIRST_COLUMNS if name in headings), *headings])]
 
 
 def _load(path: Path) -> Record | None:

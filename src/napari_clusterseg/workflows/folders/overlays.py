@@ -3,10 +3,8 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import matplotlib
 import numpy as np
 import PIL.Image
 from PIL import ImageDraw, ImageFont
@@ -15,6 +13,7 @@ from napari_clusterseg.core.arrays import AnyArray, Booleans, Floats, Integers
 from napari_clusterseg.core.image import Image
 from napari_clusterseg.finish.object_edits import CountChildren, GrowCells
 from napari_clusterseg.objects.compartments import Measurements
+from napari_clusterseg.workflows.plots import picture_font
 from napari_clusterseg.workflows.result import Result
 
 _THUMBNAIL = 256  # pixels along the longer side
@@ -159,9 +158,7 @@ def draw_sheet(tiles: Iterable[Tile], n_tiles: int, aspect: float) -> PIL.Image.
     across, down = width + _GAP, height + _GAP + n_lines * _LINE
     size = n_columns * across + _GAP, math.ceil(n_tiles / n_columns) * down + _GAP
     sheet = PIL.Image.new("RGB", size, _PAPER)
-    # Pillow's own font lacks µ and accents.
-    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)
-    pen = ImageDraw.Draw(sheet)
+    pen, font = ImageDraw.Draw(sheet), picture_font(12)
     for at, (thumbnail, name, count, alarm) in enumerate(tiles):
         left, top = _GAP + at % n_columns * across, _GAP + at // n_columns * down
         thumbnail.thumbnail((width, height))

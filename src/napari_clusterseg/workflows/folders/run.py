@@ -160,7 +160,12 @@ def plan_jobs(
     found = frozenset(file.path.resolve() for file in files)
     jobs = [kind(recipe, options, file, output, found) for file in files]
     if options.spacing is not None and options.unit is None:
-        _require_one_unit(jobs)
+        _require_one_unit(jobs, "Say which unit --spacing is in, with --unit.")
+    has_size = getattr(recipe.method, "size", None) or (
+        options.one_model and recipe.method.finds_objects
+    )
+    if has_size and options.spacing is None and recipe.source is None:  # That names its unit.
+        _require_one_unit(jobs, "One size of objects needs one unit. Run each kind by itself.")
     return jobs
 
 
@@ -189,8 +194,8 @@ def load_recipe(path: Path) -> Recipe:
     return Recipe.from_json(note.recipe)
 
 
-def _require_one_unit(jobs: Sequence[FileJob]) -> None:
-    """A spacing alone is taken in the files' unit, so they must agree on one."""
+def _require_one_unit(jobs: Sequence[FileJob], advice: str) -> None:
+    """A length alone is taken in the files' unit, so they must agree on one."""
     examples = {}
     for job in jobs:
         with suppress(ValueError, OSError), notices.collecting():  # The run will list it.
@@ -198,7 +203,7 @@ def _require_one_unit(jobs: Sequence[FileJob]) -> None:
                 examples[(entry.note or entry.series).calibration.unit or "pixels"] = job.file.name
     if len(examples) > 1:
         found = ", ".join(f"{name} is in {unit}" for unit, name in examples.items())
-        raise ValueError(f"Say which unit --spacing is in, with --unit. The files differ: {found}.")
+        raise ValueError(f"{advice} The files differ: {found}.")
 
 
 def _check_outputs(jobs: list[FileJob], written: list[Path], taken: list[Path], why: str) -> None:
