@@ -38,6 +38,13 @@ def test_names_follow_the_edits(result):
     assert named.edited(edits.Rename(label=1, name="")).names == {3: "nuclei"}
 
 
+def test_an_edit_of_one_frame_keeps_the_names_that_the_others_need():
+    movie = cs.segment(np.stack([STRIPES] * 2), "fcm", n_clusters=3, axes="TYX")
+    named = movie.edited(edits.Rename(label=3, name="nuclei"))
+    for edit in edits.Merge(labels=(2, 3), frame=0), edits.MakeBackground(labels=(3,), frame=0):
+        assert named.edited(edit).names == {3: "nuclei"}
+
+
 def test_a_split_takes_a_new_number_and_keeps_its_model_for_other_images(result):
     split = result.edited(edits.SplitCluster(label=1))
     assert stripes(split) == [1, 4, 2, 3]

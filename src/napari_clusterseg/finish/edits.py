@@ -104,6 +104,8 @@ class Merge(_InFrame):
         return draft.renumbered({self.frame: self.labels}, self.labels[0]), self
 
     def renamed(self, names: Mapping[int, str]) -> Mapping[int, str]:
+        if self.frame is not None:  # The other frames still have them all.
+            return names
         kept = {label: name for label, name in names.items() if label not in self.labels}
         merged = [names[label] for label in self.labels if label in names]
         return {**kept, self.labels[0]: merged[0]} if merged else kept
@@ -122,7 +124,8 @@ class MakeBackground(_InFrame, Removal):
         return self._remove(draft, {self.frame: self.labels}, draft.analysis.grows)
 
     def renamed(self, names: Mapping[int, str]) -> Mapping[int, str]:
-        return {label: name for label, name in names.items() if label not in self.labels}
+        gone = self.labels if self.frame is None else ()
+        return {label: name for label, name in names.items() if label not in gone}
 
 
 class SplitCluster(Edit):
