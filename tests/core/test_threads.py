@@ -106,3 +106,9 @@ def test_an_error_on_either_side_reaches_the_caller(monkeypatch, n_threads, work
     monkeypatch.setenv("CLUSTERSEG_THREADS", n_threads)
     with pytest.raises(ZeroDivisionError):
         threads.alongside(*works)
+
+
+def test_a_wrong_number_of_threads_is_named(monkeypatch):
+    monkeypatch.setenv("CLUSTERSEG_THREADS", "all")
+    with pytest.raises(ValueError, match="CLUSTERSEG_THREADS='all'"):
+        threads.n_threads()

@@ -60,3 +60,10 @@ def test_each_frame_is_painted_by_itself():
 def test_there_must_be_something_to_score_against():
     with pytest.raises(ValueError, match="a truth, or a clean image"):
         cs.evaluate([[1, 2]])
+
+
+def test_fractional_labels_and_unlike_images_are_refused():
+    with pytest.raises(ValueError, match="fractions in the labels"):
+        fidelity_psnr([[1, 1, 2, 2]], IMAGE / 255)
+    with pytest.raises(ValueError, match="They must agree"):
+        stability_psnr(IMAGE, [[1, 1, 2, 2]], IMAGE.T, [[1], [1], [2], [2]])

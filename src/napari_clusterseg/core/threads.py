@@ -22,7 +22,10 @@ _blas_lock = threading.Lock()
 def n_threads() -> int:
     """CLUSTERSEG_THREADS if it is set, else the number of cores that this process may use."""
     if wanted := os.environ.get("CLUSTERSEG_THREADS"):
-        return max(1, int(wanted))
+        try:
+            return max(1, int(wanted))
+        except ValueError:
+            raise ValueError(f"CLUSTERSEG_THREADS={wanted!r} should be a whole number.") from None
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

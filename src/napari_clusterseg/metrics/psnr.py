@@ -10,6 +10,7 @@ from napari_clusterseg.core.arrays import AnyArray, Booleans, Floats, Integers
 from napari_clusterseg.core.image import as_array, is_alpha, shown_through
 from napari_clusterseg.core.noise import full_scale
 from napari_clusterseg.metrics.overlap import short_codes
+from napari_clusterseg.metrics.truth import as_labels, both, whole_numbers
 
 _ROUNDING = 1e-20  # of the squared peak; the mean of equal floats is not quite their value
 
@@ -57,6 +58,11 @@ def stability_psnr(image: Any, labels: Any, noisy_image: Any, noisy_labels: Any)
     34.15
     """
     clean, noisy = _frame(image, labels), _frame(noisy_image, noisy_labels)
+    if clean[1].shape != noisy[1].shape:
+        raise ValueError(
+            f"The image has shape {np.shape(image)} and the noisy one {np.shape(noisy_image)}. "
+            "They must agree."
+        )
     pairs = zip(_painted(*clean), _painted(*noisy), strict=True)
     return _decibels((first[1] - second[1] for first, second in pairs), clean[1])
 
@@ -85,10 +91,10 @@ def psnr_of_frames(frames: Iterable[Any], image: AnyArray) -> float:
 
 
 def _frame(image: Any, given: Any) -> tuple[Integers, np.ndarray, Booleans | None]:
-    labels = np.asarray(getattr(given, "labels", given))
+    labels, finite = whole_numbers(np.asarray(as_labels(given, "labels array")), "labels")
     axes = given.image.axes if hasattr(given, "image") else None
     pixels = np.asarray(channels_last(image, labels.shape, axes))
-    return labels, pixels, getattr(given, "scored", None)
+    return labels, pixels, both(finite, getattr(given, "scored", None))
 
 
 def _painted(
