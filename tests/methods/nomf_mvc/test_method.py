@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -41,3 +43,14 @@ def test_many_samples_go_through_anchors():
 def test_too_few_rounds_are_reported():
     with pytest.warns(cs.ClusterSegWarning, match="max_iter"):
         assert not cs.cluster(blobs(100)[0], "nomf-mvc", max_iter=1).report.converged
+
+
+def test_progress_is_reported_on_the_callers_thread_alone(monkeypatch):
+    monkeypatch.setenv("CLUSTERSEG_THREADS", "2")
+    callers = set()
+
+    def progress(*_):
+        callers.add(threading.current_thread())
+
+    cs.cluster(blobs(450, 2)[0] * 3, "nomf-mvc", progress=progress)
+    assert callers == {threading.current_thread()}

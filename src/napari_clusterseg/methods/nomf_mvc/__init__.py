@@ -8,7 +8,7 @@ from pydantic import Field
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.limits import require_memory
-from napari_clusterseg.core.progress import Progress
+from napari_clusterseg.core.progress import Progress, on_this_thread
 from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.methods.base import Report
 from napari_clusterseg.methods.multiview import MultiViewMethod
@@ -78,7 +78,8 @@ class NOMFMVC(MultiViewMethod):
         )
         graphs = [self._graph(view, progress) for view in views]
         n_pairs = max(_GRAPH_PAIRS if touching else _FEATURE_PAIRS, self.count_or(0))
-        spectra = map_threads(lambda graph: solver.spectrum(graph, n_pairs, progress), graphs)
+        inner = on_this_thread(progress)
+        spectra = map_threads(lambda graph: solver.spectrum(graph, n_pairs, inner), graphs)
         values, vectors = zip(*spectra, strict=True)
         count, scores, criterion = self.count_or(0), dict[int, float](), ""
         if self.n_clusters == "auto":
