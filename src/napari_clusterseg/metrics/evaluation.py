@@ -33,7 +33,7 @@ from napari_clusterseg.metrics.truth import (
 
 MAX_SHAPE_PIXELS = 2**27
 """Boundary and object scores hold their arrays in memory, so larger labels go without."""
-_SHAPE_BYTES = 16  # for each pixel: masks, boundaries, and the nearest boundary pixel's place
+_SHAPE_BYTES = 16  # for each pixel: masks, boundaries, distances and numbered pieces
 _PSNR_BYTES = 50
 
 

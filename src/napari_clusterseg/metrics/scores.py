@@ -151,17 +151,12 @@ def boundary_of(labels: np.ndarray, scored: Booleans | None = None) -> Booleans:
 
 
 def _distances(source: Booleans, target: Booleans, steps: Sequence[float]) -> Floats:
-    """From each pixel of `source` to the nearest of `target`."""
-    from scipy.ndimage import distance_transform_edt
+    """From each pixel of `source` to the nearest of `target`, in float32."""
+    from napari_clusterseg.numerics.distance import distance_map
 
     if not (source.any() and target.any()):
-        return np.full(np.count_nonzero(source), np.inf)
-    nearest = distance_transform_edt(
-        ~target, sampling=steps, return_distances=False, return_indices=True
-    )
-    at = np.nonzero(source)
-    offsets = (np.stack([each[at] for each in nearest]) - at).T
-    return np.linalg.norm(offsets * steps, axis=1)
+        return np.full(np.count_nonzero(source), np.inf, np.float32)
+    return distance_map(~target, np.array(steps, float))[source]
 
 
 def boundary_scores(
@@ -172,14 +167,14 @@ def boundary_scores(
     to_found = np.concatenate([_distances(true, found, steps) for found, true in frames])
     neither = float(len(to_true) + len(to_found) == 0)
     precision, recall = (
-        _share((distances <= tolerance).sum(), len(distances), of_nothing=neither)
+        _share((distances <= np.float32(tolerance)).sum(), len(distances), of_nothing=neither)
         for distances in (to_true, to_found)
     )
     n_shared = int((to_true == 0).sum())
     # A frame in which only one side has a boundary has no distances to give.
     to_true_known, to_found_known = to_true[np.isfinite(to_true)], to_found[np.isfinite(to_found)]
     if len(to_true_known):
-        displacement = (to_true_known.mean() + to_found_known.mean()) / 2
+        displacement = (to_true_known.mean(dtype=float) + to_found_known.mean(dtype=float)) / 2
     else:
         displacement = 0.0 if neither else math.nan
     return {
