@@ -7,13 +7,13 @@ from tests.benchmarks.fit_merge_cost import log_cues
 
 def test_each_merge_is_the_cheapest_of_the_regions_so_far():
     rng = np.random.default_rng(0)
-    first, second = np.nonzero(np.triu(rng.random((14, 14)) < 0.3, 1))
+    first, second = np.nonzero(np.triu(rng.random((40, 40)) < 0.2, 1))
     # The last two pieces touch nothing.
-    pieces = RegionGraph(rng.random((16, 6)), first, second, rng.random((len(first), 3)))
+    pieces = RegionGraph(rng.random((42, 6)), first, second, rng.random((len(first), 3)))
     cost = Cost(
         0.3, rng.normal(size=7), np.full(7, 0.01), np.array([1, 3, 6]), np.array([0, 1]), 0.0
     )
-    groups = np.arange(16)
+    groups = np.arange(42)
     for pair, price in zip(*merge_order(pieces, cost), strict=True):
         regions = pieces.grouped(groups)
         prices = cost.bias + log_cues(regions, cost) @ cost.weights

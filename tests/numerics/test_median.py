@@ -29,6 +29,12 @@ def test_adaptive_median_follows_its_definition():
     assert_array_equal(adaptive_median(plane[None, None], None).ravel(), expected)
 
 
+def test_a_stack_is_cleaned_slice_by_slice_across_strips():
+    planes = np.random.default_rng(0).choice(4, (3, 3, 130, 300)).astype("f4")
+    expected = [adaptive_median(p[None, None], p == 0) for p in planes.reshape(9, 130, 300)]
+    assert_array_equal(adaptive_median(planes, planes == 0).ravel(), np.ravel(expected))
+
+
 def test_only_suspects_are_replaced():
     planes = np.full((1, 1, 9, 9), 0.5, np.float32)
     planes[..., 2, 2], planes[..., 6, 6] = 1, 0.9

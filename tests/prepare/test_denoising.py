@@ -24,7 +24,13 @@ def literal_means(planes, search, sigma, offset, h):
 
 @pytest.mark.parametrize(
     ("shape", "search"),
-    [((1, 1, 134, 260), (0, 2, 3)), ((3, 4, 9, 11), (1, 2, 2)), ((1, 1, 1, 2), (0, 5, 5))],
+    [
+        ((1, 1, 134, 260), (0, 2, 3)),
+        ((3, 4, 9, 11), (1, 2, 2)),
+        ((2, 1, 9, 11), (0, 1, 2)),
+        ((6, 1, 9, 11), (0, 0, 0)),
+        ((1, 1, 1, 2), (0, 5, 5)),
+    ],
 )
 def test_means_follow_their_equation(shape, search):
     planes = np.random.default_rng(0).random(shape, np.float32)
@@ -42,7 +48,7 @@ def test_noise_is_measured_on_valid_pixels_despite_edges():
 
 
 @pytest.mark.parametrize("place", [(0, 0, 1, 1), (1, 2, 64, 4), (1, 1, 65, 8), (0, 2, 138, 3)])
-def test_an_impulse_is_found_in_any_band_but_not_on_the_border(place):
+def test_an_impulse_is_found_anywhere_but_not_on_the_border(place):
     raw, scale = np.full((2, 3, 140, 10), 0.5, np.float32), IntensityScale((0, 0), (1, 1))
     raw[0, 1, 0, 5] = raw[1, 0, 70, 9] = 1
     assert not has_impulses(raw, scale, 0)

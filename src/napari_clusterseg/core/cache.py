@@ -19,7 +19,7 @@ from napari_clusterseg.core.threads import map_strips
 T = TypeVar("T")
 
 CAPACITY = 192 * 2**20  # bytes
-_HASHED_AT_ONCE = 2**22  # bytes
+_HASHED_AT_ONCE = 2**20  # bytes
 _OVERHEAD = 256  # bytes charged for any object, so that small entries are evicted too
 
 

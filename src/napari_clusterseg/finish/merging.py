@@ -13,6 +13,7 @@ from napari_clusterseg.numerics.kmeans import group_means, kmeans, membership, w
 _THIN_DISCOUNT = 10.0  # more than the spread of all other costs
 MOST_REGIONS = 2000  # that are merged one by one; more are first merged in batches
 _CLASS_ROUNDS = 10
+_BLOCK = 32  # borders that a search passes over at once, on vectors
 
 
 class RegionGraph(NamedTuple):
@@ -51,12 +52,6 @@ class Cost(NamedTuple):
     """1 for a group that is a histogram, and is compared by its square roots."""
     thinnest: float
     """Regions whose size is below this times half their outline go before all others."""
-
-
-def connected_parts(labels: Integers, first: Integers, second: Integers) -> Integers:
-    """Split the clusters of a graph's nodes into the parts that its links hold together."""
-    alike = labels[first] == labels[second]
-    return components(len(labels), first[alike], second[alike])
 
 
 def over_segmentation(graph: RegionGraph, cost: Cost, fewest: int, limit: float) -> Integers:
@@ -132,14 +127,12 @@ def _merge(
 ) -> int:
     sums, first, second, borders = graph
     n_live, border_to = len(first), np.full(len(sums), -1)
+    changed = np.empty(len(sums), np.int64)
     for e in range(n_live):
         prices[e] -= _discount(sums, outlines, first[e], second[e], cost.thinnest)
     for count in range(len(costs)):
-        best, least = 0, np.inf
-        for e in range(n_live):
-            if prices[e] < least:
-                best, least = e, prices[e]
-        if n_live == 0 or least > limit:
+        best = _least(prices, n_live)
+        if n_live == 0 or prices[best] > limit:
             return count
         kept, gone = first[best], second[best]
         pairs[count, 0], pairs[count, 1], costs[count] = kept, gone, prices[best]
@@ -147,12 +140,25 @@ def _merge(
         for column in range(sums.shape[1]):
             sums[kept, column] += sums[gone, column]
         _average(sums, kept, cost, means)
-        n_live = _join_borders(graph, n_live, kept, gone, prices, border_to)
-        for other, e in enumerate(border_to):
-            if e >= 0:
-                discount = _discount(sums, outlines, kept, other, cost.thinnest)
-                prices[e], border_to[other] = _price(graph, cost, means, e) - discount, -1
+        n_live, n_changed = _join_borders(graph, n_live, kept, gone, prices, border_to, changed)
+        for e in changed[:n_changed]:
+            discount = _discount(sums, outlines, kept, second[e], cost.thinnest)
+            prices[e], border_to[second[e]] = _price(graph, cost, means, e) - discount, -1
     return len(costs)
+
+
+@kernel
+def _least(prices: Floats, count: int) -> int:
+    """The place of the least among the first `count`."""
+    best, least = 0, np.inf
+    for start in range(0, count, _BLOCK):
+        has_less = start + _BLOCK > count
+        for e in range(0 if has_less else _BLOCK):
+            has_less |= prices[np.uint64(start + e)] < least
+        for e in range(start, min(start + _BLOCK, count) if has_less else start):
+            if prices[e] < least:
+                best, least = e, prices[e]
+    return best
 
 
 @kernel
@@ -163,12 +169,29 @@ def _discount(sums: Floats, outlines: Floats, a: int, b: int, thinnest: float) -
 
 @kernel
 def _join_borders(
-    graph: RegionGraph, n_live: int, kept: int, gone: int, prices: Floats, border_to: Integers
-) -> int:
-    """Give `kept` one border to each neighbour of either. The live borders stay at the front."""
+    graph: RegionGraph,
+    n_live: int,
+    kept: int,
+    gone: int,
+    prices: Floats,
+    border_to: Integers,
+    changed: Integers,
+) -> tuple[int, int]:
+    """Give `kept` one border to each neighbour of either, and list those in `changed`.
+
+    The live borders stay at the front. Returns their number, and that of the changed ones.
+    """
     _, first, second, borders = graph
-    e = 0
+    e = n_changed = 0
     while e < n_live:
+        if e % _BLOCK == 0 and e + _BLOCK <= n_live:
+            is_met = False
+            for step in range(_BLOCK):
+                a, b = first[np.uint64(e + step)], second[np.uint64(e + step)]
+                is_met |= (a == kept) | (a == gone) | (b == kept) | (b == gone)
+            if not is_met:
+                e += _BLOCK
+                continue
         starts_here = (first[e] == kept) | (first[e] == gone)
         ends_here = (second[e] == kept) | (second[e] == gone)
         if not starts_here | ends_here:
@@ -176,8 +199,8 @@ def _join_borders(
             continue
         other = second[e] if starts_here else first[e]
         if starts_here != ends_here and border_to[other] < 0:
-            first[e], second[e], border_to[other] = kept, other, e
-            e += 1
+            first[e], second[e], border_to[other], changed[n_changed] = kept, other, e, e
+            e, n_changed = e + 1, n_changed + 1
             continue
         n_live -= 1
         for column in range(borders.shape[1]):
@@ -185,7 +208,7 @@ def _join_borders(
                 borders[border_to[other], column] += borders[e, column]
             borders[e, column] = borders[n_live, column]
         first[e], second[e], prices[e] = first[n_live], second[n_live], prices[n_live]
-    return n_live
+    return n_live, n_changed
 
 
 @kernel

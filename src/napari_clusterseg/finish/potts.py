@@ -112,10 +112,10 @@ def _to_leads(costs: Floats, lowest: Floats, first: Floats, total: Floats) -> No
                 costs[row, 0, x] = np.copysign((one - odds) / (one + odds), -costs[row, 0, x])
             continue
         for x in range(width):
-            lowest[x] = costs[row, 0, x] if costs[row, 0, x] < zero else zero
+            lowest[x] = min(zero, costs[row, 0, x])
         for k in range(1, n_others):
             for x in range(width):
-                lowest[x] = costs[row, k, x] if costs[row, k, x] < lowest[x] else lowest[x]
+                lowest[x] = np.minimum(lowest[x], costs[row, k, x])
         for x in range(width):
             first[x] = total[x] = decay(-lowest[x])
         for k in range(n_others):

@@ -126,6 +126,12 @@ def _add_steps(
         sums[border, 1] += np.sqrt(others)
 
 
+def connected_parts(labels: Integers, first: Integers, second: Integers) -> Integers:
+    """Split the clusters of a graph's nodes into the parts that its links hold together."""
+    alike = labels[first] == labels[second]
+    return components(len(labels), first[alike], second[alike])
+
+
 @kernel
 def components(count: int, first: Integers, second: Integers) -> Integers:
     """Number the linked groups of `count` nodes from 0, in the order of their first nodes."""

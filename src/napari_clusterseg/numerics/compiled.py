@@ -65,6 +65,9 @@ def kernel(function: F) -> F:
 
     Never ``parallel=True``: on numba's workqueue layer, two calling threads abort the process, and
     napari runs parallel kernels of its own.
+
+    Update an array by `np.minimum` or `np.maximum`. `min`, or ``a[i] = b if ... else a[i]``,
+    compiles to a masked store, which takes an AMD processor four times as long.
     """
     compiled: Any = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
     with suppress(RuntimeError):  # No folder is writable, so compile in each process.

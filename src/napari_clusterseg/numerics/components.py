@@ -1,10 +1,11 @@
-"""The connected pieces of (Z, Y, X) labels: number them, absorb small ones, and fill holes.
+"""The connected pieces of (Z, Y, X) labels: number them, and fill their holes.
 
 No function changes its arguments.
 """
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import scipy  # Both load their parts on first use, which keeps start-up short.
@@ -13,8 +14,10 @@ import skimage
 from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.limits import require_memory
-from napari_clusterseg.numerics.adjacency import components
 from napari_clusterseg.numerics.compiled import kernel
+
+RunLengths: TypeAlias = tuple[Integers, Integers, np.ndarray]
+"""The runs of one label along the last axis: their first flat places, lengths and labels."""
 
 _MOST_SHADES = 16
 _SPECK = 4  # pixels; where most zones are no larger, they are noise or a halftone
@@ -28,8 +31,7 @@ def by_label(labels: Integers, values: np.ndarray) -> np.ndarray:
     return shared
 
 
-def run_lengths(labels: np.ndarray) -> tuple[Integers, Integers, Integers]:
-    """The runs of one label along the last axis: their first flat places, lengths and labels."""
+def run_lengths(labels: np.ndarray) -> RunLengths:
     flat = labels.ravel()
     is_first = np.empty(flat.size, bool)
     np.not_equal(flat[1:], flat[:-1], out=is_first[1:])
@@ -47,20 +49,64 @@ def root_of(parents: Integers, member: int) -> int:
     return member
 
 
+def pieces_of_runs(runs: RunLengths, shape: tuple[int, ...], *, corners: bool) -> Integers:
+    """Each run's piece, from 0 in reading order. Pixels join at faces, or also at `corners`."""
+    firsts, lengths, values = runs
+    return _join_runs(firsts, lengths, values.astype(np.int64), shape[1], shape[2], int(corners))
+
+
+@kernel
+def _join_runs(
+    firsts: Integers, lengths: Integers, values: Integers, height: int, width: int, reach: int
+) -> Integers:
+    parents = np.arange(len(firsts))
+    # How far back the lines lie that touch a run's own, and the first run there that may touch it.
+    steps, cursors = ((0, -1), (-1, 0), (-1, -1), (-1, 1)), np.zeros(4, np.int64)
+    line = y = 0
+    for run, first in enumerate(firsts):
+        if first >= (line + 1) * width:
+            line, y = line + 1, (line + 1) % height
+        for k in range(2 + 2 * reach if line >= height else 1):
+            dz, dy = steps[k]
+            if not 0 <= y + dy < height:
+                continue
+            start, x = (line + dz * height + dy) * width, first - line * width
+            low, high = start + max(x - reach, 0), start + min(x + lengths[run] + reach, width)
+            other = cursors[k]
+            while firsts[other] + lengths[other] <= low:
+                other += 1
+            cursors[k] = other
+            while firsts[other] < high:
+                if values[other] == values[run]:
+                    a, b = root_of(parents, other), root_of(parents, run)
+                    parents[max(a, b)] = min(a, b)
+                other += 1
+    count = 0
+    for run in range(len(firsts)):  # A parent is never after its child, so it has its number.
+        is_root = parents[run] == run
+        parents[run] = count if is_root else parents[parents[run]]
+        count += is_root
+    return parents
+
+
 def split_pieces(clusters: Integers, image: Image) -> Integers:
     """Number the face-connected pieces of each frame from 1, darkest cluster first."""
     frames = image.from_user_axes(clusters)
     pieces = np.empty(frames.shape, np.uint32)
     for frame, output in zip(frames, pieces, strict=True):
-        found = skimage.measure.label(frame, connectivity=1)
-        output[...] = _ranked(found, by_label(found, frame))
+        output[...] = _ranked_pieces(frame)
     return image.to_user_axes(pieces.astype(np.min_scalar_type(pieces.max()), copy=False))
 
 
-def _ranked(pieces: Integers, keys: np.ndarray) -> Integers:
-    """Renumber the pieces in the order of their keys."""
-    ranks = np.argsort(np.argsort(keys, kind="stable"))
-    return ranks.astype(np.min_scalar_type(len(keys) - 1))[pieces]
+def _ranked_pieces(labels: Integers, keys: Floats | None = None) -> Integers:
+    """Face-connected pieces from 1, in the order of their labels or those labels' keys. 0 stays."""
+    runs = _, lengths, values = run_lengths(labels)
+    pieces = (pieces_of_runs(runs, labels.shape, corners=False) + 1) * (values > 0)
+    used = np.flatnonzero(owners := by_label(pieces, values))
+    order = np.argsort(owners[used] if keys is None else keys[owners[used]], kind="stable")
+    ranks = np.zeros(len(owners), np.min_scalar_type(len(used)))
+    ranks[used[order]] = np.arange(1, len(used) + 1)
+    return ranks[pieces].repeat(lengths).reshape(labels.shape)
 
 
 def flat_zones(pixels: np.ndarray, valid: Booleans | None) -> Integers | None:
@@ -87,21 +133,9 @@ def flat_zones(pixels: np.ndarray, valid: Booleans | None) -> Integers | None:
         same = left & (pixels == colour.reshape(-1, 1, 1, 1)).all(axis=0)
         shades[same], left[same] = len(lightness), False
         lightness.append(colour.mean(dtype=float))
-    zones, count = skimage.measure.label(shades, connectivity=1, return_num=True)
-    if count and np.median(np.bincount(zones.ravel())[1:]) <= _SPECK:
-        return None
-    return _ranked(zones, np.take(lightness, by_label(zones, shades)))
-
-
-def pieces_and_links(labels: Integers) -> tuple[Integers, Integers]:
-    """Each pixel's face-connected piece, flat, and (2, n) pieces that touch. 0 touches nothing."""
-    flat, index = labels.ravel(), np.arange(labels.size).reshape(labels.shape)
-    lines = [np.moveaxis(index, axis, 0) for axis in range(3)]
-    pairs = np.hstack([[line[:-1].ravel(), line[1:].ravel()] for line in lines])
-    first, second = flat[pairs]
-    labelled = (first > 0) & (second > 0)
-    pieces = components(flat.size, *pairs.compress(labelled & (first == second), axis=1))
-    return pieces, pieces[pairs.compress(labelled & (first != second), axis=1)]
+    zones = _ranked_pieces(shades, np.array(lightness))
+    sizes = np.bincount(zones.ravel())[1:]
+    return None if len(sizes) and np.median(sizes) <= _SPECK else zones
 
 
 def surrounding_label(labels: Integers, scored: Booleans) -> int:
@@ -127,115 +161,51 @@ def surrounding_label(labels: Integers, scored: Booleans) -> int:
     return reach.most_common(1)[0][0] if reach else 0
 
 
-def holes(mask: Booleans, *, leak_at_corners: bool = False) -> Integers:
-    """Number the gaps that a mask encloses; all else is 0. A single slice has no top or bottom.
+def holes(mask: Booleans) -> Integers:
+    """A number of its own for each gap that a mask encloses; all else is 0."""
+    framed, inner = _framed(mask)
+    runs = _, lengths, is_mask = run_lengths(framed)
+    gaps = pieces_of_runs(runs, framed.shape, corners=False) * ~is_mask
+    return gaps.astype(np.int32).repeat(lengths).reshape(framed.shape)[inner]
 
-    Unless gaps leak at corners, a slanting line between two objects is a row of holes.
+
+def _framed(mask: Booleans) -> tuple[Booleans, tuple[slice, ...]]:
+    """The mask in a margin, which makes all that is open piece 0; and its place there.
+
+    A single slice has no top or bottom.
     """
-    gaps, count = scipy.ndimage.label(~mask, np.ones((3, 3, 3)) if leak_at_corners else None)
-    number = np.arange(count + 1, dtype=gaps.dtype)
-    for axis in range(len(mask) == 1, 3):
-        number[gaps.take([0, -1], axis)] = 0
-    return number[gaps]
+    margins = int(len(mask) > 1), 1, 1
+    inner = tuple(slice(at, at + size) for at, size in zip(margins, mask.shape, strict=True))
+    return np.pad(mask, [(margin, margin) for margin in margins]), inner
 
 
 def without_holes(labels: Integers, *, chosen: Sequence[int], size: int | None) -> Integers:
     """Each chosen label in turn takes the holes in it that have at most `size` pixels.
 
-    A thin outline encloses its inside, but a thin line between objects is no hole.
+    A thin outline encloses its inside, but a thin line between objects is no hole: a gap that leaks
+    at a corner must be two pixels thick somewhere.
     """
     require_memory(30 * labels.size, "Filling holes", "Work on a part of the image.")
-    filled = labels.copy()
+    filled, (firsts, lengths, values) = labels.copy(), run_lengths(labels)
     for number in chosen:
-        mask = filled == number
-        gaps = holes(mask)
-        is_hole = np.zeros(gaps.max() + 1, bool)
-        is_hole[gaps[holes(mask, leak_at_corners=True) > 0]] = True
-        block = np.ones((min(len(mask), 2), 2, 2))
-        is_hole[gaps[scipy.ndimage.binary_erosion(gaps, block)]] = True
-        is_hole &= np.bincount(gaps.ravel()) <= (size or labels.size)
-        is_hole[0] = False
-        filled[is_hole[gaps]] = number
+        if len(own := np.flatnonzero(values == number)):
+            z, y, x = np.unravel_index(firsts[own], labels.shape)
+            ends = (z, z), (y, y), (x, x + lengths[own])
+            box = filled[*(slice(max(low.min() - 1, 0), high.max() + 2) for low, high in ends)]
+            box[_to_fill(box == number, size or labels.size)] = number
     return filled
 
 
-def absorb_specks(labels: Integers, values: Floats, least: float) -> tuple[Integers, Integers]:
-    """Give pieces of under `least` pixels to the neighbouring piece that is most like them.
-
-    A cluster that has only small pieces is made of small things, so it loses only smaller ones.
-    0 is left out, and `values` is (C, Z, Y, X). Returns the new labels, and a number from 0 for
-    each of their face-connected pieces.
-    """
-    pieces, links = pieces_and_links(labels)
-    weights = None, *map(np.ravel, values)
-    sums: Floats = np.array([np.bincount(pieces, each) for each in weights], float).T.copy()
-    clusters = by_label(pieces, labels.ravel())
-    largest = np.zeros(labels.max() + 1)
-    np.maximum.at(largest, clusters, sums[:, 0])
-    bounds = np.clip(largest / 4, least / 8, least)
-
-    groups: Integers = np.arange(len(sums))
-    # The smallest go first, so that a mottled patch gathers itself before it is judged.
-    for share in (1 / 16, 1 / 4, 1):
-        first, second = groups[links]
-        joined, hosts, sums = absorb_small(sums, first, second, share * bounds[clusters])
-        groups, clusters = joined[groups], clusters[hosts]
-    first, second = groups[links]
-    same = clusters[first] == clusters[second]
-    joined = components(len(sums), first[same], second[same])
-    pieces = groups[pieces].reshape(labels.shape)
-    return clusters[pieces], joined[pieces]
-
-
-def absorb_small(
-    sums: Floats, first: Integers, second: Integers, bounds: Floats
-) -> tuple[Integers, Integers, Floats]:
-    """Join each region that is smaller than its bound to its likest neighbour, until none is.
-
-    A row of `sums` is a region's size, then its summed values; `first` and `second` are regions
-    that touch. Returns each region's group, each group's host, and the groups' sums. The host is
-    the largest region at each join, and the group takes its bound.
-    """
-    groups: Integers = np.arange(len(sums))
-    hosts = groups
-    while True:
-        own = np.arange(len(sums))
-        likest, least = own.copy(), np.full(len(sums), np.inf)
-        _find_likest(sums, groups, first, second, bounds[hosts], likest, least)
-        if np.array_equal(likest, own):
-            return groups, hosts, sums
-        joined = components(len(sums), own, likest)
-        pooled, largest = np.zeros((joined.max() + 1, sums.shape[1])), np.full(joined.max() + 1, -1)
-        _pool(sums, joined, pooled, largest)
-        groups, hosts, sums = joined[groups], hosts[largest], pooled
-
-
-@kernel
-def _find_likest(
-    sums: Floats,
-    groups: Integers,
-    first: Integers,
-    second: Integers,
-    bounds: Floats,
-    likest: Integers,
-    least: Floats,
-) -> None:
-    for pair in range(len(first)):
-        a, b = groups[first[pair]], groups[second[pair]]
-        if a != b and (sums[a, 0] < bounds[a] or sums[b, 0] < bounds[b]):
-            gap = 0.0
-            for c in range(1, sums.shape[1]):
-                gap += (sums[a, c] / sums[a, 0] - sums[b, c] / sums[b, 0]) ** 2
-            if sums[a, 0] < bounds[a] and gap < least[a]:
-                likest[a], least[a] = b, gap
-            if sums[b, 0] < bounds[b] and gap < least[b]:
-                likest[b], least[b] = a, gap
-
-
-@kernel
-def _pool(sums: Floats, groups: Integers, pooled: Floats, largest: Integers) -> None:
-    for region, group in enumerate(groups):
-        for c in range(sums.shape[1]):
-            pooled[group, c] += sums[region, c]
-        if largest[group] < 0 or sums[region, 0] > sums[largest[group], 0]:
-            largest[group] = region
+def _to_fill(mask: Booleans, size: int) -> Booleans:
+    framed, inner = _framed(mask)
+    runs = firsts, lengths, is_mask = run_lengths(framed)
+    gaps = pieces_of_runs(runs, framed.shape, corners=False) * ~is_mask
+    is_sealed = pieces_of_runs(runs, framed.shape, corners=True) > 0
+    thick = ~framed  # Only the first pixel of each square or cube of gap stays.
+    for axis in range(len(mask) == 1, 3):
+        lines = thick.swapaxes(0, axis)
+        lines[:-1] &= lines[1:]
+    is_hole = np.bincount(gaps, is_sealed | np.logical_or.reduceat(thick.ravel(), firsts)) > 0
+    is_hole &= np.bincount(gaps, lengths) <= size
+    is_hole[0] = False
+    return is_hole[gaps].repeat(lengths).reshape(framed.shape)[inner]

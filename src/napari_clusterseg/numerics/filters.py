@@ -60,6 +60,14 @@ def mirrored_range(size: int, margin: int) -> Integers:
     return np.minimum(places, 2 * size - 1 - places)
 
 
+@kernel
+def copy_window(rows: Floats, lines: Integers, columns: Integers, window: Floats) -> None:
+    """Fill a 2-D window with ``rows[np.ix_(lines, columns)]``, in a fraction of NumPy's time."""
+    for y, line in enumerate(lines):
+        for x in range(len(columns)):
+            window[y, x] = rows[line, np.uint64(columns[x])]
+
+
 def flat_offsets(offsets: Integers, shape: tuple[int, ...]) -> Integers:
     """How far each (dz, dy, dx) leads in a flattened array whose shape ends in (Y, X)."""
     return offsets @ np.array([shape[-2] * shape[-1], shape[-1], 1])

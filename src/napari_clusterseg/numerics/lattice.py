@@ -201,6 +201,6 @@ def _cheapest(costs: Floats, lowest: Floats, best: Integers, out: Integers) -> N
             for x in range(len(labels)):
                 gain = np.int32(values[x] < lowest[x]) * np.int32(cluster)
                 best[x] = max(best[x], gain)
-                lowest[x] = values[x] if values[x] < lowest[x] else lowest[x]
+                lowest[x] = np.minimum(lowest[x], values[x])
         for x in range(len(labels)):
             labels[x] = best[x]

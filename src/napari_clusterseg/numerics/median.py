@@ -9,7 +9,13 @@ from napari_clusterseg.core.image import Shape
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.threads import map_strips
 from napari_clusterseg.numerics.compiled import kernel
-from napari_clusterseg.numerics.filters import flat_offsets, mirrored, offsets_within
+from napari_clusterseg.numerics.filters import (
+    copy_window,
+    flat_offsets,
+    mirrored,
+    mirrored_range,
+    offsets_within,
+)
 
 ADAPTIVE_REACH: Shape = (0, 3, 3)
 
@@ -40,28 +46,35 @@ def adaptive_median(
     The window grows from 3x3 to 7x7 until its median is no extreme. If `suspects` are given, only
     they are visited, and those in a flat 3x3 window are kept: they are saturated, not impulses.
     """
-    padded = mirrored(planes, ADAPTIVE_REACH)
-    flat, margin = padded.ravel(), ADAPTIVE_REACH[-1]
-    height, width = planes.shape[2:]
-    values, out = planes.ravel(), np.empty(planes.size, np.float32)
-    visit = np.ones(planes.size, bool) if suspects is None else suspects.ravel()
-    windows = [flat_offsets(offsets_within((0, r, r)), padded.shape) for r in range(1, margin + 1)]
+    height, width, margin = *planes.shape[2:], ADAPTIVE_REACH[-1]
+    rows = np.require(planes, np.float32, ["C", "W"]).reshape(-1, width)
+    out = np.empty_like(rows)
+    visit = np.broadcast_to(True, rows.shape) if suspects is None else suspects.reshape(rows.shape)
+    # All slices are stacked, each with its own margin.
+    lines = np.add.outer(np.arange(0, len(rows), height), mirrored_range(height, margin)).ravel()
+    columns = mirrored_range(width, margin)
+    reaches = [(0, radius, radius) for radius in range(1, margin + 1)]
+    windows = [flat_offsets(offsets_within(reach), (0, len(columns))) for reach in reaches]
 
     def clean(start: int, stop: int) -> None:
-        out[start:stop] = values[start:stop]
-        pixels = start + np.flatnonzero(visit[start:stop])
-        rows = pixels // width
-        rows_added = margin * (2 * (rows // height) + 1)
-        places = pixels + margin * (2 * rows + 1) + rows_added * padded.shape[-1]
+        own_rows = np.arange(start, stop)
+        tops = own_rows + own_rows // height * 2 * margin
+        padded = np.empty((tops[-1] + 2 * margin + 1 - tops[0], len(columns)), np.float32)
+        copy_window(rows, lines[tops[0] :][: len(padded)], columns, padded)
+        out[start:stop] = rows[start:stop]
+        flat, cleaned = padded.ravel(), out[start:stop].ravel()
+        shifts = (tops - tops[0] + margin) * len(columns) + margin - (own_rows - start) * width
+        pixels = np.flatnonzero(visit[start:stop])
+        places = pixels + shifts[pixels // width]
         for offsets in windows:
             low, median, high = _ranks(flat, places, offsets)
             own = flat[places]
             settled = (low < median) & (median < high)
-            out[pixels] = np.where(settled & (low < own) & (own < high), own, median)
+            cleaned[pixels] = np.where(settled & (low < own) & (own < high), own, median)
             left = np.flatnonzero(~settled if suspects is None else ~settled & (low < high))
             pixels, places = pixels[left], places[left]
 
-    map_strips(clean, planes.size, 4 * _STRIP, progress, "Removing impulses")
+    map_strips(clean, len(rows), max(1, 4 * _STRIP // width), progress, "Removing impulses")
     return out.reshape(planes.shape)
 
 
@@ -111,8 +124,7 @@ def _rank_windows(
             lower, upper = lanes[swaps[swap, 0]], lanes[swaps[swap, 1]]
             for x in range(count):
                 a, b = lower[x], upper[x]
-                lower[x] = a if a < b else b
-                upper[x] = b if a < b else a
+                lower[x], upper[x] = np.minimum(a, b), np.maximum(a, b)
         for rank in range(3):
             lane, target = lanes[rank * (size // 2)], out[rank, start:]
             for x in range(count):

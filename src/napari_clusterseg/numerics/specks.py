@@ -9,7 +9,7 @@ from napari_clusterseg.core.arrays import Booleans, Integers
 from napari_clusterseg.core.image import Spacing
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.numerics.compiled import kernel
-from napari_clusterseg.numerics.components import root_of, run_lengths
+from napari_clusterseg.numerics.components import pieces_of_runs, run_lengths
 from napari_clusterseg.numerics.filters import offsets_within
 
 _NEARBY = 12  # pixels; to look farther, a distance transform is quicker
@@ -23,8 +23,9 @@ def without_specks(
     Unlike `absorb_specks`, it goes by place alone, so it suits labels that were drawn or edited.
     """
     require_memory(40 * labels.size, "Removing specks", "Work on a part of the image.")
-    firsts, lengths, values = run_lengths(labels)
-    is_speck = _piece_sizes(firsts, lengths, values.astype(np.int64), *labels.shape[1:]) <= size
+    runs = _, lengths, values = run_lengths(labels)
+    pieces = pieces_of_runs(runs, labels.shape, corners=True)  # A slanting line is no specks.
+    is_speck = (np.bincount(pieces, lengths) <= size)[pieces]
     is_speck &= np.isin(values, chosen) if chosen else values != 0
     specks = np.repeat(is_speck, lengths).reshape(labels.shape)
     places, donors = np.flatnonzero(specks), np.ascontiguousarray(scored > specks)
@@ -48,38 +49,6 @@ def _by_distance(spacing: Spacing, shape: tuple[int, ...]) -> Integers:
     squares = np.square(offsets * spacing).sum(axis=1)
     order = np.lexsort((*offsets.T, squares))
     return offsets[order[squares[order] <= radius**2]]
-
-
-@kernel
-def _piece_sizes(
-    firsts: Integers, lengths: Integers, values: Integers, height: int, width: int
-) -> Integers:
-    """For each run. Pixels that meet at a corner are one piece, so a slanting line is no specks."""
-    parents, sizes = np.arange(len(firsts)), np.zeros(len(firsts), np.int64)
-    # How far back the lines lie that touch a run's own, and the first run there that may touch it.
-    steps, cursors = ((0, -1), (-1, -1), (-1, 0), (-1, 1)), np.zeros(4, np.int64)
-    line = 0
-    for run, first in enumerate(firsts):
-        line += first >= (line + 1) * width
-        for k in range(4 if line >= height else 1):
-            dz, dy = steps[k]
-            if not 0 <= line % height + dy < height:
-                continue
-            start, x = (line + dz * height + dy) * width, first - line * width
-            low, high = start + max(x - 1, 0), start + min(x + lengths[run] + 1, width)
-            other = cursors[k]
-            while firsts[other] + lengths[other] <= low:
-                other += 1
-            cursors[k] = other
-            while firsts[other] < high:
-                if values[other] == values[run]:
-                    a, b = root_of(parents, other), root_of(parents, run)
-                    parents[max(a, b)] = min(a, b)
-                other += 1
-    for run in range(len(firsts)):
-        parents[run] = parents[parents[run]]  # Earlier runs already point to their roots.
-        sizes[parents[run]] += lengths[run]
-    return sizes[parents]
 
 
 @kernel

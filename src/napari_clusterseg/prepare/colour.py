@@ -3,9 +3,12 @@
 import numpy as np
 
 from napari_clusterseg.core.arrays import Floats
+from napari_clusterseg.core.threads import map_strips
 from napari_clusterseg.numerics.compiled import kernel
 
 f32 = np.float32  # an unmarked constant would turn a loop to float64
+
+_STRIP = 2**17
 
 
 def perceptual(scaled: Floats, rgb: bool) -> Floats:
@@ -22,7 +25,11 @@ def to_lab(rgb: Floats) -> Floats:
     """Turn (3, ...) sRGB in 0..1 into float32 CIE Lab (D65), to within 0.05."""
     planes = np.require(rgb, f32, ["C", "W"]).reshape(3, -1)
     lab = np.empty_like(planes)
-    _convert(planes[0], planes[1], planes[2], lab[0], lab[1], lab[2])
+
+    def convert(start: int, stop: int) -> None:
+        _convert(*planes[:, start:stop], *lab[:, start:stop])
+
+    map_strips(convert, planes.shape[1], _STRIP)
     return lab.reshape(rgb.shape)
 
 

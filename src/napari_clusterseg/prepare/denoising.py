@@ -15,6 +15,7 @@ from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.numerics.compiled import LINE, aligned_zeros, decay, kernel
 from napari_clusterseg.numerics.filters import (
+    copy_window,
     flat_offsets,
     mirrored_range,
     offsets_within,
@@ -29,12 +30,11 @@ PatchWeights: TypeAlias = Literal["flat", "gaussian"]
 
 _LEAST_NOISE = 1e-6
 _SQUEEZED = 0.25  # of the range; data that span less once cleaned are scaled anew
-_JUMP = 0.2  # of the range, from an impulse to each of its neighbours
-_BAND = 64  # rows
+_JUMP = np.float32(0.2)  # of the range, from an impulse to each of its neighbours
 _PATCH = 2  # radius within the slice; the kernel spells out its five taps
 _PATCH_SIGMA = 1.5  # of Gaussian patches
 _GAUSSIAN_STRENGTH = 1.5  # times the noise; without the offset, like patches need a larger h
-_TILE = (128, 256)  # its arrays stay in the second-level cache; with channels it is half as high
+_TILE = (128, 256)  # smaller ones lose more to their margins than they gain in the cache
 _NOISE_SAMPLES = 2**16
 _N_STRAYS, _FEWEST_STRAYS = 2**10, 5
 _HARMLESS_STRAY = 0.03  # of the range
@@ -196,20 +196,29 @@ def extremes(raw: Floats, scale: IntensityScale) -> Booleans:
 
 def has_impulses(raw: Floats, scale: IntensityScale, harmless: float) -> bool:
     """Whether over this share of values lie at an end of the range, far from all 8 neighbours."""
-    height, width = raw.shape[2:]
-    n_found = 0
-    for top in range(0, height - 2, _BAND):  # The first bands often settle it.
-        band = raw[..., top : top + _BAND + 2, :]
-        is_extreme = extremes(band, scale)
-        for end in 0, -1:
-            is_extreme[..., end, :] = is_extreme[..., end] = False
-        places = np.flatnonzero(is_extreme)
-        places += top * width + places // band[0, 0].size * (raw[0, 0].size - band[0, 0].size)
-        for offset in (1, -1, *(row + dx for row in (width, -width) for dx in (-1, 0, 1))):
-            places = places[np.abs(raw.take(places) - raw.take(places + offset)) > _JUMP]
-        if (n_found := n_found + places.size) > harmless * raw.size:
-            return True
-    return False
+    allowed = float(harmless * raw.size)
+    return _count_impulses(raw, *scale.limits, allowed) > allowed
+
+
+@kernel
+def _count_impulses(raw: Floats, low: Floats, high: Floats, enough: float) -> int:
+    """It stops once there are more than `enough`."""
+    n_channels, depth, height, width = raw.shape
+    count = 0
+    for c, z, y in np.ndindex(n_channels, depth, max(height - 2, 0)):
+        rows, least, greatest = raw[c, z, y:], low[c], high[c]
+        in_row = np.int32(0)
+        for x in range(width - 2):
+            value = rows[1, x + 1]
+            is_impulse = (value == least) | (value == greatest)
+            for dy in range(3):
+                for dx in range(3):
+                    is_impulse &= (dy == dx == 1) | (abs(rows[dy, x + dx] - value) > _JUMP)
+            in_row = np.int32(in_row + is_impulse)
+        count += int(in_row)
+        if count > enough:
+            break
+    return count
 
 
 def noise_level(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> float:
@@ -269,38 +278,48 @@ def non_local_means(
     gain = 1 / (len(planes) * ((1 + 2 * taps.sum()) * strength) ** 2)
     constants = np.array([*taps, gain, 2 * is_flat * (noise / strength) ** 2], np.float32)
     reach = search[0], search[1] + _PATCH, search[2] + _PATCH
-    planes = np.asarray(planes, np.float32)
+    planes = np.require(planes, np.float32, ["C", "W"])
     n_channels, depth, height, width = planes.shape
     slices, lines, places = map(mirrored_range, (depth, height, width), reach)
-    tall = _TILE[0] // min(n_channels, 2)
+    tall, wide = _TILE
+    all_rows, sheets = (
+        planes.reshape(-1, width),
+        np.add.outer(depth * np.arange(n_channels), slices),
+    )
+    together = (0, 1, 2) if n_channels % 3 == 0 else (0,)
     offsets = offsets_within(search)
     # Within the slice, one weight serves both ends of an offset, so half the offsets suffice.
-    offsets = offsets[(offsets[:, 0] != 0) | (np.arange(len(offsets)) > len(offsets) // 2)]
-    mutual = offsets[:, 0] == 0
+    centre = len(offsets) // 2
+    mutual = (offsets[:, 0] == 0) & (np.arange(len(offsets)) > centre)
+    is_used = mutual | (offsets[:, 0] != 0)
+    # The kernel takes them in pairs. An odd one goes with the pixel itself, whose weight is 1.
+    is_used[centre] = is_used.sum() % 2
+    offsets, mutual = offsets[is_used], mutual[is_used]
     out = np.empty(planes.shape, np.float32)
 
     def denoise(corner: tuple[int, int, int]) -> None:
         z, y, x = corner
-        target = out[:, z, y : y + tall, x : x + _TILE[1]]
+        target = out[:, z, y : y + tall, x : x + wide]
         _, rows, columns = target.shape
         pitch = -(-(columns + 2 * reach[2]) // LINE) * LINE
         across = places.take(np.arange(x, x + pitch), mode="clip")
-        left, right = across.min(), across.max() + 1
-        down = slices[z : z + 2 * reach[0] + 1, None], lines[y : y + rows + 2 * reach[1]]
-        window = aligned_zeros(n_channels, *map(len, down), pitch)
-        planes[:, *down, left:right].take(across - left, axis=3, out=window, mode="clip")
+        own_sheets = sheets[:, z : z + 2 * reach[0] + 1]
+        down = np.add.outer(height * own_sheets, lines[y : y + rows + 2 * reach[1]])
+        window = aligned_zeros(*down.shape, pitch)
+        copy_window(all_rows, down.ravel(), across, window.reshape(-1, pitch))
         tile = window.reshape(n_channels, -1)
         first = int(flat_offsets(np.array(reach), window.shape))
         count = (rows - 1) * pitch + columns
         sums = aligned_zeros(n_channels + 1, rows * pitch)
-        sums[:-1, :count], sums[-1] = tile[:, first : first + count], 1
-        scratch = aligned_zeros(2, window[0, 0].size)
+        if not is_used[centre]:
+            sums[:-1, :count], sums[-1] = tile[:, first : first + count], 1
+        scratch = aligned_zeros(3, window[0, 0].size)
         shifts = flat_offsets(offsets, window.shape)
-        _add_alike(tile, first, count, pitch, shifts, mutual, constants, scratch, sums)
+        _add_alike(tile, together, first, count, pitch, shifts, mutual, constants, scratch, sums)
         totals = sums.reshape(-1, rows, pitch)[..., :columns]
         np.divide(totals[:-1], totals[-1], out=target)
 
-    corners = itertools.product(range(depth), range(0, height, tall), range(0, width, _TILE[1]))
+    corners = itertools.product(range(depth), range(0, height, tall), range(0, width, wide))
     map_threads(denoise, list(corners), progress, "Denoising")
     return out
 
@@ -308,6 +327,7 @@ def non_local_means(
 @kernel
 def _add_alike(
     tile: Floats,
+    together: tuple[int, ...],
     first: int,
     count: int,
     pitch: int,
@@ -317,39 +337,60 @@ def _add_alike(
     scratch: Floats,
     sums: Floats,
 ) -> None:
-    """Add each shifted copy of the flattened tile to `sums`, whose last row sums the weights."""
+    """Add each shifted copy of the flattened tile to `sums`, whose last row sums the weights.
+
+    Moving `sums` through the cache is most of the cost. So one loop serves two shifts, and as many
+    channels as `together` is long, which the compiler knows of a tuple.
+    """
+    n_channels, share = len(tile), np.float32(len(together) / len(tile))
+    for pair in range(0, len(shifts), 2):
+        one, other = shifts[pair], shifts[pair + 1]
+        backs = one * mutual[pair], other * mutual[pair + 1]
+        for at in range(2):
+            span = first - backs[at], count + backs[at], pitch, shifts[pair + at]
+            _weigh(tile, together, span, constants, scratch[2], scratch[at])
+        both = np.float32(mutual[pair]), np.float32(mutual[pair + 1])
+        skips = np.uint64(backs[0]), np.uint64(backs[1])
+        ahead = np.uint64(first + one), np.uint64(first + other)
+        behind = np.uint64(first - backs[0]), np.uint64(first - backs[1])
+        for start in range(0, n_channels, len(together)):
+            for i in range(np.uint64(count)):
+                a, b = scratch[0, skips[0] + i], scratch[1, skips[1] + i]
+                p, q = both[0] * scratch[0, i], both[1] * scratch[1, i]
+                for c in range(len(together)):
+                    onward = a * tile[start + c, ahead[0] + i] + b * tile[start + c, ahead[1] + i]
+                    back = p * tile[start + c, behind[0] + i] + q * tile[start + c, behind[1] + i]
+                    sums[start + c, i] += onward + back
+                sums[n_channels, i] += share * (a + b + p + q)
+
+
+@kernel
+def _weigh(
+    tile: Floats,
+    together: tuple[int, ...],
+    span: tuple[int, int, int, int],
+    constants: Floats,
+    columns: Floats,
+    weights: Floats,
+) -> None:
+    """How alike the patches of `count` pixels from `first` on are to those `shift` further."""
+    first, count, pitch, shift = span
     far, near, gain, offset = constants[0], constants[1], constants[2], constants[3]
-    weights, columns, total = scratch[0], scratch[1], sums[len(tile)]
-    for index in range(len(shifts)):
-        shift = shifts[index]
-        back = shift if mutual[index] else 0
-        both = np.float32(1 if mutual[index] else 0)
-        n_weights = count + back
-        corner = first - back - _PATCH * (pitch + 1)
-        for channel in range(len(tile)):
-            here, there = tile[channel, corner:], tile[channel, corner + shift :]
-            for i in range(n_weights + 2 * _PATCH * (pitch + 1)):
-                squared = (here[i] - there[i]) * (here[i] - there[i])
-                weights[i] = weights[i] + squared if channel else squared
-        row1, row2 = weights[pitch:], weights[2 * pitch :]
-        row3, row4 = weights[3 * pitch :], weights[4 * pitch :]
-        for i in range(n_weights + 2 * _PATCH):
-            columns[i] = far * (weights[i] + row4[i]) + near * (row1[i] + row3[i]) + row2[i]
-        # Two short loops overlap their steps better than one long one.
-        for i in range(n_weights):
-            patch = far * (columns[i] + columns[i + 4]) + near * (columns[i + 1] + columns[i + 3])
-            weights[i] = max((patch + columns[i + 2]) * gain - offset, np.float32(0))
-        for i in range(n_weights):
-            weights[i] = decay(weights[i])
-        forward = weights[back:]
-        for channel in range(len(tile)):
-            ahead, behind = tile[channel, first + shift :], tile[channel, first - back :]
-            mean = sums[channel]
-            if channel:
-                for i in range(count):
-                    mean[i] += forward[i] * ahead[i] + both * weights[i] * behind[i]
-            else:  # The weights are summed while they are at hand.
-                for i in range(count):
-                    onward, backward = forward[i], both * weights[i]
-                    mean[i] += onward * ahead[i] + backward * behind[i]
-                    total[i] += onward + backward
+    corner = first - _PATCH * (pitch + 1)
+    here, there = np.uint64(corner), np.uint64(corner + shift)
+    for start in range(0, len(tile), len(together)):
+        for i in range(np.uint64(count + 2 * _PATCH * (pitch + 1))):
+            squared = weights[i] if start else np.float32(0)
+            for c in range(len(together)):
+                squared += (tile[start + c, here + i] - tile[start + c, there + i]) ** 2
+            weights[i] = squared
+    row1, row2 = weights[pitch:], weights[2 * pitch :]
+    row3, row4 = weights[3 * pitch :], weights[4 * pitch :]
+    for i in range(count + 2 * _PATCH):
+        columns[i] = far * (weights[i] + row4[i]) + near * (row1[i] + row3[i]) + row2[i]
+    # Two short loops overlap their steps better than one long one.
+    for i in range(count):
+        patch = far * (columns[i] + columns[i + 4]) + near * (columns[i + 1] + columns[i + 3])
+        weights[i] = max((patch + columns[i + 2]) * gain - offset, np.float32(0))
+    for i in range(count):
+        weights[i] = decay(weights[i])

@@ -17,9 +17,9 @@ from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.core.image import Shape, Spacing
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.threads import map_strips
-from napari_clusterseg.numerics.adjacency import components
+from napari_clusterseg.numerics.absorption import absorb_small
 from napari_clusterseg.numerics.compiled import kernel
-from napari_clusterseg.numerics.components import absorb_small
+from napari_clusterseg.numerics.components import pieces_of_runs, run_lengths
 from napari_clusterseg.numerics.filters import gaussian_blur
 
 f32 = np.float32
@@ -99,15 +99,19 @@ def _cluster_boxes(
     for done in range(ROUNDS + 1):
         progress("Superpixels", done, ROUNDS + 1)
         map_strips(assign, len(boxes), -(-_STRIP_PIXELS // boxes.shape[2]))
-        if done == ROUNDS:
-            break
-        totals = np.zeros((*grid, sums.shape[2]), f32)
-        for corner, view in enumerate(views):
-            totals[view] += sums[:, corner].reshape(*counts, -1)
-        totals = totals.reshape(numbers.size, -1)
-        centers[:] = _NOWHERE
-        np.divide(totals[:, 1:], totals[:, :1], out=centers, where=totals[:, :1] > 0)
+        if done < ROUNDS:
+            _move_centers(nodes, sums, centers)
     return choices
+
+
+@kernel
+def _move_centers(nodes: Integers, sums: Floats, centers: Floats) -> None:
+    """To the means of their pixels, from what `_assign` has summed in each box."""
+    totals = np.zeros((len(centers), sums.shape[2]), f32)
+    for corner, box, c in np.ndindex(nodes.shape[1], len(nodes), sums.shape[2]):
+        totals[nodes[box, corner], c] += sums[box, corner, c]
+    for node, c in np.ndindex(centers.shape):
+        centers[node, c] = totals[node, c + 1] / totals[node, 0] if totals[node, 0] else _NOWHERE
 
 
 @kernel
@@ -126,6 +130,8 @@ def _assign(
     least, distance = np.empty(size, f32), np.empty(size, f32)
     for b in range(n_boxes):
         box, choice = boxes[b], choices[b]
+        for p in range(size):
+            least[p], choice[p] = np.inf, 0
         for k in range(len(places)):
             node, place = nodes[b, k], places[k]
             z, y, x = centers[node, -3], centers[node, -2], centers[node, -1]
@@ -136,12 +142,11 @@ def _assign(
                 mean = centers[node, c]
                 for p in range(size):
                     distance[p] += (box[c + 1, p] - mean) * (box[c + 1, p] - mean)
-            for p in range(size):
-                nearer = (k == 0) | (distance[p] < least[p])
-                least[p] = distance[p] if nearer else least[p]
-                choice[p] = node if nearer else choice[p]
+            for p in range(size):  # a box's nodes ascend
+                choice[p] = max(choice[p], np.int32(np.int32(distance[p] < least[p]) * node))
+                least[p] = np.minimum(least[p], distance[p])
         for p in range(size):
-            choice[p] = choice[p] if box[0, p] > 0 else np.int32(-1)
+            choice[p] = (choice[p] + 1) * np.int32(box[0, p]) - 1
         for k in range(len(places) if rounds_done < ROUNDS else 0):  # no round follows the last
             node, place, member = nodes[b, k], places[k], distance
             count = z = y = x = f32(0)
@@ -199,38 +204,35 @@ class Superpixels:
     ) -> Self:
         """SLIC's cells in connected pieces, each small one joined to its likest neighbour."""
         cells = slic_cells(smooth, valid, steps, compactness, progress=progress)
-        starts = _run_starts(cells)
-        owners, lengths = cells.ravel()[starts[:-1]], np.diff(starts)
-        first, second = _touching_runs(starts, cells.shape)
-        sides = owners[first], owners[second]
-        alike = np.equal(*sides)
-        same = np.flatnonzero(alike)
-        pieces = components(len(owners), first[same], second[same]).astype(np.int32)
+        runs = starts, lengths, owners = run_lengths(cells)
+        pieces = pieces_of_runs(runs, cells.shape, corners=False).astype(np.int32)
         sums = np.zeros((pieces.max() + 1, len(smooth) + 1))
-        _add_runs(pieces, starts[:-1], starts[1:], smooth.reshape(len(smooth), -1), sums)
-        across = np.flatnonzero(~alike & (np.minimum(*sides) >= 0))
+        _add_runs(pieces, starts, lengths, smooth.reshape(len(smooth), -1), sums)
         bounds = np.full(len(sums), _SMALLEST * math.prod(steps))
-        groups = absorb_small(sums, pieces[first[across]], pieces[second[across]], bounds)[0]
-        runs = cls.numbered(groups[pieces], owners >= 0)
-        return cls(runs.ids.repeat(lengths).reshape(cells.shape), runs.count)
+        is_small, usable = sums[:, 0] < bounds, np.where(owners >= 0, pieces, -1)
+        links = _links_of_small(starts, usable, is_small, cells.shape)
+        found = cls.numbered(absorb_small(sums, *links, bounds)[0][pieces], owners >= 0)
+        return cls(found.ids.repeat(lengths).reshape(cells.shape), found.count)
 
     @cached_property
-    def _runs(self) -> tuple[Integers, Integers]:
-        """Where each run of one number along a row starts (and the last ends), and its number."""
-        starts = _run_starts(self.ids)
-        return starts, self.ids.ravel()[starts[:-1]]
+    def _runs(self) -> tuple[Integers, Integers, Integers]:
+        """The number, flat start and length of each run along a row."""
+        starts, lengths, owners = run_lengths(self.ids)
+        return owners, starts, lengths
+
+    @cached_property
+    def _run_places(self) -> tuple[Integers, ...]:
+        return np.unravel_index(self._runs[1], self.ids.shape)
 
     @cached_property
     def sizes(self) -> Floats:
-        starts, owners = self._runs
-        return np.bincount(owners + 1, np.diff(starts))[1:].astype(float)
+        owners, _, lengths = self._runs
+        return np.bincount(owners + 1, lengths)[1:].astype(float)
 
     @cached_property
     def centroids(self) -> Floats:
         """(count, 3) in pixels."""
-        starts, owners = self._runs
-        lengths = np.diff(starts)
-        z, y, x = np.unravel_index(starts[:-1], self.ids.shape)
+        (owners, _, lengths), (z, y, x) = self._runs, self._run_places
         sums = [np.bincount(owners + 1, lengths * at)[1:] for at in (z, y, x + (lengths - 1) / 2)]
         return np.transpose(sums / self.sizes)
 
@@ -247,69 +249,61 @@ class Superpixels:
         return counts / counts.sum(axis=1, keepdims=True)
 
     def _spans(self, shape: tuple[int, ...]) -> tuple[Integers, Integers, Integers]:
-        """Each run's owner, start and end, on the full grid or the halved one."""
-        starts, owners = self._runs
-        return (owners, starts[:-1], starts[1:]) if shape == self.ids.shape else self._halved_spans
+        """`_runs`, on the full grid or the halved one."""
+        return self._runs if shape == self.ids.shape else self._halved_runs
 
     @cached_property
-    def _halved_spans(self) -> tuple[Integers, Integers, Integers]:
-        starts, owners = self._runs
+    def _halved_runs(self) -> tuple[Integers, Integers, Integers]:
+        (owners, _, lengths), (z, y, x) = self._runs, self._run_places
         _, height, width = self.ids.shape
-        z, y, x = np.unravel_index(starts[:-1], self.ids.shape)
         rows = (z * ((height + 1) // 2) + (y >> 1)) * ((width + 1) // 2)
-        return owners, rows + (x >> 1), rows + ((x + np.diff(starts) + 1) >> 1)
-
-
-def _touching_runs(starts: Integers, shape: tuple[int, ...]) -> tuple[Integers, Integers]:
-    """Pairs of runs that share a face. Of two that overlap, one starts beside the other."""
-    _, height, width = shape
-    runs = np.arange(len(starts) - 1)
-    run_at, begins = runs.repeat(np.diff(starts)), starts[:-1]
-    follows = runs[begins % width > 0]
-    first, second = [follows], [follows - 1]
-    for stride, size in ((width, height), (width * height, shape[0])):
-        if size > 1:
-            place = begins // stride % size
-            for inside, offset in ((place > 0, -stride), (place < size - 1, stride)):
-                first.append(runs[inside])
-                second.append(run_at[begins[inside] + offset])
-    return np.concatenate(first), np.concatenate(second)
+        return owners, rows + (x >> 1), ((x & 1) + lengths + 1) >> 1
 
 
 @kernel
-def _run_starts(ids: Integers) -> Integers:
-    flat, width = ids.ravel(), ids.shape[2]
-    starts = np.empty(len(flat) + 1, np.int64)
-    n = 0
-    for row in range(0, len(flat), width):
-        starts[n] = row
-        n += 1
-        for at in range(row + 1, row + width):
-            starts[n] = at  # kept only if a run starts here, which spares a branch
-            n += flat[at] != flat[at - 1]
-    starts[n] = len(flat)
-    return starts[: n + 1].copy()
+def _links_of_small(
+    starts: Integers, pieces: Integers, is_small: Booleans, shape: tuple[int, int, int]
+) -> tuple[Integers, Integers]:
+    """Pairs of the runs' pieces that share a face, where either is small. -1 touches nothing.
+
+    Of two runs that touch, one starts beside the other.
+    """
+    depth, height, width = shape
+    links, count = np.empty((2, 5 * len(starts)), np.int32), 0
+    for dz, dy, dx in ((0, 0, -1), (0, -1, 0), (0, 1, 0), (-1, 0, 0), (1, 0, 0)):
+        z = y = line_start = other = 0
+        for run in range(len(starts) if depth > abs(dz) else 0):
+            if starts[run] >= line_start + width:
+                line_start += width
+                z, y = divmod(line_start // width, height)
+            if 0 <= z + dz < depth and 0 <= y + dy < height and starts[run] + dx >= line_start:
+                beside = starts[run] + (dz * height + dy) * width + dx
+                while other + 1 < len(starts) and starts[other + 1] <= beside:
+                    other += 1
+                a, b = links[0, count], links[1, count] = pieces[run], pieces[other]
+                count += (a != b) & (min(a, b) >= 0) & (is_small[a] | is_small[b])
+    return links[0, :count], links[1, :count]
 
 
 @kernel
 def _add_runs(
-    owners: Integers, starts: Integers, ends: Integers, planes: Floats, sums: Floats
+    owners: Integers, starts: Integers, lengths: Integers, planes: Floats, sums: Floats
 ) -> None:
     for run, owner in enumerate(owners):
         if owner >= 0:
-            sums[owner, 0] += ends[run] - starts[run]
+            sums[owner, 0] += lengths[run]
             for c in range(len(planes)):
                 total = np.float32(0)
-                for at in range(np.uint64(starts[run]), np.uint64(ends[run])):
+                for at in range(np.uint64(starts[run]), np.uint64(starts[run] + lengths[run])):
                     total += planes[c, at]
                 sums[owner, c + 1] += total
 
 
 @kernel
 def _count_runs(
-    owners: Integers, starts: Integers, ends: Integers, codes: Integers, counts: Floats
+    owners: Integers, starts: Integers, lengths: Integers, codes: Integers, counts: Floats
 ) -> None:
     for run, owner in enumerate(owners):
         if owner >= 0:
-            for at in range(starts[run], ends[run]):
+            for at in range(starts[run], starts[run] + lengths[run]):
                 counts[owner, codes[at]] += 1

@@ -257,7 +257,7 @@ def _nearest(values: Floats, codebook: Floats, nearest: Integers, start: int, st
                 for p in range(len(chosen)):
                     distance[p] += (channel[p] - centre) * (channel[p] - centre)
             for p in range(len(chosen)):
-                chosen[p] = np.int32(code) if distance[p] < least[p] else chosen[p]
+                chosen[p] = max(chosen[p], np.int32(np.int32(distance[p] < least[p]) * code))
                 least[p], distance[p] = min(least[p], distance[p]), 0
 
 

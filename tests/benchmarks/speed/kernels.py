@@ -20,7 +20,7 @@ from napari_clusterseg.prepare.views import _nearest, quantise
 from tests.benchmarks.harness import markdown
 
 SHAPE = (1, 2048, 4096)  # a plane is 32 MB, so that the pixels come from memory
-_DECAY = 15  # operations in `filters.exponential.decay`
+_DECAY = 15  # operations in `compiled.decay`
 
 
 def seconds(work):

@@ -103,12 +103,12 @@ def _to_typicalities(ratios: Floats, cut: np.float32, lowest: Floats) -> None:
             lowest[x] = ratios[row, 0, x]
         for k in range(1, n_clusters):
             for x in range(width):
-                lowest[x] = ratios[row, k, x] if ratios[row, k, x] < lowest[x] else lowest[x]
+                lowest[x] = np.minimum(lowest[x], ratios[row, k, x])
         for k in range(n_clusters):
             for x in range(width):
                 ratio = ratios[row, k, x]
                 outdone = (ratio > lowest[x]) & (cut * (_ONE + lowest[x]) < _ONE)
-                ratios[row, k, x] = np.float32(0) if outdone else _ONE / (_ONE + ratio)
+                ratios[row, k, x] = np.float32(not outdone) / (_ONE + ratio)
 
 
 def to_dissent(shares: Floats, distances: Floats, fuzziness: float) -> Floats:
@@ -129,8 +129,8 @@ def weighted_centers(previous: Floats, *terms: tuple[Floats, Floats]) -> Floats:
     """Means over (weights, planes) terms. A cluster that has no weight stays where it was."""
     sums, totals = np.zeros(previous.shape), np.zeros((len(previous), 1))
     for weights, planes in terms:
-        rows = planes.reshape(len(planes), len(weights), -1).transpose(1, 2, 0)
-        sums += (weights @ rows).sum(axis=0)
+        rows = planes.reshape(len(planes), len(weights), -1).swapaxes(0, 1)
+        sums += np.vecdot(weights[:, :, None], rows[:, None]).sum(axis=0)
         totals[:, 0] += weights.sum(axis=(0, 2))
     return np.divide(sums, totals, out=previous.astype(np.float64), where=totals > 1e-6)
 
@@ -150,7 +150,6 @@ class Solution:
     converged: bool = True
     scales: Floats | None = None  # each cluster's own unit of distance, where labels depend on one
     kernel_width: float | None = None  # the Gaussian kernel's width, where labels depend on one
-
     closing: float = 1.0  # the least distance between centres, over what it was at the start
 
     def darkest_first(self) -> Self:

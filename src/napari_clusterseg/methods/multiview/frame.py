@@ -13,10 +13,10 @@ from napari_clusterseg.core.image import Block
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.core.threads import alongside
 from napari_clusterseg.finish.merge_cost import MergeCues, measure_cues
-from napari_clusterseg.finish.merging import MOST_REGIONS, connected_parts, over_segmentation
+from napari_clusterseg.finish.merging import MOST_REGIONS, over_segmentation
 from napari_clusterseg.methods.multiview.problem import View, ViewSettings
 from napari_clusterseg.methods.multiview.views import ViewScale
-from napari_clusterseg.numerics.adjacency import AdjacencyGraph, symmetric_matrices
+from napari_clusterseg.numerics.adjacency import AdjacencyGraph, connected_parts, symmetric_matrices
 from napari_clusterseg.numerics.kmeans import membership, summing
 from napari_clusterseg.numerics.neighbors import nearest
 from napari_clusterseg.prepare.denoising import Preprocessing
@@ -105,12 +105,18 @@ class SuperpixelFrame:
         touch = np.stack([borders.first, borders.second])
         borders = borders.bridged(values.mean(axis=1))
         cues = measure_cues(canvas, smooth, found, borders, means)
-        links, are_connected = None, True
-        if adjacency and len(borders.lengths):
-            falloff = _Tuned.soft_falloff if fewest else _Tuned.falloff
-            links = _Links(borders.first, borders.second, _link_weights(means, borders, falloff))
-        if fewest:
-            groups = over_segmentation(cues.graph, cues.cost, fewest, _Tuned.joining_limit)
+        falloff = _Tuned.soft_falloff if fewest else _Tuned.falloff
+
+        def describe() -> tuple[_Links | None, Floats]:
+            touches = adjacency and len(borders.lengths)
+            return _links(means, borders, falloff) if touches else None, found.centroids
+
+        if not fewest:
+            links, are_connected = describe()[0], True
+        else:
+            join = partial(over_segmentation, cues.graph, cues.cost, fewest, _Tuned.joining_limit)
+            groups, described = alongside(join, describe)
+            links, centroids = described
             parts = connected_parts(groups, *touch)  # This undoes joins between a mask's islands.
             if are_connected := bool(parts.max() < MOST_REGIONS):
                 groups = parts
@@ -119,7 +125,7 @@ class SuperpixelFrame:
             pool = summing(groups, (found.sizes / sizes[groups]).astype(np.float32))
             values, means = pool @ values, {name: pool @ rows for name, rows in means.items()}
             if links:
-                places = pool @ (found.centroids * canvas.pixel_sides)
+                places = pool @ (centroids * canvas.pixel_sides)
                 links = _with_distant(links, groups, cues, places, borders.lengths.sum())
         graphs = symmetric_matrices(len(sizes), *links) if links else [None] * len(means)
         features = {name: as_features(name, rows) for name, rows in means.items()}
@@ -158,15 +164,17 @@ def _learn_codebooks(canvas: Canvas, settings: ViewSettings) -> Floats:
     return learn_codebook(canvas.colour_samples())
 
 
-def _link_weights(means: Mapping[str, Floats], borders: AdjacencyGraph, falloff: float) -> Floats:
-    """(n_views, n_borders): high where a border is long and its sides are alike."""
+def _links(means: Mapping[str, Floats], borders: AdjacencyGraph, falloff: float) -> _Links:
+    """One for each border, strong where a border is long and its sides are alike."""
     steps = np.array([borders.squared_steps(as_features(*view)) for view in means.items()], float)
     steps **= [[1 if name in _Tuned.squared else 0.5] for name in means]
     steps /= np.maximum(steps.mean(axis=1, keepdims=True), 1e-6)
     # A view that is blind to a border must not link firmly across it.
     steps += _Tuned.blend * (steps.mean(axis=0) - steps)
     steps[:, borders.n_faces == 0] = _Tuned.bridge_step
-    return borders.lengths * (np.exp(-falloff * steps) + 1e-8)
+    return _Links(
+        borders.first, borders.second, borders.lengths * (np.exp(-falloff * steps) + 1e-8)
+    )
 
 
 def _with_distant(

@@ -13,11 +13,12 @@ from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, within_several
 from napari_clusterseg.core.sampling import FULL_SIZE, reduced_frames, reduction_factors
 from napari_clusterseg.finish.merge_cost import MergeCues
-from napari_clusterseg.finish.merging import connected_parts, merge_regions
+from napari_clusterseg.finish.merging import merge_regions
 from napari_clusterseg.methods.base import ClusterCount, Fit, Report
 from napari_clusterseg.methods.multiview.frame import SuperpixelFrame
 from napari_clusterseg.methods.multiview.problem import Partition, Solver, ViewSettings
 from napari_clusterseg.methods.region_model import FrameRegions, RegionModel, exact_for_drawings
+from napari_clusterseg.numerics.adjacency import connected_parts
 from napari_clusterseg.numerics.kmeans import darkest_first
 from napari_clusterseg.prepare.denoising import Preprocessing
 from napari_clusterseg.prepare.views import canvas_reach, denoising_steps

@@ -29,7 +29,7 @@ from napari_clusterseg.methods.nystrom.solver import (
     value_landmarks,
 )
 from napari_clusterseg.methods.region_model import FrameRegions, RegionModel
-from napari_clusterseg.numerics.components import absorb_specks
+from napari_clusterseg.numerics.absorption import absorb_specks
 from napari_clusterseg.prepare.denoising import Preprocessing
 from napari_clusterseg.prepare.intensity import FILL_REACH
 from napari_clusterseg.prepare.survey import background_of_two
