@@ -74,6 +74,8 @@ def test_ticked_feature_columns_decide(viewer, run):
     dock.inputs.columns.value = ["marker"]
     run(dock)
     assert agree(features_of(objects)["cluster"])
+    objects.features = objects.features.assign(more=1)
+    assert dock.inputs.columns.value == ("marker", "more")
 
 
 def test_objects_split_from_clusters_need_no_further_choice(viewer, run, qtbot):

@@ -95,6 +95,9 @@ def test_use_these_settings_opens_the_method_and_restores_the_view(viewer, dock,
     dock.choices.swept.value, dock.choices.swept_values.value = "fuzziness", "1.5 3"
     compare()
     dock.table.view.selectRow(1)
+    dock.runner.links.linkActivated.emit("process a folder")
+    recipe = open_dock(viewer, "Process a folder").chosen_recipe()
+    assert recipe.method == resolve("fcm", n_clusters=3, fuzziness=3)
     dock.use_button.click()
     widget = open_dock(viewer, "More c-means methods")
     assert widget.settings.method() == resolve("fcm", n_clusters=3, fuzziness=3)
@@ -177,6 +180,7 @@ def test_a_folder_is_averaged(viewer, dock, compare, tmp_path):
         PIL.Image.fromarray(np.dstack([image] * 3)).save(tmp_path / f"{name}.png")
         PIL.Image.fromarray(TRUTH).save(tmp_path / f"{name}_mask.png")
     dock.choices.folder.value = dock.choices.truth_folder.value = tmp_path
+    assert not dock.inputs.image.enabled
     compare()
     assert dock.table.frame["n_runs"].tolist() == [2, 2]
     assert dock.table.frame["p_holm"].isna().tolist() == [True, False]

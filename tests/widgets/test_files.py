@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import napari_clusterseg as cs
 from napari_clusterseg.cli import main
 from napari_clusterseg.io import images
+from napari_clusterseg.io.folders import note_of
 from napari_clusterseg.io.labels import write_labels
 from napari_clusterseg.widgets.menu import menu_name
 from napari_clusterseg.widgets.parts.dock import PLUGIN, open_dock
@@ -125,13 +126,16 @@ def test_remembering_our_reader_leaves_other_tiffs_to_napari(viewer, tmp_path, m
     assert not isinstance(viewer.open(tmp_path / "a.tif", plugin=None)[0], Labels)
 
 
-@pytest.mark.parametrize("way", ["saved", "folder run"])
+@pytest.mark.parametrize("way", ["saved", "folder run", "comparison"])
 def test_a_reopened_result_leaves_its_background_clear(viewer, tmp_path, way):
     dark_on_bright = two_levels(levels=(180, 60))[0]
     if way == "saved":
         source = LayerInput.of(viewer.add_image(dark_on_bright))
         result = add_result(viewer, cs.segment(dark_on_bright), "a", source.placement)
         result.save(str(tmp_path / "a.labels.tif"))
+    elif way == "comparison":
+        cs.compare(dark_on_bright, methods=["c-kpcm-nls"], output=tmp_path / "out")
+        next(tmp_path.glob("out/labels/*.tif")).rename(tmp_path / "a.labels.tif")
     else:
         tifffile.imwrite(tmp_path / "a.tif", dark_on_bright)
         segment_files(tmp_path / "a.tif", tmp_path / "a.labels.tif")
@@ -139,3 +143,18 @@ def test_a_reopened_result_leaves_its_background_clear(viewer, tmp_path, way):
         (opened,) = viewer.open(tmp_path / "a.labels.tif", plugin="napari-clusterseg")
         assert opened.colormap.map(np.array([1, 2, 51]))[:, 3].tolist() == [1, 0, 1]
         opened.save(str(tmp_path / "a.labels.tif"))
+
+
+def test_a_file_that_napari_opened_is_saved_with_all_that_it_held(viewer, tmp_path):
+    write_image(tmp_path / "a.tif")
+    segment_files(tmp_path / "a.tif", path := tmp_path / "a.labels.tif")
+    before = note_of(path)
+    (opened,) = viewer.open(path, plugin="napari")
+    opened.save(str(path), plugin=PLUGIN)
+    calibration = note_of(path).calibration
+    assert (calibration.steps("YX"), calibration.unit) == ((0.5, 0.5), "µm")
+    for name in ("recipe", "image", "background"):
+        assert getattr(note_of(path), name) == getattr(before, name)
+    (opened,) = viewer.open(path, plugin="napari")
+    open_dock(viewer, "Add noise")
+    assert opened.colormap.map(np.array([1, 2]))[:, 3].tolist() == [0, 1]

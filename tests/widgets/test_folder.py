@@ -32,8 +32,12 @@ def test_a_folder_is_run_tabled_and_shown(viewer, dock, run, wait, tmp_path):
     assert len(read_rows(tmp_path / "in/labels/results.csv")) == 4
 
     dock.table.view.selectRow(2)
-    dock.show_button.click()
+    dock.runner.run_button.click()
+    summary = dock.summary
+    dock.show_button.click()  # The run goes on.
+    wait(dock.opener)
     wait(dock.runner)
+    assert dock.summary is not summary
     image, labels = viewer.layers
     assert_array_equal(labels.data, two_levels(2)[1])
     assert_allclose([image.scale, labels.scale], 0.5)

@@ -19,7 +19,7 @@ from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets import method as method_module
 from napari_clusterseg.widgets.method import MethodWidget, open_method
 from napari_clusterseg.widgets.parts import layers, source
-from napari_clusterseg.widgets.parts.dock import PLUGIN
+from napari_clusterseg.widgets.parts.dock import PLUGIN, open_dock
 from napari_clusterseg.workflows.history import History
 from tests.widgets.parts.test_source import CALIBRATION
 
@@ -643,3 +643,38 @@ def test_a_folder_of_volumes_stays_volumes(viewer, tmp_path):
     viewer.open(tmp_path, plugin="napari")
     widget = open_method(viewer, resolve("fcm"))
     assert (widget.axes.value, widget.scope.value) == ("TZYX", "all")
+
+
+def test_the_slider_shows_an_automatic_count_as_such(viewer):
+    widget = open_method(viewer, resolve("nystrom"))
+    slider = widget.live.slider
+    assert (slider.value, slider.readout.text()) == ("auto", "auto")
+    widget.n_clusters.value = 20
+    assert (slider.value, slider.readout.text()) == (20, "20")
+    slider.value = "auto"
+    assert widget.recipe().method.n_clusters == "auto"
+
+
+def test_a_folder_gets_the_recipe_of_the_dock_whose_link_is_clicked(viewer):
+    first = widget_on(viewer, THREE)
+    labels = first()
+    open_method(viewer, resolve("c-kpcm-nls"))()
+    edit = open_dock(viewer, "Edit clusters")
+    edit.layer.value = labels
+    assert first.recipes.for_other_images().method.name == "fcm"
+    for dock in (first, edit):
+        dock.runner.links.linkActivated.emit("process a folder")
+        folder = open_dock(viewer, "Process a folder")
+        assert folder.chosen_recipe().method == resolve("fcm", n_clusters=3)
+        folder.set_recipe(None)
+
+
+def test_another_image_does_not_get_the_last_ones_channels_views_or_result(viewer):
+    first, stain, second = (viewer.add_image(THREE[:32, :32] + n) for n in range(3))
+    region = open_method(viewer, resolve("fcm"), first)()
+    widget = open_method(viewer, resolve("nomf-mvc"), first)
+    widget.channels.value = widget.extra_views.value = [stain]
+    widget.mask.value = widget.superpixels.value = region
+    widget.image.value = second
+    assert (widget.inputs.layers, widget.extra_views.value) == ((second,), ())
+    assert (widget.mask.value, widget.superpixels.value) == (None, None)

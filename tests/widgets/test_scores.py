@@ -122,7 +122,7 @@ def test_a_run_on_the_nuclei_gets_object_scores(viewer, scores, run):
     assert "60 objects" in scores.reading.text()
 
 
-def test_the_table_sorts_as_numbers_marks_the_best_and_exports_text(viewer, scores, tmp_path):
+def test_the_table_sorts_as_numbers_marks_only_winners_and_exports_text(viewer, scores, tmp_path):
     import pandas as pd
 
     table = scores.table
@@ -133,7 +133,9 @@ def test_the_table_sorts_as_numbers_marks_the_best_and_exports_text(viewer, scor
     model = table.view.model()
     assert [model.index(at, 0).data() for at in range(4)] == ["c", "=1+1", "d", "b"]
     marked = [model.index(at, 1).data(Qt.ItemDataRole.FontRole) is not None for at in range(4)]
-    assert marked == [True, False, False, False]
+    assert marked == [False] * 4
+    table.set_frame(frame, {"bde": False}, marked=[(2, "bde")])
+    assert model.index(0, 1).data(Qt.ItemDataRole.FontRole).bold()
     assert model.headerData(1, Qt.Orientation.Horizontal) == "bde ↓"
     table.copy()
     assert QApplication.clipboard().text().splitlines()[:2] == ["layer\tbde", "c\t9.5"]

@@ -18,7 +18,7 @@ from napari_clusterseg.io.truths import read_labels, read_truth, without_nan
 LayerData: TypeAlias = tuple[Any, dict[str, Any], str]
 
 _PER_AXIS = ("scale", "translate", "units", "axis_labels")
-_NOTED = {"recipe", "image", "background"}
+NOTED = {"recipe", "image", "background", "features"}
 _GLANCE = 256  # pixels a side, looked at to set a lazy image's contrast
 _MOST_LAYERS = 8  # More channels, such as a spectrum's, stay in one layer with a slider.
 _COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue", "bop orange", "gray")
@@ -148,7 +148,7 @@ def labels_layer(stored: StoredImage) -> LayerData:
     levels = [_whole(level) for level in _levels(stored, axes)]
     options: dict[Any, Any] = _placed(stored, axes) | (saved or {}) | {"opacity": 0.5}
     if note is not None:
-        options["metadata"] |= note.model_dump(include=_NOTED, exclude_defaults=True)
+        options["metadata"] |= note.model_dump(include=NOTED, exclude_defaults=True)
     return levels if levels[1:] else levels[0], options, "labels"
 
 

@@ -49,6 +49,8 @@ class Note(Parameters):
     """Whether 0 marks pixels that the run left out, rather than a class."""
     background: tuple[int, ...] = ()
     """The labels of a background class, which the viewer leaves clear."""
+    features: str | None = None
+    """As JSON, the columns of a saved layer that measuring would not give again."""
     warnings: tuple[str, ...] = ()
     placement: dict[_Transform, Any] | None = None
     """The transforms of the napari layer that was saved."""

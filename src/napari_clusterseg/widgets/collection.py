@@ -52,6 +52,12 @@ def _holds_objects(layer: Any) -> bool:
     return result is None or result.recipe.finds_objects
 
 
+def _run_of(layer: Any) -> object:
+    """Changes when a rerun puts other objects into the layer, but not with their edits."""
+    result = layer and layers.result_of(layer)
+    return result and result.model
+
+
 class CollectionInputs:
     """Each control shows only for the kinds of sample that use it."""
 
@@ -178,8 +184,9 @@ class CollectionInputs:
         numeric = [] if layer is None else layer.features.select_dtypes(["number", "bool"]).columns
         names = [name for name in numeric if name not in collections.NOT_FEATURES]
         if names != self._offered:
+            usual = (name for name in names if not str(name).startswith(collections.PLACES))
+            ticked = [*self.columns.value, *(name for name in usual if name not in self._offered)]
             self._offered = names
-            ticked = [name for name in names if not str(name).startswith(collections.PLACES)]
             self.columns.offer([(str(name), name) for name in names], ticked)
 
 
@@ -214,13 +221,18 @@ class ClusterObjects(Dock):
     def run(self) -> None:
         name, work = self.inputs.work()
         method, layer = self.settings.method(), self.inputs.objects.value
-        placement = layer and layers.placement_of(layer)
+        placement, run = layer and layers.placement_of(layer), _run_of(layer)
 
         def in_worker(progress: Progress) -> tuple[Any, Any]:
             found = work(method, progress)  # type: ignore[arg-type]
             return found, found.montage() if isinstance(found, ImageClustering) else None
 
-        self.runner.start(in_worker, lambda done: self._show(name, layer, placement, *done))
+        def show(done: tuple[Any, Any]) -> None:
+            if isinstance(done[0], ObjectClustering) and run and run is not _run_of(layer):
+                raise ValueError(f'"{name}" got other objects meanwhile. Run again.')
+            self._show(name, layer, placement, *done)
+
+        self.runner.start(in_worker, show)
 
     def go_to(self, sample: int) -> None:
         """Bring one object or image to the middle of the canvas."""

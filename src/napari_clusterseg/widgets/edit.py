@@ -14,7 +14,7 @@ from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.widgets.method import open_method
 from napari_clusterseg.widgets.parts import feature_tables, layers, next_steps, outputs
 from napari_clusterseg.widgets.parts.choice import ClusterList
-from napari_clusterseg.widgets.parts.controls import count_slider, show_count
+from napari_clusterseg.widgets.parts.controls import CountSlider
 from napari_clusterseg.widgets.parts.dock import Dock, button, row, text_label
 from napari_clusterseg.widgets.parts.features import SETTLING
 from napari_clusterseg.widgets.parts.given import GivenLayer, Noted, images_under, is_editable
@@ -48,7 +48,7 @@ class EditClusters(Dock):
         self.history = Steps(self, self.layer, self.runner)
         self.list = ClusterList()
         self._highlight = Highlight(self, "chosen", "white")
-        self.count = count_slider("Cluster afresh. Undo brings back the edited clusters.")
+        self.count = CountSlider("Cluster afresh. Undo brings back the edited clusters.")
         self.parts = QSpinBox(minimum=2, maximum=MAX_CLUSTERS, prefix="into ", suffix=" parts")
         size = {"maximum": _LARGEST_SIZE, "prefix": "up to ", "suffix": " px"}
         self.speck = QSpinBox(minimum=1, **size)
@@ -57,7 +57,11 @@ class EditClusters(Dock):
         self.steps = text_label()
         self.plot = Plot(self, height=150)
         self.recipes = RecipeControls(
-            self, self.runner, lambda: self._result().recipe, partial(open_method, self.viewer)
+            self,
+            self.runner,
+            lambda: self._result().recipe,
+            partial(open_method, self.viewer),
+            self.layer,
         )
         self.take_button = button("Edit these labels", self.runner.guarded(self.take_on))
         self.buttons = self._make_buttons() | {"Undo": self.history.undo_button}
@@ -159,7 +163,9 @@ class EditClusters(Dock):
         return self.layer.value and layers.result_of(self.layer.value)
 
     def _result(self) -> Result:
-        return self.layer.required().metadata["result"]
+        if (result := layers.result_of(self.layer.required())) is None:
+            raise ValueError('These labels have no recipe yet. Press "Edit these labels" first.')
+        return result
 
     def _chosen(self, what: str, least: int = 1, most: float = np.inf) -> tuple[int, ...]:
         self.layer.required()
@@ -235,7 +241,7 @@ class EditClusters(Dock):
             return
         result = history.result
         self.steps.setText(steps_in_order(result.recipe) or "None yet.")
-        show_count(self.count, result.model.n_labels)
+        self.count.show_count(result.model.n_labels)
         self.plot.setVisible(bool(result.report.count_scores))
         if result.report.count_scores:
             self.plot.show_later(partial(outputs.draw_fit, result))

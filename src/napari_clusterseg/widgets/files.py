@@ -3,7 +3,6 @@
 import itertools
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ import napari
 import numpy as np
 from napari.layers import Labels, Layer
 from napari.settings import get_settings
-from napari.utils.colormaps import label_colormap
 from qtpy.QtWidgets import QFileDialog
 
 from napari_clusterseg.core.image import as_array
@@ -26,18 +24,13 @@ from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.widgets.parts import next_steps
 from napari_clusterseg.widgets.parts.controls import text_box
 from napari_clusterseg.widgets.parts.dock import PLUGIN, Dock, button, row, text_label
-from napari_clusterseg.widgets.parts.feature_tables import as_features, name_table
-from napari_clusterseg.widgets.parts.layers import (
-    background_of,
-    clear_colormap,
-    is_input,
-    placement_of,
-)
+from napari_clusterseg.widgets.parts.feature_tables import as_text, own_columns
+from napari_clusterseg.widgets.parts.layers import background_of, is_input, placement_of
 from napari_clusterseg.widgets.parts.origin import axes_of, origin_of
 from napari_clusterseg.widgets.parts.placement import Placement, finest
+from napari_clusterseg.widgets.parts.reopened import as_saved, recognise
 from napari_clusterseg.widgets.parts.source import LayerInput, shape_of
 from napari_clusterseg.widgets.parts.worker import Runner
-from napari_clusterseg.workflows.recipe import Recipe
 
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine")
 
@@ -67,15 +60,9 @@ def _narrow_preference() -> None:
 
 
 def _as_saved(layer: LayerData) -> LayerData:
-    """Show the names that the recipe inside a label file gives, and not its background."""
     data, options, kind = layer
-    if background := options["metadata"].get("background"):
-        dtype = (data[0] if isinstance(data, list) else data).dtype
-        options = options | {"colormap": clear_colormap(label_colormap(49), background, dtype)}
-    with suppress(KeyError, ValueError):  # Labels open also if their recipe does not.
-        if names := Recipe.from_json(options["metadata"]["recipe"]).names:
-            options = options | {"features": as_features(name_table(names, names))}
-    return data, options, kind
+    dtype = (data[0] if isinstance(data, list) else data).dtype
+    return data, options | as_saved(options["metadata"], dtype), kind
 
 
 def _on_its_image(labels: LayerData, viewer: Any) -> LayerData:
@@ -183,8 +170,7 @@ def write_labels(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
         stems = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
         names = (target.with_name(f"{each}{LABELS_MARK}.tif") for each in stems)
         target = next(each for each in names if not each.exists())
-    kept = (*_TRANSFORMS, "units", "axis_labels", "metadata", "multiscale", "name")
-    layer = Labels(data, **{key: meta[key] for key in kept})
+    layer = _layer_of(data, meta)
     array, placement = as_array(finest(layer), "labels layer"), _placement_to_save(layer)
     axes, calibration, origin = placement.axes, placement.calibration, placement.origin
     transforms: Any = {name: np.asarray(meta[name], float).tolist() for name in _TRANSFORMS}
@@ -208,7 +194,7 @@ def write_labels(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     if origin and origin.orientation != 1 and is_whole:
         array, transforms = upright(array, axes, origin.orientation), None
         calibration = upright_calibration(calibration, origin.orientation)
-    recipe = layer.metadata.get("recipe")
+    recipe, features = layer.metadata.get("recipe"), own_columns(layer)
     labels.write_labels(
         target,
         array,
@@ -219,8 +205,20 @@ def write_labels(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
         image=origin and origin.name,
         placement=transforms,
         background=background_of(layer),
+        features=None if features is None else as_text(features),
     )
     return [str(target)]
+
+
+def _layer_of(data: Any, meta: dict[str, Any]) -> Any:
+    """napari gives a writer a layer's state, which lacks the file that it came from."""
+    viewer = napari.current_viewer()
+    for layer in viewer.layers if viewer else ():
+        if layer.metadata is meta["metadata"]:
+            recognise(layer)
+            return layer
+    kept = (*_TRANSFORMS, "units", "axis_labels", "metadata", "features", "multiscale", "name")
+    return Labels(data, **{key: meta[key] for key in kept})
 
 
 def _placement_to_save(layer: Labels) -> Placement:

@@ -90,6 +90,7 @@ class ProcessFolder(Dock):
             ),
         }
         self.runner = Runner(self, self.run)
+        self.opener = self.runner.beside()
         self.table = Table(self.runner)
         self.table.view.setMinimumHeight(160)
         self.show_button = button(
@@ -115,8 +116,6 @@ class ProcessFolder(Dock):
         self.add(self.table)
         self._settings_fold = self.fold("Settings", self.per_slice, self.settings)
         self.fold("Truths, masks and output", *self.options.values(), expanded=True)
-        self._row = 0
-        self.table.selected.connect(self._select)
         self.recipe.changed.connect(self._follow_recipe)
         self.settings.choice.changed.connect(self._follow_method)
         self._show_controls()
@@ -135,7 +134,7 @@ class ProcessFolder(Dock):
         folder = self.images.value
         if folder is None:
             raise ValueError("Choose the folder of images first.")
-        recipe, output = self._chosen_recipe(), self.output.value or folder / _DEFAULT_OUTPUT
+        recipe, output = self.chosen_recipe(), self.output.value or folder / _DEFAULT_OUTPUT
         options = {name: control.value for name, control in self.options.items() if control.value}
         if self._has_own_settings and recipe.finds_objects:
             options["cells_from"] = self.cells_from.value.strip() or None
@@ -148,7 +147,7 @@ class ProcessFolder(Dock):
     def _has_own_settings(self) -> bool:
         return self._given is None and self.recipe.value is None
 
-    def _chosen_recipe(self) -> Recipe:
+    def chosen_recipe(self) -> Recipe:
         if not self._has_own_settings:
             return self._given or load_recipe(self.recipe.value)
         channel, per_slice = self.channel.value.strip() or None, self.per_slice.value
@@ -162,18 +161,19 @@ class ProcessFolder(Dock):
 
     def show_selected(self) -> None:
         assert self.summary is not None
-        row = self.table.frame.iloc[self._row]
+        if not len(self.table.chosen_rows):
+            raise ValueError("First click the row of the image to show.")
+        row = self.table.frame.iloc[self.table.chosen_rows[0]]
         key = row["image"], row.get("series", "")
         outcome = next(o for o in self.summary.outcomes if (o.name, o.series) == key)
         if outcome.path is None:
             raise ValueError(outcome.error)
         labels, read_as = outcome.path, {"series": outcome.series or None, **self._read_as}
-        self.runner.start(
+        self.opener.start(
             lambda _: (
                 layer_data.file_layers(outcome.source, **read_as) + layer_data.file_layers(labels)
             ),
             partial(self._show_files, labels),
-            keep_message=True,
         )
 
     def _show_files(self, labels: Path, found: list[layer_data.LayerData]) -> None:
@@ -186,7 +186,7 @@ class ProcessFolder(Dock):
         self.runner.offer(steps | (next_steps.open_files(table.parent) if table else {}))
 
     def _show_summary(self, axes: str | None, summary: Summary) -> None:
-        self.summary, self._read_as, self._row = summary, {"axes": axes}, 0
+        self.summary, self._read_as = summary, {"axes": axes}
         scores = {name: SCORES[name] for name in summary.table if name in SCORES}
         self.table.set_frame(
             DataFrame(summary.table).drop(columns="labels"),
@@ -195,15 +195,13 @@ class ProcessFolder(Dock):
         if "flagged" in summary.table:
             self.table.tint(np.array(summary.table["flagged"], object).astype(bool))
         self.sheet_button.setVisible(bool(summary.plate and summary.plate.sheet_path))
+        self.table.choose([0])
         self.table.show()
         self._offer({})
         self.runner.say(f"{summary} The table is saved as {summary.table_path}")
         failures = (f"⚠ {o.name}: {o.error}" for o in summary.failures[:_MOST_LISTED])
         flagged = [f"⚠ {' '.join(o.key).strip()}: {o.flag}" for o in summary.outcomes if o.flag]
         self.runner.note(*failures, *flagged[:_MOST_LISTED], *summary.notes)
-
-    def _select(self, row: int) -> None:
-        self._row = row
 
     def _follow_recipe(self) -> None:
         self._given = None

@@ -30,12 +30,7 @@ from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.result import Result
 from napari_clusterseg.workflows.segment import run_recipe
 
-_SETTING_OTHERS = (
-    "image",
-    "axes",
-    "channels",
-    "preset",
-)  # These controls fill in others, in this order.
+_SETTING_OTHERS = ("image", "axes", "channels", "preset")  # They fill in others, in this order.
 
 
 def _segment(recipe: Recipe, source: LayerInput, progress: Progress) -> Result:
@@ -111,7 +106,7 @@ class MethodWidget(Widget):
         self._lay_out(dock)
         self.settings.choice.value = chosen.name
         self.inputs.follow_image()
-        self.inputs.image.changed.connect(self.extra_views.refresh)
+        self.inputs.image.changed.connect(self._follow_image)
         self.settings.changed.connect(self._follow_settings)
         self.extras.changed.connect(self.live.follow_change)
         self.channel.changed.connect(self.live.follow_change)
@@ -202,6 +197,7 @@ class MethodWidget(Widget):
 
         def show(result: Result) -> None:
             labels = self._show(source, may_replace, roles, result)
+            self.recipes.layer.value = labels
             self._latest, self._live_id = weakref.ref(labels), live and labels.unique_id
 
         self.warm_up.cancel()  # It would compile what this run may not need, and make it wait.
@@ -251,7 +247,13 @@ class MethodWidget(Widget):
 
     def _next_steps(self, labels: Any) -> next_steps.Offer:
         offered = next_steps.edit(self.viewer, labels) | next_steps.measure(self.viewer, labels)
-        return offered | next_steps.process_folder(self.viewer, self.recipes.for_other_images)
+        recipe = partial(self.recipes.for_other_images, labels)
+        return offered | next_steps.process_folder(self.viewer, recipe)
+
+    def _follow_image(self) -> None:
+        """These are folded away, and belong to the last image."""
+        self.superpixels.value = self.extra_views.value = None
+        self.extra_views.refresh()
 
     def _follow_removal(self, event: Any) -> None:
         if event.value is self._latest():

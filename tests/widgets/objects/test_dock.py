@@ -46,7 +46,7 @@ def test_rows_and_objects_go_to_each_other(viewer, dock, boxes, click, qtbot):
     dock.table.view.sortByColumn(0, Qt.SortOrder.AscendingOrder)
     assert dock.sheet.chosen["label"].tolist() == [1, 7]
     click(50, 50)
-    assert "chosen" not in viewer.layers
+    assert not viewer.layers["chosen"].visible
     dock.table.view.selectRow(1)
     assert_allclose(viewer.scene.camera.center[-2:], (29.5, 29.5))
     assert viewer.layers.selection.active is boxes
@@ -90,6 +90,61 @@ def test_measurements_follow_paint_undo_and_scale_and_keep_notes(viewer, dock, b
     assert dock.finder.size.label == "Size (µm)"
 
 
+@pytest.mark.parametrize("is_at_once", [False, True])
+def test_notes_follow_their_objects_pixels_and_not_their_number(
+    dock, boxes, press, settle, is_at_once
+):
+    def notes():
+        return settle()["note"].fillna("").to_dict()
+
+    feature_tables.set_features(boxes, dock.sheet.rows[["label"]].assign(note=["a", "b", "c"]))
+    boxes.fill((25, 25), 0)
+    if not is_at_once:
+        settle()
+    boxes.paint((50, 10), 2)
+    assert notes() == {1: "a", 2: "", 7: "c"}
+    boxes.undo()
+    boxes.undo()
+    boxes.fill((5, 5), 9)
+    assert notes() == {2: "b", 7: "c", 9: "a"}
+    press("Merge", 2, 7)
+    press("Delete", 2)
+    boxes.paint((50, 10), 7)
+    assert notes() == {7: "", 9: "a"}
+    boxes.features.loc[7, "note"] = "new"
+    for _ in range(2):
+        press(dock.steps.undo_button)
+    assert notes() == {2: "b", 7: "c", 9: "a", 10: "new"}
+
+
+def test_a_step_leaves_the_array_that_the_user_gave(viewer, dock, press):
+    layer = viewer.add_labels(given := BOXES.copy())
+    press("Measure")
+    press("Delete", 1)
+    assert press("Delete", 2).index.tolist() == [7]
+    assert (np.unique(layer.data).tolist(), np.array_equal(given, BOXES)) == ([0, 7], True)
+
+
+def test_a_feature_of_classes_is_not_taken_for_the_objects_numbers(viewer, dock, press):
+    layer = viewer.add_labels(BOXES.copy(), features={"index": [1, 2, 7], "label": [1, 1, 2]})
+    layer.features["note"] = ["a", "b", "c"]
+    with pytest.raises(ValueError, match="Rename that column"):
+        feature_tables.features_of(layer)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png"])
+@pytest.mark.parametrize("reader", ["napari-clusterseg", "napari"])
+def test_types_and_notes_are_saved_with_the_labels(viewer, dock, press, tmp_path, reader, suffix):
+    own = {"note": ["<b>µ", None, "c"], "dose": [1e-30, np.nan, 2.0], "cluster": [2, 1, 2]}
+    layer = viewer.add_labels(BOXES.copy(), features={"index": [1, 2, 7], **own})
+    before = press("Measure")
+    (path,) = layer.save(str(tmp_path / f"a.labels.{suffix}"), plugin="napari-clusterseg")
+    viewer.layers.clear()
+    (dock.layer.value,) = viewer.open(path, plugin=reader)
+    pd.testing.assert_frame_equal(press("Measure")[[*own]], before[[*own]])
+    assert viewer.layers[f"{dock.layer.value.name} types"].data[25, [25, 70]].tolist() == [1, 2]
+
+
 @pytest.mark.usefixtures("window")
 def test_a_row_of_naparis_table_selects_its_own_object(viewer, boxes):
     _, widget = viewer.window.add_plugin_dock_widget("napari", "Features table widget")
@@ -118,7 +173,7 @@ def test_a_filter_shows_what_it_would_remove_first(viewer, dock, boxes, press, q
     assert filters.remove_button.text() == "Remove 2 objects"
     assert_array_equal(boxes.data, BOXES)
     assert press(filters.remove_button).index.tolist() == [7]
-    assert "to remove" not in viewer.layers
+    assert not viewer.layers["to remove"].visible
     filters.limits.value = "1,5", None
     qtbot.waitUntil(lambda: "decimal point" in filters.problem.text())
 
@@ -156,9 +211,11 @@ def test_a_stack_is_measured_as_the_dock_reads_it(viewer, dock, press):
 
 
 def test_a_table_that_is_no_longer_true_says_so_or_goes(viewer, dock, boxes, press, settle):
+    feature_tables.set_features(boxes, dock.sheet.rows[["label"]].assign(note=["a", "b", "c"]))
     viewer.layers["image"].data = IMAGE // 2
     assert not dock.outdated.isHidden()
-    assert press("Measure")["mean_intensity"].tolist() == [5, 10, 35]
+    rows = press("Measure")
+    assert (rows["mean_intensity"].tolist(), "".join(rows["note"])) == ([5, 10, 35], "abc")
     assert dock.outdated.isHidden()
     dock.layer.value.data = BOXES[:30]
     assert settle().empty
@@ -242,6 +299,9 @@ def test_types_follow_edits_and_go_into_the_outlines(viewer, dock, press, settle
     assert agree(press(dock.types.button)["cluster"])
     layer.features.loc[10, "cluster"] = 3
     assert press(dock.types.button).loc[10, "own_cluster"] == 3
+    press("Delete", 10)
+    press(dock.steps.undo_button)
+    assert_array_equal(viewer.layers["nuclei types"].data > 0, objects > 0)
     rows = press("Delete", 10)
     assert_array_equal(viewer.layers["nuclei types"].data > 0, layer.data > 0)
     for name in ("a.zip", "a.geojson"):

@@ -18,6 +18,7 @@ from napari_clusterseg.widgets.compare.choices import Choices
 from napari_clusterseg.widgets.compare.ranking import show_ranking
 from napari_clusterseg.widgets.compare.stage import Stage
 from napari_clusterseg.widgets.method import open_method
+from napari_clusterseg.widgets.parts import next_steps
 from napari_clusterseg.widgets.parts.controls import Checklist, drop_down, offer
 from napari_clusterseg.widgets.parts.dock import (
     Dock,
@@ -161,6 +162,8 @@ class CompareMethods(Dock):
         self.table.selected.connect(guarded(self._select))
         self.level.changed.connect(guarded(lambda _: self.show_all()))
         self.against.changed.connect(guarded(self._test_against))
+        for control in (self.choices.folder, self.choices.table):
+            control.changed.connect(self._follow_files)
         for control in (self.plot_name, self.measure):
             control.changed.connect(guarded(lambda _: self._draw()))
 
@@ -231,6 +234,7 @@ class CompareMethods(Dock):
         self._palette = truth.colormap.map if truth and is_labels(truth) else plain_palette
         self._mosaics, self._done, self._chosen_noise = {}, {}, None
         self._results.hide()
+        self.runner.offer({})
         self.runner.start(partial(_work, comparison, cases), self._sum_up)
         self._timer.start()
 
@@ -252,18 +256,40 @@ class CompareMethods(Dock):
         self._selected, self._chosen_noise = None, self.level.value
         self._done.pop("grid", None)
         self.table.view.selectionModel().clear()
-        self.use_button.setEnabled(False)
+        self._offer_next()
         self._timer.start()
 
     def use_settings(self) -> None:
-        if self._selected is None or (method := self._selected.runs[0].method) is None:
+        if (recipe := self._selected_recipe) is None:
             return
-        source = self._selected.variant.row.source
         identity = self._source and self._source.part.layer
         layers = (each for each in self.viewer.layers if is_input(each))
         self.stage.leave()
         layer = next((each for each in layers if each.unique_id == identity), None)
-        open_method(self.viewer, source if isinstance(source, Recipe) else method, layer)
+        open_method(self.viewer, recipe, layer)
+
+    @property
+    def _selected_recipe(self) -> Recipe | None:
+        """None unless the selected row is one of our methods on images."""
+        group = self._selected
+        if group is None or self.comparison is None or self.comparison.is_of_tables:
+            return None
+        source, method = group.variant.row.source, group.runs[0].method
+        return None if method is None else source if isinstance(source, Recipe) else Recipe(method)
+
+    def _offer_next(self) -> None:
+        offered: next_steps.Offer = {}
+        if recipe := self._selected_recipe:
+            offered["use the selected method"] = self.use_settings
+            offered |= next_steps.process_folder(self.viewer, recipe.for_other_images)
+        self.use_button.setEnabled(recipe is not None)
+        self.runner.offer(offered | {"export a report": self._ask_and_export})
+
+    def _follow_files(self) -> None:
+        """A folder or a table, which may be folded away, takes the place of the layers."""
+        of_layers = *self.inputs.main, *self.inputs.more, self.truth.layer, self.clean
+        for control in of_layers:
+            control.enabled = not (self.choices.folder.value or self.choices.table.value)
 
     def export(self, folder: str | Path, *, overwrite: bool = False) -> None:
         if self.comparison is None or self.runner.is_running:
@@ -337,7 +363,7 @@ class CompareMethods(Dock):
             self._results.show()
             if isinstance(window := self.window(), QMainWindow) and self.width() < _WIDTH:
                 window.resizeDocks([self.parent()], [_WIDTH], Qt.Orientation.Horizontal)
-            self.use_button.setEnabled(False)
+            self._offer_next()
             levels = [(each.label, each) for each in plan.noises]
             offer(self.level, levels if len(levels) > 1 else [], plan.noises[0])
             offer(self.plot_name, [(name, name) for name in _plots_for(plan)], _plots_for(plan)[0])
@@ -348,7 +374,8 @@ class CompareMethods(Dock):
         if comparison.names[1:] and not self.against.choices:
             offer(self.against, [(v.title, v.title) for v in plan.variants], comparison.against)
         self._groups = comparison.groups()
-        self._note.setText(show_ranking(self.table, comparison, self._groups))
+        explanation = show_ranking(self.table, comparison, self._groups)
+        self._note.setText(f"{explanation} Click a row to see it, and to go on with it.")
 
     def _test_against(self, title: str) -> None:
         assert self.comparison is not None
@@ -369,7 +396,7 @@ class CompareMethods(Dock):
     def _select(self, position: int) -> None:
         assert self.comparison is not None
         self._selected = group = self._groups[position]
-        self.use_button.setEnabled(bool(group.variant.method) and not self.comparison.is_of_tables)
+        self._offer_next()
         if group.error:
             self.runner.note(f"⚠ {group.error}")
         if self.comparison.is_of_tables:

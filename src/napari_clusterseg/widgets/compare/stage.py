@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels
-from napari.utils.colormaps import DirectLabelColormap
 
 from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts.colours import given_colours
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.widgets.parts.source import LayerInput
@@ -99,8 +99,7 @@ class Stage:
         self._outputs[title] = output
         layer.metadata["placement"] = self._placement
         colors = self._palette(np.array(list(overlay.numbers.values())))
-        matched: dict[Any, Any] = dict(zip(overlay.numbers, colors, strict=True))
-        layer.colormap = DirectLabelColormap(color_dict={**matched, 0: "transparent", None: "gray"})
+        layer.colormap = given_colours(overlay.numbers, colors)
         noise = f" ({scene.noise.label})" if scene.noise.amounts else ""
         return self._keep(title, layer, f"{scene.name}: {title}{noise}")
 

@@ -79,7 +79,9 @@ class FindObjects(Dock):
         self.least.setToolTip("The least size of an object (min_size). 1 keeps all.")
         self.types = Types(self, self.layer, runner, self.sheet)
         self.saving = Saving(self, self.layer, runner, self.sheet)
-        self.recipes = RecipeControls(self, runner, self.finder.recipe, self.set_recipe, self.layer)
+        self.recipes = RecipeControls(
+            self, runner, self.finder.recipe, self.set_recipe, self.layer, has_model=False
+        )
         self.recipe_steps, self.outdated = text_label(), text_label(_OUTDATED)
         self.buttons = self._make_buttons()
         self._lay_out()

@@ -7,7 +7,7 @@ from napari_clusterseg.io.outlines import write_outlines
 from napari_clusterseg.widgets.objects.sheet import ObjectSheet, objects_in_words
 from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.dock import PLUGIN, Dock, ask_to_save, button, row
-from napari_clusterseg.widgets.parts.feature_tables import TYPE, names_in
+from napari_clusterseg.widgets.parts.feature_tables import TYPE
 from napari_clusterseg.widgets.parts.pickers import LayerPicker
 from napari_clusterseg.widgets.parts.worker import Runner
 
@@ -41,14 +41,9 @@ class Saving:
 
     def _ask_to_save(self) -> None:
         layer, name = self._layer.required(), f"{self._sheet.file_stem}.labels.tif"
-        own = self._sheet.rows.columns.difference([*self._sheet.measurements.table])
-        if names_in(layer).items() <= layer.metadata["result"].names.items():
-            own = own.difference(["name"])
         if path := ask_to_save(self._dock, "Save labels", name, "Labels (*.labels.tif)"):
             (saved,) = layer.save(path, plugin=PLUGIN)
             self._runner.say(f"Saved {Path(saved).name}. To go on, open it with its image.")
-            if len(own):
-                self._runner.note(f"To keep {', '.join(map(str, own))}, export the table too.")
 
     def _ask_to_export(self, kind: str) -> None:
         suffix = _OUTLINES[kind]

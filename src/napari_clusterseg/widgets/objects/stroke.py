@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_clusterseg.core.arrays import Floats
 from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts.colours import one_colour
 from napari_clusterseg.widgets.parts.dock import Dock, button
 from napari_clusterseg.widgets.parts.highlight import axes_in_view
 from napari_clusterseg.widgets.parts.placement import finest
@@ -51,7 +52,7 @@ class CutButton:
             raise ValueError("A cut is drawn on a slice. Switch to the usual 2-D view first.")
         if layer.multiscale:
             raise ValueError("These labels are too large to draw on. Work on a part of the image.")
-        looks: dict[str, Any] = {"colormap": {None: "white", 0: "transparent"}, "opacity": 1}
+        looks: dict[str, Any] = {"colormap": one_colour("white"), "opacity": 1}
         blank = np.zeros(finest(layer).shape, np.uint8)
         paper = layers.add_layer(
             self._viewer, "labels", blank, "cut", placement, layers.CHOICE, **looks

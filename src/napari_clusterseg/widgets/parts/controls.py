@@ -5,7 +5,8 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, Label, LineEdit, Slider
 from magicgui.widgets.bases import ValuedContainerWidget
-from qtpy.QtWidgets import QComboBox, QSizePolicy
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QComboBox, QLabel, QSizePolicy
 
 _SLIDER_END = 12  # clusters
 
@@ -107,12 +108,30 @@ def path_box(placeholder: str = "", mode: Any = "d", **options: Any) -> Any:
     return box
 
 
-def count_slider(tooltip: str) -> Any:
-    return Slider(min=2, max=_SLIDER_END, label="Clusters", tooltip=tooltip)
+class CountSlider(Control):
+    """A count of clusters. With `has_auto`, the left end stands for "auto"."""
 
+    def __init__(self, tooltip: str, *, has_auto: bool = False) -> None:
+        self._slider: Any = Slider(min=0 if has_auto else 1, max=_SLIDER_END, readout=False)
+        super().__init__(self._slider, label="Clusters", tooltip=tooltip)
+        self.readout = QLabel(alignment=Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.readout.setMinimumWidth(self.readout.fontMetrics().horizontalAdvance("auto "))
+        self.native.layout().addWidget(self.readout)
 
-def show_count(slider: Any, count: int) -> None:
-    """Move a `count_slider`, without announcing a change."""
-    with slider.changed.blocked():
-        slider.max = max(_SLIDER_END, count)
-        slider.value = max(slider.min, count)
+    def get_value(self) -> int | str:
+        return self._slider.value or "auto"
+
+    def set_value(self, value: int | str) -> None:
+        place = value if isinstance(value, int) else 0
+        self._slider.max = max(self._slider.max, place)
+        self._slider.value = max(self._slider.min, place)
+
+    def show_count(self, count: int | str) -> None:
+        """Move it, without announcing a change."""
+        with self.changed.blocked():
+            self.set_value(count)
+            self._announce()
+
+    def _announce(self) -> None:
+        self.readout.setText(str(self.value))
+        super()._announce()

@@ -25,7 +25,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_clusterseg.widgets.parts.origin import remember_file
+from napari_clusterseg.widgets.parts.reopened import recognise
 
 PLUGIN, PLUGIN_TITLE = "napari-clusterseg", "ClusterSeg"
 _WIDTH = 340  # pixels; leaves a usable canvas on a 1366x768 screen
@@ -65,8 +65,8 @@ class Dock(QWidget):
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self._subscriptions: list[tuple[Any, Callable[..., Any]]] = []
         for layer in self.viewer.layers:
-            remember_file(layer)
-        self.listen(self.viewer.layers.events.inserted, lambda event: remember_file(event.value))
+            recognise(layer)
+        self.listen(self.viewer.layers.events.inserted, lambda event: recognise(event.value))
         self._top = QVBoxLayout()
         content = column()
         self._body = content.layout()

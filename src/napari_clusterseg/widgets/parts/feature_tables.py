@@ -1,7 +1,8 @@
 """A labels layer's features: measurements, types and names, beside the user's own columns."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
 
 TYPE = "cluster"
 """The column of the objects' types."""
+_KEYS = {"label", "frame", "index"}
+_Follow = Callable[["DataFrame"], "DataFrame"]
 _BLANK_ROWS = 2**16  # the most that may fill the gaps between labels
 
 
@@ -19,13 +22,16 @@ def features_of(layer: Any) -> "DataFrame":
     table = layer.features.reset_index(drop=True)
     if "label" not in table:  # Without "index", napari goes by position.
         table = table.assign(label=table.get("index", table.index))
-    if len(table) and table["label"].dtype.kind not in "biuf":
-        raise ValueError(
-            f'The feature "label" of "{layer.name}" must hold the objects\' numbers. Rename it.'
-        )
+    is_numbers = table.empty or table["label"].dtype.kind in "biuf"
     values = table.drop(columns=["label", "index"], errors="ignore").select_dtypes(exclude=bool)
     is_blank = values.isna().all(axis=1)
     table = table[~(is_blank & (table["label"] == 0))].reset_index(drop=True)
+    keys = table.columns.intersection(["label", "frame"])
+    if not is_numbers or table[table["label"] != 0].duplicated(keys).any():
+        raise ValueError(
+            f'The feature "label" of "{layer.name}" must hold each object\'s number once, or once '
+            'for each value of "frame". Rename that column.'
+        )
     return table.apply(_plain) if len(table) else table
 
 
@@ -35,36 +41,58 @@ def _plain(column: Any) -> Any:
     return column if kind is None or column.isna().any() else column.astype(kind)
 
 
-def set_features(layer: Any, columns: "DataFrame", *, drop_other_rows: bool = False) -> None:
-    """Add or replace these columns, matching rows by label and frame. Other columns stay.
-
-    A dropped row is set aside, so that the notes on an erased object come back with it.
-    """
-    from pandas import concat
-
-    old = features_of(layer)
-    keys = [key for key in ("label", "frame") if key in columns and key in old]
-    others = [name for name in old if name not in {*columns, "index"}]
-    if others:
-        order = dict.fromkeys([*keys, *old.columns.drop("index", errors="ignore"), *columns])
-        notes = old[keys + others]
-        if drop_other_rows:
-            notes = concat([notes, layer.metadata.get("notes")])[keys + others]
-            layer.metadata["notes"] = notes = notes.drop_duplicates(keys)
-        how = "right" if drop_other_rows else "outer"
-        columns = notes.merge(columns, how=how, on=keys)[list(order)]
-    layer.features = as_features(columns)
+def set_features(layer: Any, columns: "DataFrame") -> None:
+    """Add or replace these columns, matching rows by label and frame. Other columns stay."""
+    _join(layer, columns, "outer", lambda notes: notes)
 
 
-def set_measurements(layer: Any, table: "DataFrame") -> None:
-    """Replace the last measurements. A column of the user's with one of their names is kept."""
+def set_measurements(layer: Any, table: "DataFrame", follow: _Follow) -> None:
+    """Replace the last measurements. `follow` brings the rows of all other columns up to date."""
     earlier = layer.metadata.get("measured", ())
     with layer.events.features.blocker():
         _set_aside(layer, table.columns.difference([*earlier, "label", "frame"]))
         if stale := [name for name in earlier if name in layer.features and name not in table]:
             layer.features = layer.features.drop(columns=[n for n in stale if n != "index"])
     layer.metadata["measured"] = (*table, "index")
-    set_features(layer, table, drop_other_rows=True)
+    _join(layer, table, "right", follow)
+
+
+def _join(layer: Any, columns: "DataFrame", how: Any, follow: _Follow) -> None:
+    if layer.features.columns.difference([*columns, "index"]).size:
+        old = features_of(layer).drop(columns="index", errors="ignore")
+        keys = [key for key in ("label", "frame") if key in columns]
+        notes = follow(old.drop(columns=columns.columns.difference(keys), errors="ignore"))
+        keys = [key for key in keys if key in notes]
+        order = dict.fromkeys([*keys, *old, *columns])
+        columns = notes.merge(columns, how=how, on=keys)[list(order)]
+    layer.features = as_features(columns)
+
+
+def own_columns(layer: Any) -> "DataFrame | None":
+    """The features that measuring would not give again, with those that say whose they are."""
+    measured = set(layer.metadata.get("measured", ())) - _KEYS
+    own = layer.features.drop(columns=list(measured), errors="ignore")
+    return own if set(own) - _KEYS else None
+
+
+def as_text(features: "DataFrame") -> str:
+    """JSON with each column's type. pandas' own would round small numbers."""
+    columns = {
+        str(name): (str(values.dtype), values.astype(object).where(values.notna(), None).tolist())
+        for name, values in features.items()
+    }
+    return json.dumps(columns, separators=(",", ":"), default=_as_json)
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+def from_text(text: str) -> "DataFrame":
+    from pandas import DataFrame, Series
+
+    columns = json.loads(text).items()
+    return DataFrame({name: Series(values, dtype=dtype) for name, (dtype, values) in columns})
 
 
 def set_types(layer: Any, types: "DataFrame") -> None:

@@ -12,7 +12,9 @@ from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.objects.compartments import Measurements
 from napari_clusterseg.widgets.parts import feature_tables, layers, outputs
+from napari_clusterseg.widgets.parts.colours import bright_colours, one_colour
 from napari_clusterseg.widgets.parts.feature_tables import TYPE
+from napari_clusterseg.widgets.parts.notes import Notes, ended_objects
 from napari_clusterseg.widgets.parts.worker import Jobs
 from napari_clusterseg.workflows.history import History
 
@@ -38,7 +40,9 @@ class LiveMeasurements(QObject):
         """Whether it has seen a change, and is still measuring that."""
         self.counted: dict[str, Any] = {}
         """The layers whose objects are counted in each of these, by the name of their column."""
-        self._shows_types = False
+        # Types with no record came from a file. "Cluster objects" has drawn its own.
+        self._shows_types = TYPE in layer.features and "types" not in layer.metadata
+        self._notes = Notes()
         self._seen: tuple[tuple[Any, ...], list[AnyArray]] = (), []
         self.jobs = Jobs(self)
         self.jobs.failed.connect(self._withdraw)
@@ -90,11 +94,8 @@ class LiveMeasurements(QObject):
             return
         layer = self._layer
         state = layer.metadata["run"], layers.placement_of(layer).calibration, *self.counted
-        types = feature_tables.features_of(layer) if self._shows_types else None
         history = layers.calibrated_history(layer)
-        self.jobs.start(
-            partial(self._work, layer, dict(self.counted), state, history, types), self._show
-        )
+        self.jobs.start(partial(self._work, layer, dict(self.counted), state, history), self._show)
 
     def _work(
         self,
@@ -102,7 +103,6 @@ class LiveMeasurements(QObject):
         counted: dict[str, Any],
         state: tuple[Any, ...],
         history: History,
-        types: pd.DataFrame | None,
         progress: Progress,
     ) -> Any:
         """A stroke may spoil these copies, but it also starts the next measurement."""
@@ -117,11 +117,8 @@ class LiveMeasurements(QObject):
         for name, children in zip(counted, arrays[1:], strict=True):
             result = result.with_children(name, children)
         found = result.measure(progress)
-        parts = {"ring": found.rings, "cells": found.cells}
-        parts |= {name: labels for name, labels in found.children.items() if name not in counted}
-        if types is not None and TYPE in types:
-            parts["types"] = _painted(found, types, progress)
-        return (state, arrays), found, {n: each for n, each in parts.items() if each is not None}
+        before = self.measurements if result.recipe.finds_objects else None  # Classes keep numbers.
+        return (state, arrays), found, ended_objects(before, found)
 
     def _withdraw(self, why: str) -> None:
         """No dock goes on showing, or exporting, what is no longer true."""
@@ -135,17 +132,35 @@ class LiveMeasurements(QObject):
     def _show(self, outcome: Any) -> None:
         if outcome is None:
             return
-        self._seen, self.measurements, parts = outcome
-        viewer, layer, self.is_behind = self._viewer, self._layer, False
-        feature_tables.set_measurements(layer, self.measurements.table)
+        self._seen, found, ended = outcome
+        follow = partial(self._notes.follow, before=self.measurements, after=found, ended=ended)
+        layer, self.measurements, self.is_behind = self._layer, found, False
+        feature_tables.set_measurements(layer, found.table, follow)
+        parts = {"ring": found.rings, "cells": found.cells}
+        parts |= {name: each for name, each in found.children.items() if name not in self.counted}
+        if self._shows_types and TYPE in layer.features:
+            features = feature_tables.features_of(layer)
+
+            def paint(progress: Progress) -> None:
+                types = _painted(found, features, progress)
+                self.jobs.post(self._show_parts, parts | {"types": types})
+
+            self.jobs.follow_up(paint)
+        else:
+            self._show_parts(parts)
+
+    def _show_parts(self, parts: dict[str, Any]) -> None:
+        viewer, layer = self._viewer, self._layer
         for each in outputs.companions(viewer, layer):
             role = layers.role_of(each)
-            if role.startswith(_PART) and role.removeprefix(_PART) not in parts:
+            if role.startswith(_PART) and parts.get(role.removeprefix(_PART)) is None:
                 viewer.layers.remove(each)
         for name, labels in parts.items():
-            outputs.show_companion(
-                viewer, layer, _PART + name, name, "labels", labels.copy(), **_looks(name, layer)
-            )
+            if labels is not None:
+                looks = _looks(name, layer)
+                outputs.show_companion(
+                    viewer, layer, _PART + name, name, "labels", labels.copy(), **looks
+                )
 
     def _follow_removal(self, event: Any) -> None:
         if event.value is self._layer:
@@ -164,7 +179,7 @@ class LiveMeasurements(QObject):
 def _painted(found: Measurements, features: pd.DataFrame, progress: Progress) -> AnyArray | None:
     keys = list(found.table.columns.intersection(["label", "frame"]))
     rows = found.table[keys].merge(features[[*keys, TYPE]]).apply(pd.to_numeric, errors="coerce")
-    columns = {name: values.to_numpy(int) for name, values in rows.dropna().items()}
+    columns = {name: values.to_numpy(int) for name, values in rows[rows[TYPE] > 0].items()}
     types = columns.pop(TYPE)
     return found.objects.painted(columns, types, progress) if len(types) else None
 
@@ -172,11 +187,8 @@ def _painted(found: Measurements, features: pd.DataFrame, progress: Progress) ->
 def _looks(name: str, objects: Any) -> dict[str, Any]:
     """A cell has the colour of its nucleus. All children have one colour."""
     if name == "types":
-        return {"colormap": layers.bright_colours(), "opacity": 0.6}
+        return {"colormap": bright_colours(), "opacity": 0.6}
     if name in ("cells", "ring"):
-        looks = {
-            "colormap": objects.colormap.model_copy(),
-            "contour": 1,
-        }
+        looks = {"colormap": objects.colormap.model_copy(), "contour": 1}
         return looks | {"opacity": 1 if name == "cells" else 0.5}
-    return {"colormap": {None: "yellow", 0: "transparent"}, "opacity": 1, "contour": 1}
+    return {"colormap": one_colour("yellow"), "opacity": 1, "contour": 1}

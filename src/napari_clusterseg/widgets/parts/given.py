@@ -91,13 +91,14 @@ class Noted(NamedTuple):
     background: tuple[int, ...] = ()
     image: str | None = None
     """The name of the file that it was made on."""
+    features: str | None = None
 
     @classmethod
     def of(cls, layer: Any) -> Self:
-        """Also if napari's own reader has opened it."""
+        """Also if napari's own reader has taken it for an image."""
         origin, recipe = origin_of(layer), layer.metadata.get("recipe")
         if recipe is None and origin and origin.path and (note := note_of(origin.path)):
-            return cls(note.recipe, note.background, note.image)
+            return cls(note.recipe, note.background, note.image, note.features)
         image = layer.metadata.get("image") if layers.is_labels(layer) else None
         return cls(recipe if isinstance(recipe, str) else None, layers.background_of(layer), image)
 
@@ -188,7 +189,17 @@ class GivenLayer:
             return layer
         name = f"{self.source.name}: {layer.name}" if is_taken and self.source else layer.name
         layer.visible = False
-        return layers.add_result(viewer, result, name, placement)
+        copy = layers.add_result(viewer, result, name, placement)
+        if self.noted.features:
+            copy.features = feature_tables.from_text(self.noted.features)
+        elif layers.is_own_labels(layer) and self._has_frames_of(result):
+            copy.features = feature_tables.own_columns(layer)
+        return copy
+
+    def _has_frames_of(self, result: Result) -> bool:
+        """False if the stack is now read another way, so that its objects are other ones."""
+        earlier = layers.result_of(self.layer)
+        return earlier is None or earlier.image.n_frames == result.image.n_frames
 
     def _shows(self, result: Result) -> bool:
         """Strokes since the click count as paint, unless the layer has a slider for channels."""

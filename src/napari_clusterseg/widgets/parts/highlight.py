@@ -1,6 +1,6 @@
 """Objects on the canvas: which one was clicked, showing those that are meant, and going to one."""
 
-from collections.abc import Callable, Collection, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from napari_clusterseg.core.arrays import AnyArray, Integers
 from napari_clusterseg.widgets.parts import layers
+from napari_clusterseg.widgets.parts.colours import one_colour
 from napari_clusterseg.widgets.parts.dock import Dock
 from napari_clusterseg.widgets.parts.placement import Placement, finest
 
@@ -37,7 +38,7 @@ class _Mask:
     layer: Any
     level: int
     frames: Integers
-    meant: Mapping[int, Collection[int]]
+    meant: Mapping[int, Integers]
     dtype = np.dtype(np.uint8)
 
     @property
@@ -58,45 +59,57 @@ class _Mask:
 
     def __getitem__(self, key: Any) -> np.ndarray:
         labels = np.asarray(self.labels[key])
+        if self.frames.size == 1:
+            return np.isin(labels, self.meant.get(0, ())).astype(self.dtype)
         frames = np.broadcast_to(self.frames, self.shape)[key]
         mask = np.zeros(labels.shape, bool)
         for frame in range(frames.min(), frames.max() + 1):
-            mask |= (frames == frame) & np.isin(labels, list(self.meant.get(frame, ())))
+            mask |= (frames == frame) & np.isin(labels, self.meant.get(frame, ()))
         return mask.astype(self.dtype)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
 
 
 class Highlight:
-    """A layer that shows some of another layer's labels, for as long as there are any."""
+    """A layer that shows some of another layer's labels.
+
+    With none to show it is only hidden, since napari is slow to add and to remove a layer.
+    """
 
     def __init__(self, dock: Dock, name: str, colour: str) -> None:
         self._layers, self._name, self._colour = dock.viewer.layers, name, colour
         self._shown: Any = None
         self._layer: Any = None
         self._by_frame = False
-        self._meant: dict[int, list[int]] = {}
+        self._meant: dict[int, Integers] = {}
         self._timer = dock.timer(self._draw)
         dock.closed.connect(self._remove)
 
     def show(self, layer: Any, labels: ArrayLike = (), frames: ArrayLike | None = None) -> None:
         """Without `frames`, each label is meant in all of them."""
         self._layer, self._by_frame = layer, frames is not None
+        frames, labels = np.broadcast_arrays(0 if frames is None else frames, labels)
         self._meant.clear()
-        pairs = np.transpose(np.broadcast_arrays(0 if frames is None else frames, labels))
-        for frame, label in pairs.tolist():
-            self._meant.setdefault(frame, []).append(label)
+        self._meant |= {frame: labels[frames == frame] for frame in np.unique(frames).tolist()}
         self._timer.start(0)  # Not at once: a layer may be in the middle of leaving.
 
     def _draw(self) -> None:
-        layer = self._layer
-        if not (self._meant and layer in self._layers):
+        layer, listed = self._layer, self._layers
+        is_on_it = self._shown in listed and layer in listed
+        if not (is_on_it and self._shown.metadata["of"] == _place_of(layer)):
             self._remove()
-        elif self._shown in self._layers and self._shown.metadata["of"] == _place_of(layer):
-            self._shown.refresh()  # New data would make napari draw every layer anew.
+            if self._meant and layer in listed:
+                self._shown = self._new_layer(layer)
+                layers.insert_above(listed, layer, self._shown)
+                self._shown.editable = False
+                self._timer.start(0)  # It is filled in a turn of its own.
+        elif self._shown.visible != bool(self._meant):
+            self._shown.visible = bool(self._meant)
+            if listed.index(self._shown) < listed.index(layer):
+                listed.move(listed.index(self._shown), listed.index(layer) + 1)
         else:
-            self._remove()
-            self._shown = self._new_layer(layer)
-            layers.insert_above(self._layers, layer, self._shown)
-            self._shown.editable = False
+            self._shown.refresh()  # New data would make napari draw every layer anew.
 
     def _new_layer(self, layer: Any) -> Any:
         """Outlined objects are filled in, and filled ones outlined."""
@@ -108,7 +121,8 @@ class Highlight:
             masks if layer.multiscale else masks[0],
             name=self._name,
             metadata={"role": layers.CHOICE, "placement": placement, "of": _place_of(layer)},
-            colormap={None: self._colour, 0: "transparent"},
+            colormap=one_colour(self._colour),
+            visible=False,
             opacity=0.4 if layer.contour else 1,
             **placement.layer_options(),
         )
@@ -123,7 +137,8 @@ class Highlight:
 
 
 def _place_of(layer: Any) -> tuple[Any, ...]:
-    return layer.unique_id, Placement.of(layer).to_world.tobytes(), layer.units
+    to_world = Placement.of(layer).to_world.tobytes()
+    return layer.unique_id, to_world, layer.units, finest(layer).shape, bool(layer.contour)
 
 
 def ends_as_click(event: Any) -> Generator[None, None, bool]:

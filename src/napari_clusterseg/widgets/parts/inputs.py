@@ -12,7 +12,13 @@ from napari_clusterseg.widgets.parts.channel_pickers import ChannelPicker, Image
 from napari_clusterseg.widgets.parts.channels import channel_names, image_name, is_incomplete
 from napari_clusterseg.widgets.parts.controls import drop_down, offer
 from napari_clusterseg.widgets.parts.dock import Dock
-from napari_clusterseg.widgets.parts.layers import is_input, is_labels, is_picture
+from napari_clusterseg.widgets.parts.layers import (
+    comes_from,
+    is_input,
+    is_labels,
+    is_picture,
+    is_result,
+)
 from napari_clusterseg.widgets.parts.origin import axes_of
 from napari_clusterseg.widgets.parts.pickers import LayerChecklist, LayerPicker
 from napari_clusterseg.widgets.parts.source import LayerInput, is_stack_of_files, shape_of
@@ -57,6 +63,8 @@ def channel_checklist(dock: Dock, image: ImagePicker) -> LayerChecklist:
         label="More channels",
         tooltip="Other layers of the same shape, to use as further channels of the image.",
     )
+    # Those of the last image would else be measured, unseen, as this one's.
+    image.changed.connect(lambda: channels.set_value(()))
     image.changed.connect(channels.refresh)
     return channels
 
@@ -91,6 +99,7 @@ class Inputs:
         self.main = self.image, self.channel, self.axes, self.scope, self.level
         self.more = self.channels, self.region
         self.image.changed.connect(self.follow_image)
+        self.image.changed.connect(self._leave_other_region)
         self.image.regrouped.connect(self._offer_channels)
         self.image.channel_given.connect(self.channel.set_value)
         self.channels.changed.connect(self._offer_channels)
@@ -174,6 +183,12 @@ class Inputs:
         # A folder's files may be unrelated, and slice by slice is also nearly right for a volume.
         if self._is_files and self.scope.value == "all" and "slices" in self.scope.choices:
             self.scope.value = "slices"
+
+    def _leave_other_region(self) -> None:
+        """A drawn region may suit any image, but a result shows what lies in its own."""
+        region, image = self.region.value, self.image.value
+        if region and is_result(region) and not comes_from(region, image and image.unique_id):
+            self.region.value = None
 
     def _follow_axes(self) -> None:
         axes = self.axes.value or ""

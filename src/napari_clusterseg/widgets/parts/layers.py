@@ -1,9 +1,8 @@
 """Our layers: aligned with their input, and carrying their result and its history."""
 
-import colorsys
 import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -16,6 +15,7 @@ from napari_clusterseg.core import image as core
 from napari_clusterseg.core.arrays import AnyArray, Integers
 from napari_clusterseg.finish.draft import Edit
 from napari_clusterseg.finish.edits import Rename
+from napari_clusterseg.widgets.parts.colours import bright_colours, clear_colormap
 from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.workflows.history import History
 from napari_clusterseg.workflows.result import Result
@@ -30,11 +30,11 @@ _MASK_WORDS = re.compile(r"truth|(?<![a-z])(masks?|labels?|gt)(?![a-z])")
 _SEE_THROUGH = ("additive", "minimum", "multiplicative")
 _LARGEST_SIDE = 16384  # pixels; graphics cards hold no more, so a larger plane needs a pyramid
 _COARSEST_SIDE = 2048
-_MOST_COLOURS = 2**16 - 3  # With a longer cycle, napari fails to draw 32-bit labels.
 _OPACITY = 0.35  # The image's texture keeps two thirds of its contrast.
 _REGION_OPACITY = 0.5  # Any less, and a photograph's own colours would outweigh the labels'.
 _FINE_SIDE = 400  # pixels; on a larger plane, a line of one pixel is hard to see
-_N_HUES, _HUE_STEP = 47, 0.382  # Neighbouring numbers get colours that are far apart.
+_MOST_PATCHED = 2**17  # pixels
+_BOOKKEEPING = ("role", "placement", "history", "measured", "named")  # keys of the metadata
 LARGEST_LAZY_PLANE = 2**24  # pixels; napari computes a lazy layer's slice on the GUI thread
 
 
@@ -98,15 +98,7 @@ def is_untouched(
         or (history.before and (not steps or history.older.any()))
     ):
         return False
-    if columns or layer.metadata.keys() - {
-        "role",
-        "placement",
-        "history",
-        "measured",
-        "named",
-        "background",
-        *_describe(result),
-    }:
+    if columns or layer.metadata.keys() - {*_BOOKKEEPING, *_describe(result)}:
         return False
     labels, shown = layer.metadata["placement"].fit(result.labels), finest(layer)
     if isinstance(labels, np.ndarray) and not layer.multiscale:
@@ -196,8 +188,7 @@ def add_result(
 ) -> Labels:
     opacity = _REGION_OPACITY if result.recipe.method.finds_regions else _OPACITY
     options: dict[str, Any] = {"metadata": _describe(result), "opacity": opacity}
-    layer = make_layer("labels", _own_labels(result), name, placement, role, **options)
-    layer.metadata["background"] = result.background_labels
+    layer = make_layer("labels", _own_labels(result.labels), name, placement, role, **options)
     _clear_background(layer)
     # napari's "shuffle colors" would move the transparency to another label.
     layer.events.colormap.connect(lambda event: _clear_background(event.source))
@@ -209,16 +200,33 @@ def add_result(
 
 def set_result(layer: Labels, result: Result) -> None:
     """Show another result of the same shape in this layer."""
-    layer.metadata.update(_describe(result), background=result.background_labels)
-    layer.data = layer_data(_own_labels(result), layer.metadata["placement"])
+    layer.metadata.update(_describe(result))
+    _set_pixels(layer, result.labels, may_patch=False)
+
+
+def _set_pixels(layer: Labels, labels: AnyArray, may_patch: bool) -> None:
+    if not (may_patch and _patch(layer, labels)):
+        layer.data = layer_data(_own_labels(labels), layer.metadata["placement"])
     layer._reset_history()  # Or napari's undo would paint the old labels' numbers into these.
     _clear_background(layer)
+
+
+def _patch(layer: Labels, labels: AnyArray) -> bool:
+    """Paint a small change into a plane. Given new data, napari traces every outline anew."""
+    if layer.multiscale or layer.ndim != 2 or not np.can_cast(labels.dtype, layer.dtype):
+        return False
+    changed = np.flatnonzero(labels != layer.data)
+    if len(changed) > _MOST_PATCHED:
+        return False
+    pixels = np.unravel_index(changed, labels.shape)
+    layer.data_setitem(pixels, labels[pixels])
+    layer.events.data(value=layer.data)
+    return True
 
 
 def adopt(layer: Labels, result: Result, placement: Placement) -> None:
     """Make the user's own layer that of a result. It gets no role, so no run will replace it."""
     layer.metadata.update(_describe(result), placement=placement)
-    layer.metadata["background"] = result.background_labels
     placement.move(layer)
     if result.recipe.finds_objects and result.recipe.has_method:
         _outline(layer)
@@ -239,20 +247,25 @@ def calibrated_history(layer: Labels) -> History:
 
 
 def set_history(layer: Labels, history: History) -> None:
+    # Until its first step, an adopted layer shows the user's own array, which stays as it is.
+    may_patch = bool(role_of(layer)) or "history" in layer.metadata
     layer.metadata["history"] = history
     if layer.metadata["result"] is not history.result:
-        set_result(layer, history.result)
-    if history.shown is not history.result.labels:
-        layer.data = layer_data(history.shown.copy(), layer.metadata["placement"])
+        layer.metadata.update(_describe(history.result))
+        _set_pixels(layer, history.shown, may_patch)
 
 
-def snapshot(layer: Labels) -> Integers:
-    """A copy of what a result's layer shows, in its result's shape."""
-    shown, known = np.array(finest(layer)), history_of(layer).shown
+def shown_labels(layer: Labels) -> Integers:
+    """What a result's layer shows, in its result's shape. A stroke may change it at any time."""
+    shown, known = np.asarray(finest(layer)), history_of(layer).shown
     placement = layer.metadata["placement"]
     if shown.shape != placement.fit(known).shape:
         raise ValueError(f'The data of "{layer.name}" has changed shape. Run the method again.')
     return placement.unfit(shown, known)
+
+
+def snapshot(layer: Labels) -> Integers:
+    return shown_labels(layer).copy()
 
 
 def insert_above(shown: Any, under: Layer, layer: Layer, places: int = 1) -> None:
@@ -289,13 +302,6 @@ def outline_width(layer: Labels) -> int:
     return 1 + (max(finest(layer).shape[-2:]) > _FINE_SIDE)
 
 
-def bright_colours() -> CyclicLabelColormap:
-    """Half of napari's own are too dark for a thin line on a dark image."""
-    hues = (colorsys.hsv_to_rgb((0.5 + at * _HUE_STEP) % 1, 0.65, 1) for at in range(_N_HUES))
-    colours = [(0, 0, 0, 0), *((*hue, 1) for hue in hues)]
-    return CyclicLabelColormap(colors=colours, controls=np.linspace(0, 1, len(colours) + 1))
-
-
 def _outline(layer: Labels) -> None:
     layer.colormap, layer.opacity, layer.contour = bright_colours(), 1, outline_width(layer)
 
@@ -314,24 +320,9 @@ def _clear_background(layer: Labels) -> None:
             layer.colormap = cleared
 
 
-def clear_colormap(colormap: Any, labels: Iterable[int], dtype: Any) -> CyclicLabelColormap:
-    """A cycle of colours in which these labels are transparent, and no other."""
-    # It is as long as the labels' type, so that no other label shares their colour.
-    n_colours = min(np.iinfo(dtype).max, _MOST_COLOURS)
-    clear = [label for label in labels if 0 < label <= n_colours]
-    is_as_wanted = (np.flatnonzero(colormap.colors[1:, 3] == 0) + 1).tolist() == clear
-    if is_as_wanted and (not clear or len(colormap.colors) > n_colours):
-        return colormap
-    colours = np.vstack([colormap.colors[:1], np.resize(colormap.colors[1:], (n_colours, 4))])
-    colours[1:, 3], colours[clear, 3] = 1, 0
-    selection = {"use_selection": colormap.use_selection, "selection": colormap.selection}
-    controls = np.linspace(0, 1, len(colours) + 1)
-    return CyclicLabelColormap(colors=colours, controls=controls, **selection)
-
-
-def _own_labels(result: Result) -> AnyArray:
+def _own_labels(labels: AnyArray) -> AnyArray:
     """A copy to paint on, unless it is too large to be painted."""
-    return result.labels.copy() if can_be_painted(result.labels.shape) else result.labels
+    return labels.copy() if can_be_painted(labels.shape) else labels
 
 
 def _describe(result: Result) -> dict[str, Any]:
@@ -341,6 +332,7 @@ def _describe(result: Result) -> dict[str, Any]:
         "recipe": result.recipe.to_json(),
         "settings": result.recipe.method.model_dump(mode="json"),
         "axes": result.image.label_axes,
+        "background": result.background_labels,
         "steps": result.report.steps,
         "unused": dict(result.report.unused),
         "seconds": result.seconds,

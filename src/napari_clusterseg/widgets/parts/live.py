@@ -9,7 +9,7 @@ from magicgui.widgets import CheckBox
 from napari_clusterseg.core import cache
 from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.channels import image_name
-from napari_clusterseg.widgets.parts.controls import count_slider, show_count
+from napari_clusterseg.widgets.parts.controls import CountSlider
 from napari_clusterseg.widgets.parts.dock import Dock, button
 from napari_clusterseg.widgets.parts.inputs import Inputs
 from napari_clusterseg.widgets.parts.pickers import LayerPicker, PaintWatcher
@@ -38,7 +38,7 @@ class Live:
             text="Live: run after each stroke or change",
             tooltip="A run that has been overtaken is dropped.",
         )
-        self.slider = count_slider("Drag to try other counts at once.")
+        self.slider = CountSlider("Drag to try other counts at once.", has_auto=True)
         self.widgets = (
             self.slider,
             self.hints,
@@ -51,7 +51,8 @@ class Live:
         self.hints.changed.connect(self._follow_hints)
         self.enabled.changed.connect(self.follow_change)
         self.slider.changed.connect(self._follow_slider)
-        count.changed.connect(self._follow_count)
+        count.changed.connect(self.slider.show_count)
+        self.slider.show_count(count.value)
         inputs.image.changed.connect(self._leave_other_hints)
 
     def follow_change(self) -> None:
@@ -62,27 +63,25 @@ class Live:
     def start_painting(self) -> None:
         image = self._inputs.image.required()
         if self.hints.value is None:
-            source = LayerInput.of(
-                image, axes=self._inputs.axes.value, level=self._inputs.level.value or 0
-            )
-            shape = [n for axis, n in zip(source.axes, source.shape, strict=True) if axis != "C"]
-            if not layers.can_be_painted(shape):
-                raise ValueError(
-                    f"A layer of shape {shape} cannot be painted. Choose a coarser level."
-                )
-            blank, name = (
-                np.zeros(shape, np.uint16),
-                f"{image_name(self._inputs.image.layers)} hints",
-            )
-            self.hints.value = layers.add_layer(
-                self._viewer, "labels", blank, name, source.placement, _HINTS, opacity=1
-            )
+            self.hints.value = self._add_hints(image)
         self._viewer.layers.selection.active = self.hints.value
+        layers.bring_into_sight(self._viewer.layers, self.hints.value)
         self.hints.value.mode = "paint"
         self._strokes = self._digest()
         with self.enabled.changed.blocked():
             self.enabled.value = True
         self._runner.say("Paint a stroke on each class, each with another label number.")
+
+    def _add_hints(self, image: Any) -> Any:
+        inputs = self._inputs
+        source = LayerInput.of(image, axes=inputs.axes.value, level=inputs.level.value or 0)
+        shape = [n for axis, n in zip(source.axes, source.shape, strict=True) if axis != "C"]
+        if not layers.can_be_painted(shape):
+            raise ValueError(f"A layer of shape {shape} cannot be painted. Choose a coarser level.")
+        blank, name = np.zeros(shape, np.uint16), f"{image_name(inputs.image.layers)} hints"
+        return layers.add_layer(
+            self._viewer, "labels", blank, name, source.placement, _HINTS, opacity=1
+        )
 
     def keep_hints_in_hand(self, was_painting: bool) -> None:
         """A new layer covers the strokes and takes the selection, and with it the brush."""
@@ -111,10 +110,6 @@ class Live:
         if hints is not None and not layers.comes_from(hints, image and image.unique_id):
             self.hints.value = None
 
-    def _follow_slider(self, count: int) -> None:
+    def _follow_slider(self, count: int | str) -> None:
         self._count.value = count
         self._timer.start(0)
-
-    def _follow_count(self, count: int | str) -> None:
-        if isinstance(count, int):
-            show_count(self.slider, count)

@@ -1,4 +1,4 @@
-"""What a dock offers once its work is done. Docks open each other by name, and import none."""
+"""What a dock offers once its work is done. Docks open each other by name."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -75,12 +75,6 @@ def origin_of(layer: Any) -> Origin | None:
     return None
 
 
-def remember_file(layer: Any) -> None:
-    """Split Stack and Duplicate copy a layer's metadata, but not its source."""
-    if isinstance(layer, Image) and layer.source.path and layer.source.reader_plugin == "napari":
-        layer.metadata.setdefault("file", layer.source.path)
-
-
 def _files_of(layer: Any) -> Iterator[Path]:
     if isinstance(path := layer.source.path or layer.metadata.get("file"), str):
         yield Path(path)

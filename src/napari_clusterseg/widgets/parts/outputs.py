@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Collection, Hashable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish.edits import Rename
 from napari_clusterseg.methods.base import Report
 from napari_clusterseg.widgets.parts import feature_tables, layers
+from napari_clusterseg.widgets.parts.colours import one_colour
 from napari_clusterseg.widgets.parts.form import setting_label
 from napari_clusterseg.widgets.parts.placement import Placement, finest
 from napari_clusterseg.widgets.parts.source import LayerInput
@@ -106,7 +108,7 @@ EXTRAS = {
         "superpixel outlines",
         "labels",
         _superpixels,
-        {"colormap": {None: "yellow", 0: "transparent"}, "contour": 1},
+        {"colormap": one_colour("yellow"), "contour": 1},
     ),
     "landmarks": Extra(
         "landmarks",
@@ -242,7 +244,7 @@ def show_extra(viewer: Any, labels: Any, role: str, data: AnyArray) -> None:
     if labels not in viewer.layers:
         return
     extra, placement = EXTRAS[role], layers.placement_of(labels)
-    options = extra.options | {"visible": role != "noise"}
+    options = deepcopy(extra.options) | {"visible": role != "noise"}
     if role in ("memberships", "prepared") and data.ndim > len(labels.metadata["axes"]):
         placement = placement.with_leading_axis("cluster" if role == "memberships" else "channel")
     elif role == "landmarks":

@@ -180,9 +180,11 @@ class Placement:
         return self.units == layer.units and np.array_equal(self.to_world, self.of(layer).to_world)
 
     def move(self, layer: Any) -> None:
-        """Put a layer here."""
+        """Put a layer here. napari slices it anew for each transform that is set."""
+        now = self.of(layer)
         for name, value in self.layer_options().items():
-            setattr(layer, name, value)
+            if not np.array_equal(getattr(now, name), getattr(self, name)):
+                setattr(layer, name, value)
 
     def fit(self, array: AnyArray) -> AnyArray:
         """Give a result the dimensions of its layer."""

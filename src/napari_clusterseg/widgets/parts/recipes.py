@@ -21,7 +21,7 @@ _LOAD_FILTER = "Recipes, and labels that hold one (*.json *.tif *.tiff *.png)"
 class RecipeControls:
     """Works on a result layer's recipe, with its edits; without a layer, on `current()`.
 
-    Given the dock's own `layer`, it shows neither a picker nor the choice of a model.
+    Given the dock's own `layer`, it shows no picker. Recipes of objects have no model to save.
     """
 
     def __init__(
@@ -31,18 +31,15 @@ class RecipeControls:
         current: Callable[[], Recipe],
         on_load: Callable[[Recipe], Any],
         layer: LayerPicker | None = None,
+        *,
+        has_model: bool = True,
     ) -> None:
         self._dock, self._runner, self._current, self._on_load = dock, runner, current, on_load
         self._saved: tuple[str, Path] | None = None
-        own = LayerPicker(
-            dock,
-            is_result,
-            optional=True,
-            prefer=is_result,
-            none_text="the settings above",
-            label="Recipe of",
-        )
-        self.layer = own if layer is None else layer
+        looks: dict[str, Any] = {"none_text": "the settings above", "label": "Recipe of"}
+        if is_own := layer is None:
+            layer = LayerPicker(dock, is_result, optional=True, prefer=is_result, **looks)
+        self.layer: Any = layer
         self.with_model = CheckBox(
             text="Save the fitted model too",
             tooltip="A value then gets the same class in every image, so all need one exposure. "
@@ -50,7 +47,8 @@ class RecipeControls:
         )
         guarded = runner.guarded
         self.widgets = (
-            *((own, self.with_model) if layer is None else ()),
+            *[layer] * is_own,
+            *[self.with_model] * has_model,
             row(button("Save…", guarded(self._ask_and_save)), button("Load…", guarded(self._ask))),
             row(
                 button("Copy as Python", guarded(self.copy_python)),
@@ -58,8 +56,9 @@ class RecipeControls:
             ),
         )
 
-    def for_other_images(self) -> Recipe:
-        result = self.layer.value and result_of(self.layer.value)
+    def for_other_images(self, layer: Any = None) -> Recipe:
+        """That of this layer, or else of the chosen one."""
+        result = (layer := layer or self.layer.value) and result_of(layer)
         recipe = result.fitted_recipe if result else self._current()
         is_hinted = recipe.model is not None and recipe.model.numbers is not None
         recipe = recipe if self.with_model.value or is_hinted else recipe.without_model()

@@ -19,6 +19,8 @@ from napari_clusterseg.workflows.history import History
 from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.result import Result
 
+_ENDS = 40  # characters that are shown of each end of a long step
+
 
 class ShownLabels(LayerPicker):
     """Moves to labels that are added, shown or selected, and leaves those that are hidden."""
@@ -89,7 +91,7 @@ class Steps:
     def refresh(self) -> None:
         step = layers.history_of(self._layer.value).step if self.is_ready else ""
         self.undo_button.setEnabled(bool(step))
-        self.undo_button.setToolTip(step and f"Take back: {step}. What you painted stays.")
+        self.undo_button.setToolTip(step and f"Take back: {_brief(step)}. What you painted stays.")
 
     def in_sight(self) -> Any:
         """The layer to work on. No step changes what the user cannot see."""
@@ -102,7 +104,7 @@ class Steps:
 
     def undo(self) -> None:
         step = layers.history_of(self._layer.required()).step
-        self.advance(lambda history, _: history.undone(), f"Taken back: {step}.")
+        self.advance(lambda history, _: history.undone(), f"Taken back: {_brief(step)}.")
 
     def advance(self, step: Callable[[History, Progress], History], message: str = "") -> None:
         layer = self.in_sight()
@@ -123,16 +125,23 @@ class Steps:
     ) -> None:
         if layer.metadata["result"] is not start:
             raise ValueError(f'"{layer.name}" got a new result meanwhile, so the step is dropped.')
-        layers.set_history(layer, history.with_strokes(snapshot, layers.snapshot(layer)))
+        layers.set_history(layer, history.with_strokes(snapshot, layers.shown_labels(layer)))
         if history.result.model is not start.model:
             outputs.drop_stale_extras(self._viewer, layer)
             layer.features = pd.DataFrame() if history.notes is None else history.notes
-        self._runner.say(message or f"Done: {history.step}.")
+        self._runner.say(message or f"Done: {_brief(history.step)}.")
         self.taken.emit()
 
 
+def _brief(step: object) -> str:
+    """A deletion may list thousands of labels."""
+    text = str(step)
+    return text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]}…{text[-_ENDS:]}"
+
+
 def steps_in_order(recipe: Recipe | None) -> str:
-    return "\n".join(f"{at}. {edit}" for at, edit in enumerate(recipe.edits if recipe else (), 1))
+    steps = map(_brief, recipe.edits if recipe else ())
+    return "\n".join(f"{at}. {step}" for at, step in enumerate(steps, 1))
 
 
 def edited(edits: tuple[Edit, ...], history: History, progress: Progress) -> History:

@@ -1,4 +1,4 @@
-"""A read-only table that sorts numbers as numbers, marks the best, and copies and exports."""
+"""A read-only table that sorts numbers as numbers, marks winners, and copies and exports."""
 
 import html
 import math
@@ -234,25 +234,20 @@ class Table(QWidget):
         higher_is_better: Mapping[str, bool | None] | None = None,
         tooltips: Mapping[str, str] | None = None,
         headings: Mapping[str, str] | None = None,
-        marked: Collection[tuple[int, str]] | None = None,
+        marked: Collection[tuple[int, str]] = (),
     ) -> None:
-        """Show these rows, keeping the sorting. A column with a direction has its best marked.
+        """Show these rows, keeping the sorting. A column with a direction gets an arrow.
 
-        `marked` names other cells to mark instead, each by its row's position and its column.
+        `marked` names the cells to show in green, each by its row's position and its column.
         """
-        titles, best = [], set()
-        for at, name in enumerate(frame.columns):
+        titles = []
+        for name in frame.columns:
             title, tooltip = (headings or {}).get(name, name), (tooltips or {}).get(name, "")
             if (higher := (higher_is_better or {}).get(name)) is not None:
                 title += " ↑" if higher else " ↓"
                 tooltip += " Higher is better." if higher else " Lower is better."
-                values = frame[name].dropna()
-                if len(values) > 1:
-                    is_best = frame[name].isin([values.max() if higher else values.min()])
-                    best |= {(position, at) for position in np.flatnonzero(is_best).tolist()}
             titles.append((str(title), tooltip.strip()))
-        if marked is not None:
-            best = {(at, frame.columns.get_loc(name)) for at, name in marked if name in frame}
+        best = {(at, frame.columns.get_loc(name)) for at, name in marked if name in frame}
         self._chosen = _NO_ROWS
         is_refill = frame.size > _MOST_AT_ONCE and frame.columns.equals(self.frame.columns)
         self._model.fill(frame, titles, best)

@@ -285,6 +285,7 @@ class Runner(QWidget):
         """For work that must not overtake a run. It has no bar, and its errors show here."""
         jobs = Jobs(self._jobs.parent())
         jobs.failed.connect(self.fail)
+        jobs.warned.connect(self.note)
         return jobs
 
     def wait(self) -> None:

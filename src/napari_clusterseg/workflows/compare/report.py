@@ -202,6 +202,7 @@ def _save_labels(run: Run, path: Path, overwrite: bool) -> None:
         packed.axes,
         calibration=packed.calibration,
         recipe_json=packed.recipe_json,
+        background=packed.background,
         steps=run.steps,
         sealed=True,
         overwrite=overwrite,

@@ -50,13 +50,15 @@ class PackedLabels:
     axes: str
     calibration: Calibration
     recipe_json: str | None
+    background: tuple[int, ...]
 
     @classmethod
     def of(cls, output: RunOutput, axes: str, calibration: Calibration) -> Self:
         labels, result = output.labels, output.result
         recipe = result.recipe.to_json() if result else None
         content = zlib.compress(labels.tobytes(), 1)
-        return cls(content, labels.shape, labels.dtype, axes, calibration, recipe)
+        background = result.background_labels if result else ()
+        return cls(content, labels.shape, labels.dtype, axes, calibration, recipe, background)
 
     def unpacked(self) -> Integers:
         return np.frombuffer(zlib.decompress(self.content), self.dtype).reshape(self.shape)
