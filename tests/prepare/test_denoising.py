@@ -25,7 +25,7 @@ def literal_means(planes, search, sigma, offset, h):
 @pytest.mark.parametrize(
     ("shape", "search"),
     [
-        ((1, 1, 134, 260), (0, 2, 3)),
+        ((1, 1, 134, 520), (0, 2, 3)),
         ((3, 4, 9, 11), (1, 2, 2)),
         ((2, 1, 9, 11), (0, 1, 2)),
         ((6, 1, 9, 11), (0, 0, 0)),

@@ -32,8 +32,18 @@ def coarseness(labels: Integers, counted: Booleans) -> float:
 
 
 def _bins(values: Floats, low: np.float32, high: np.float32) -> Integers:
-    scaled = (values - low) / ((high - low) or 1) * np.float32(N_BINS - 2)
-    return scaled.astype(np.uint8) + (values > low)
+    bins = np.empty(values.shape, np.uint8)
+    _find_bins(np.require(values, np.float32, ["C", "W"]).ravel(), low, high, bins.ravel())
+    return bins
+
+
+@kernel
+def _find_bins(values: Floats, low: np.float32, high: np.float32, bins: Integers) -> None:
+    gain = np.float32(N_BINS - 2) / ((high - low) or np.float32(1))
+    for i in range(len(values)):
+        # The bounds hold for any value, since a bin is an index that nothing checks.
+        scaled = max(np.float32(0), min(np.float32(N_BINS - 3), (values[i] - low) * gain))
+        bins[i] = (values[i] > low) * (1 + np.int32(scaled) + (values[i] >= high))
 
 
 def learn_evidence(
@@ -74,7 +84,7 @@ def smooth(
     def look_up(rows: slice) -> Floats:
         costs = np.zeros((rows.stop - rows.start, len(others), sheets.shape[2]), np.float32)
         for table, *channel in zip(tables, sheets[:, rows], *limits, strict=True):
-            _add_looked_up(table, np.minimum(_bins(*channel), np.uint8(N_BINS - 1)), costs)
+            _add_looked_up(table, _bins(*channel), costs)
         return costs
 
     def first_votes(rows: slice) -> Floats:
@@ -121,7 +131,6 @@ def _to_leads(costs: Floats, lowest: Floats, first: Floats, total: Floats) -> No
         for k in range(n_others):
             for x in range(width):
                 costs[row, k, x] = decay(costs[row, k, x] - lowest[x])
-            for x in range(width):
                 total[x] += costs[row, k, x]
         for k in range(n_others):
             for x in range(width):

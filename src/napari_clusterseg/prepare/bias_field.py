@@ -126,16 +126,21 @@ def _alternate(
     """Take turns at k-means and at fitting slopes: the corrected values, centres and slopes."""
     free = np.array([_QUADRATIC, used])  # A sparse class cannot support a supple gain.
     slopes, ridge = np.zeros(free.shape), np.repeat(_Tuned.ridges, free.sum(axis=1))
+    gains, offsets = terms[_QUADRATIC], terms[used]
+    fixed = len(values) * offsets @ offsets.T
     for _ in range(_Tuned.n_rounds):
         labels, centers, _ = kmeans(level.T, centers, 1)
+        # The normal equations of values - ideal = ideal * gain + offset, summed over the channels.
         ideal = centers[labels].T
-        design = np.hstack([np.vstack([terms[_QUADRATIC] * each, terms[used]]) for each in ideal])
-        slopes[free] = _least_squares(design, (values - ideal).ravel(), ridge)
+        misses, mixed = values - ideal, gains * ideal.sum(axis=0) @ offsets.T
+        products = [[gains * np.square(ideal).sum(axis=0) @ gains.T, mixed], [mixed.T, fixed]]
+        targets = np.append(gains @ (misses * ideal).sum(axis=0), offsets @ misses.sum(axis=0))
+        slopes[free] = np.linalg.solve(np.block(products) + np.diag(ridge * values.size), targets)
         level = corrected(values, 1 + slopes[0] @ terms, slopes[1] @ terms)
     return level, kmeans(level.T, centers, 1)[1], slopes
 
 
-def _least_squares(design: Floats, target: Floats, ridge: Floats | float) -> Floats:
+def _least_squares(design: Floats, target: Floats, ridge: float) -> Floats:
     damping = ridge * len(target) * np.eye(len(design))
     return np.linalg.solve(design @ design.T + damping, design @ target)
 

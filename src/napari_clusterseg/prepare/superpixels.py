@@ -108,8 +108,10 @@ def _cluster_boxes(
 def _move_centers(nodes: Integers, sums: Floats, centers: Floats) -> None:
     """To the means of their pixels, from what `_assign` has summed in each box."""
     totals = np.zeros((len(centers), sums.shape[2]), f32)
-    for corner, box, c in np.ndindex(nodes.shape[1], len(nodes), sums.shape[2]):
-        totals[nodes[box, corner], c] += sums[box, corner, c]
+    for corner in range(nodes.shape[1]):
+        for box, node in enumerate(nodes[:, corner]):
+            for c in range(sums.shape[2]):
+                totals[node, c] += sums[box, corner, c]
     for node, c in np.ndindex(centers.shape):
         centers[node, c] = totals[node, c + 1] / totals[node, 0] if totals[node, 0] else _NOWHERE
 

@@ -57,10 +57,14 @@ def fit_centers(
         atypical = steps.to_power(1 - typical, m)
         inside, outside = steps.to_power(typical, m), atypical * counted
         # Eqs. 32 to 34, with the sums over i and j swapped: v = sum (a A + b B) / sum (a + b).
-        a = inside * counted * steps.similarities(own)
-        b = outside * steps.similarities(near) * lattice.costs(nothing, inside)
+        b = steps.similarities(near)
+        b *= outside
+        b *= lattice.costs(nothing, inside)
+        inside *= counted
+        a = steps.similarities(own)
+        a *= inside
         moved = steps.weighted_centers(centers, (a, cleaned), (b, denoised))
-        return moved, np.vdot(inside * counted, costs) + eta * outside.sum()  # eq. 27
+        return moved, np.vdot(inside, costs) + eta * outside.sum()  # eq. 27
 
     return replace(settle(update, start, stopping), kernel_width=sigma)
 

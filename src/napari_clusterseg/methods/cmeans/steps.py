@@ -40,12 +40,11 @@ def _squared_distances(sheets: Floats, centers: Floats, start: int, out: Floats)
     for row in range(len(out)):
         for cluster in range(len(centers)):
             total = out[row, cluster]
-            for x in range(len(total)):
-                total[x] = 0
             for channel in range(len(sheets)):
                 values, center = sheets[channel, start + row], centers[cluster, channel]
                 for x in range(len(total)):
-                    total[x] += (values[x] - center) * (values[x] - center)
+                    so_far = total[x] if channel else np.float32(0)
+                    total[x] = so_far + (values[x] - center) * (values[x] - center)
 
 
 @kernel
