@@ -221,3 +221,11 @@ def test_truths_that_were_read_as_images_keep_their_foreground(tmp_path):
 def test_a_truth_of_one_value_among_absent_pixels_is_in_doubt():
     with pytest.warns(cs.ClusterSegWarning, match="If they are its background"):
         assert evaluate(DISC, np.where(DISC, 1, np.nan))["n_scored"] == DISC.sum()
+
+
+def test_a_photograph_is_not_made_into_a_few_paints(tmp_path):
+    from skimage.data import immunohistochemistry
+
+    PIL.Image.fromarray(picture := immunohistochemistry()[:150, :150]).save(tmp_path / "a.png")
+    n_colours = len(np.unique(picture.reshape(-1, 3), axis=0))
+    assert len(np.unique(read_labels(tmp_path / "a.png").data)) == n_colours

@@ -14,6 +14,7 @@ _MOST_PAINTS = 16
 _FEWEST_BLENDS = 3
 _APART = 48  # Two paints differ by this much, of 255.
 _SAME_PAINT = 8
+_EDGE = 3  # pixels on either side of a soft edge
 _OFF_BLEND = 0.15  # how far a blend may lie off the line between two paints, of its length
 
 
@@ -58,13 +59,30 @@ def _packed(picture: AnyArray) -> AnyArray:
         return ids
     values, sizes = census(ids)
     colours = np.stack([values // base**2, values // base % base, values % base], axis=1)
-    if (paints := paints_of(ids, values, sizes, colours * (255 / (base - 1)))) is None:
+    if (paints := paints_of(ids, values, sizes, colours := colours * (255 / (base - 1)))) is None:
         return ids
 
     def sharpened(block: np.ndarray) -> np.ndarray:
         return values[paints][np.searchsorted(values, block)]
 
-    return ids.map_blocks(sharpened, meta=ids._meta) if is_lazy(ids) else sharpened(ids)
+    sharp = ids.map_blocks(sharpened, meta=ids._meta) if is_lazy(ids) else sharpened(ids)
+    is_stray = np.linalg.norm(colours - colours[paints], axis=1) > _APART / 2
+    return ids if _is_photograph(ids, sharp, values, paints, is_stray) else sharp
+
+
+def _is_photograph(
+    ids: AnyArray, sharp: AnyArray, values: np.ndarray, paints: np.ndarray, is_stray: np.ndarray
+) -> bool:
+    """Whether colours stray from their paints away from all edges, where nothing is blended."""
+    inner, before, after = slice(_EDGE, -_EDGE), slice(-2 * _EDGE), slice(2 * _EDGE, None)
+    around = (before, inner), (after, inner), (inner, before), (inner, after)
+    is_deep = reduce(np.logical_and, (sharp[..., inner, inner] == sharp[..., *a] for a in around))
+    if not is_deep.any():
+        return False
+    deep, counts = census(ids[..., inner, inner], is_deep)
+    at = np.searchsorted(values, deep)
+    totals, strays = (np.bincount(paints[at], each) for each in (counts, counts * is_stray[at]))
+    return strays.sum() > totals.sum() / 4 or ((totals > 100) & (strays > 0.7 * totals)).any()
 
 
 def census(ids: AnyArray, where: AnyArray | None = None) -> tuple[np.ndarray, Floats]:
