@@ -6,10 +6,12 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import PIL.Image
 import pytest
 import tifffile
 import zarr
 from numpy.testing import assert_array_equal
+from PIL.PngImagePlugin import PngInfo
 
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.labels import pixel_checksum, write_labels
@@ -205,3 +207,12 @@ def test_scratch_paths_are_hardly_longer_than_the_files(tmp_path, monkeypatch, n
     write_labels(tmp_path / name, da.from_array(labels_of(30, 20)), "YX")
     longest = max(len(each) for each in opened if each.startswith(str(tmp_path)))
     assert longest - max(len(str(each)) for each in tmp_path.rglob("*")) <= 20
+
+
+def test_resized_labels_lose_the_pixel_size_in_their_note(tmp_path):
+    calibration = Calibration(unit="µm").with_spacing((2, 2), "YX")
+    write_labels(tmp_path / "a.png", np.eye(4, dtype="u1"), "YX", calibration=calibration)
+    with PIL.Image.open(tmp_path / "a.png") as picture:
+        (text := PngInfo()).add_text("clusterseg", picture.info["clusterseg"])
+        picture.resize((2, 2)).save(tmp_path / "b.png", pnginfo=text)
+    assert [read_labels(tmp_path / n).calibration.unit for n in ("a.png", "b.png")] == ["µm", None]

@@ -74,7 +74,11 @@ def _is_by_product(path: Path) -> bool:
     if is_marked(path, NOISE_MARK):
         return note_of(path) is not None
     is_named_so = is_marked(path, (OVERLAY_MARK, MONTAGE_MARK)) or path.name.startswith(SHEET_STEM)
-    return is_named_so and suffix_of(path) == ".png" and format_of(path).is_drawn(path)
+    return (
+        suffix_of(path) == ".png"
+        and (is_named_so or os.path.exists(path.with_name(COMPARISON_RECORD)))
+        and format_of(path).is_drawn(path)
+    )
 
 
 def is_folder(path: Path) -> bool:

@@ -106,7 +106,8 @@ class Entry:
                 rgb = False  # The file does not call the fourth channel alpha.
         calibration = upright_calibration(series.calibration, series.orientation)
         # A note holds more than the format does, but other programs leave it as it was.
-        if note is not None and not calibration.contradicts(note.calibration):
+        is_resized = note is not None and math.prod(note.shape) != data.size
+        if note is not None and not (is_resized or calibration.contradicts(note.calibration)):
             calibration = note.calibration
         if spacing is not None:
             calibration = calibration.with_spacing(spacing, names)

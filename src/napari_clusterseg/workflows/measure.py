@@ -1,16 +1,22 @@
 """Measure any labels, and grow cells around them."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import skimage
 
+from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.channels import Channel
+from napari_clusterseg.core.image import Image
+from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.finish.edits import GrowCells
 from napari_clusterseg.io.images import image_arguments
+from napari_clusterseg.metrics.colours import census, cut_if_soft
+from napari_clusterseg.numerics.components import split_pieces
 from napari_clusterseg.objects.cells import grown
 from napari_clusterseg.objects.compartments import Compartments, with_parents
 from napari_clusterseg.objects.measurements import LabelledImage
@@ -19,6 +25,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+_BYTES_A_PIXEL = 24
 _GLANCE = 1024  # pixels along a side, and the fewest in all, that tell labels from a picture
 _MOST_BORDER = 0.4  # of a label's pixels; real truths have up to 0.27, and pictures 0.7 or more
 _FEWEST_GREYS, _LEAST_CORRELATION = 32, 0.3  # between neighbours, in a picture
@@ -30,11 +37,11 @@ def labelled_image(
     """Check the arguments that `measure_objects` documents."""
     given = reading if image is None else image_arguments(image, per_slice, **reading)
     checked = LabelledImage.from_arrays(objects, **given, per_slice=per_slice)
-    refuse_picture(checked, "The first array", allows_noise=True)
+    _refuse_picture(checked, "The first array", allows_noise=True)
     return checked
 
 
-def refuse_picture(objects: LabelledImage, name: str, *, allows_noise: bool = False) -> None:
+def _refuse_picture(objects: LabelledImage, name: str, *, allows_noise: bool = False) -> None:
     """Grey levels are strewn among each other, as objects are not.
 
     So are the classes of a noisy image, which are few, and random numbers, which show no shapes.
@@ -63,6 +70,25 @@ def refuse_picture(objects: LabelledImage, name: str, *, allows_noise: bool = Fa
             f"{name} looks like an image, or like labels that JPEG or resizing has blurred: its "
             "values are strewn among each other. Give the labels first, and then the image."
         )
+
+
+def objects_in(numbers: AnyArray, image: Image, path: Path) -> AnyArray:
+    """From another program's file. A mask, also one with soft edges, gives its connected pieces."""
+    values, sizes = census(numbers)
+    if (cut := cut_if_soft(numbers, values, sizes)) is not None:
+        numbers, values = cut, census(cut)[0]
+    _refuse_picture(LabelledImage.on(image, numbers), path.name)
+    if np.count_nonzero(values) != 1:
+        return numbers
+    require_memory(_BYTES_A_PIXEL * image.n_pixels, "Numbering a mask", "Measure a part of it.")
+    pieces = split_pieces(np.asarray(numbers), image)
+    if pieces.max() == 1:  # It may be labels with one object, which keeps its number.
+        return numbers
+    notices.warn(
+        f"{path.name} is a mask, so each connected piece is taken for one object. "
+        "To part objects that touch, use cs.split_objects first."
+    )
+    return pieces
 
 
 def measure_objects(

@@ -125,6 +125,8 @@ def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Res
     """Segment a checked image. Warnings go into the result instead of being raised."""
     started = time.perf_counter()
     _require_unit(recipe, image)
+    if recipe.model is not None and recipe.source is not None:
+        recipe = replace(recipe, method=in_order(recipe.method, recipe.source.channel_names, image))
     recipe = replace(recipe, source=ImageLayout.of(image))
     has_hints = "hints" in image.guides  # Strokes overrule a model that was fitted without them.
     method, model = recipe.method, None if has_hints else recipe.model
@@ -165,6 +167,12 @@ def run_recipe(recipe: Recipe, image: Image, progress: Progress = silent) -> Res
         result = Result(unedited, 0, (), report, fit.model, draft, image)
         result = result.edited(*recipe.edits, progress=progress)
     return replace(result, seconds=time.perf_counter() - started, warnings=tuple(messages))
+
+
+def in_order(method: Method, names: tuple[str, ...], image: Image) -> Method:
+    """Set to take the channels in the order of `names`, if the image has them in another."""
+    is_shuffled = names != image.channel_names and set(names) == set(image.channel_names)
+    return method.changed(channel=names) if is_shuffled and method.channel is None else method
 
 
 def _with_steps(method: Method, fit: Fit, image: Image) -> Report:

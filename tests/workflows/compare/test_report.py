@@ -13,6 +13,7 @@ import tifffile
 
 import napari_clusterseg as cs
 from napari_clusterseg.cli import main
+from napari_clusterseg.io.folders import list_images
 from napari_clusterseg.workflows.compare import Comparison, Plan, run_comparison
 from napari_clusterseg.workflows.compare.cases import Case, ComparedInput
 from napari_clusterseg.workflows.compare.report import export_comparison
@@ -227,3 +228,7 @@ def test_corrected_clusters_of_a_table_are_kept(tmp_path):
     cs.compare(kinds[:, None], kinds, rows, output=tmp_path, overwrite=True)
     assert corrected.read_text() == "mine"
     assert len([*corrected.parent.iterdir()]) == 3
+
+
+def test_the_figures_are_not_taken_for_images(exported):
+    assert list_images(exported[1]) == list_images(exported[1].parent, recursive=True) == []

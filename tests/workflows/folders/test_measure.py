@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
+import PIL.Image
 import pytest
 import tifffile
+from scipy.ndimage import gaussian_filter
 
 import napari_clusterseg as cs
 from napari_clusterseg.cli import main
@@ -94,3 +96,16 @@ def test_a_run_s_labels_pair_with_their_series(tmp_path, well):
     cs.measure_files(tmp_path / "out", tmp_path, tmp_path / "again.csv")
     assert (tmp_path / "again.csv").read_bytes() == found.read_bytes()
     assert pd.read_csv(found)["series"].nunique() == 2
+
+
+@pytest.mark.parametrize("name", ["mask.png", "mask.jpg"])
+def test_a_soft_mask_gives_its_pieces(plate, name):
+    mask = np.uint8(tifffile.imread("masks/c_cp_masks.tif") > 0) * 255
+    PIL.Image.fromarray(gaussian_filter(mask, 0.8)).save(name)
+    assert cs.measure_files(name, "in/c.tif", "cells.csv").table["n_labels"] == [3]
+
+
+def test_classes_do_not_pass_for_objects(plate):
+    tifffile.imwrite("classes.tif", np.uint8(tifffile.imread("masks/c_cp_masks.tif") == 0) + 1)
+    (warning,) = cs.measure_files("classes.tif", "in/c.tif", "cells.csv").table["warnings"]
+    assert "holds classes" in warning

@@ -161,3 +161,15 @@ def test_the_recipe_s_pixel_size_reaches_the_counts_and_the_labels_too(plate, we
     assert set(summary.table["unit"]) == {"µm²"}
     assert summary.table["area_total"][-1] == truth.sum() / 4
     assert cs.read_labels(summary.outcomes[-1].path).spacing == (0.5, 0.5)
+
+
+def test_a_correction_counts_as_a_mask_and_under_an_earlier_name(plate, well):
+    run(plate)
+    tifffile.imwrite(
+        plate.parent / "out/A2.labels.tif", np.uint8(well(plate.parent / "x/x.tif", 2) > 0) * 255
+    )
+    assert run(plate, format="png").table["n_labels"] == [3, 2, 5]
+    PIL.Image.new("L", (5, 5)).save(plate / "A2.png")
+    table = run(plate).table
+    assert table["labels"][table["image"].index("A2.tif")] == "A2.labels.tif"
+    assert counted(plate)["A2.tif"] == 2

@@ -219,3 +219,21 @@ def test_running_out_of_memory_is_put_in_words(folder, monkeypatch, into):
     except ValueError as error:
         message = str(error)
     assert message.startswith("This image needs more memory than is free.")
+
+
+def test_a_model_takes_its_channels_by_name(tmp_path, well):
+    for name, order in {"a": ("DAPI", "GFP"), "b": ("GFP", "DAPI")}.items():
+        well(tmp_path / f"in/{name}.tif", 3, order=order)
+    first = cs.segment(tmp_path / "in/a.tif", "fcm", n_clusters=2)
+    again = cs.segment(tmp_path / "in/b.tif", first.fitted_recipe)
+    assert np.array_equal(again.labels, first.labels)
+    assert np.array_equal(cs.segment(tmp_path / "in/a.tif", again.recipe).labels, first.labels)
+    areas = run(tmp_path, resolve("fcm", n_clusters=2), one_model=True).table["area_2"]
+    assert areas == [np.count_nonzero(first.labels == 2) / 4] * 2
+
+
+def test_one_model_is_not_fitted_across_bit_depths(tmp_path):
+    for name, dtype, top in (("a", "u1", 200), ("b", "u2", 50000)):
+        tifffile.imwrite(tmp_path / f"{name}.tif", np.array([[0, 0, top, top]] * 4, dtype))
+    with pytest.raises(ValueError, match="8-bit and deeper"):
+        segment_files(tmp_path, tmp_path / "out", "fcm", one_model=True)

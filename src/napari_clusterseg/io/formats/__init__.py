@@ -19,6 +19,8 @@ SUFFIXES = {
 UNREAD_SUFFIXES = (
     *(".avi", ".avif", ".bif", ".dcm", ".dm3", ".dm4", ".dv", ".heic", ".ims", ".jp2", ".mp4"),
     *(".mrc", ".mrxs", ".ndpi", ".nrrd", ".oib", ".oir", ".qptiff", ".scn", ".stk", ".vsi", ".zvi"),
+    *(".dng", ".emd", ".fits", ".flex", ".ics", ".jfif", ".jxl", ".mha", ".mhd", ".oif", ".pgm"),
+    *(".ppm", ".ser", ".tf8", ".vms"),
 )
 """Of images that a folder must not pass over in silence."""
 WRITTEN_SUFFIXES = (".tif", ".tiff", ".png", ".zarr", ".nii", ".nii.gz")

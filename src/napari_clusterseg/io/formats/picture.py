@@ -13,7 +13,7 @@ from napari_clusterseg.io.formats.palette import is_inverting, palette_labels
 from napari_clusterseg.io.stored import Note, Series
 
 _NOTE_KEY = "clusterseg"
-_SOFTWARE = "napari-clusterseg"
+SOFTWARE = "napari-clusterseg"
 _AS_STORED = ("1", "L", "LA", "I", "I;16", "F", "RGB", "RGBA")
 
 
@@ -79,13 +79,13 @@ def _decoded(frames: list[Any], as_labels: bool) -> np.ndarray:
 def write_drawn(path: Path, picture: PIL.Image.Image) -> None:
     """A PNG to look at, such as an overlay, marked so that no run takes it for an input."""
     text = PngImagePlugin.PngInfo()
-    text.add_text("Software", _SOFTWARE)
+    text.add_text("Software", SOFTWARE)
     picture.save(path, "PNG", pnginfo=text, compress_level=1)
 
 
 def is_drawn(path: Path) -> bool:
     with suppress(OSError, PIL.Image.DecompressionBombError), PIL.Image.open(path) as picture:
-        return picture.info.get("Software") == _SOFTWARE
+        return picture.info.get("Software") == SOFTWARE
     return False
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.io.formats.picture import SOFTWARE
 from napari_clusterseg.io.labels import write_labels
 from napari_clusterseg.io.writing import write_csv, writing
 from napari_clusterseg.metrics import Score
@@ -67,7 +68,8 @@ class _Illustration:
             self.draw(figure)
             show_as_typed(figure)
             for suffix in destination.FORMATS:
-                figure.savefig(content := io.BytesIO(), format=suffix, dpi=_DPI)
+                mark = {"Software": SOFTWARE} if suffix == "png" else None  # for folder runs
+                figure.savefig(content := io.BytesIO(), format=suffix, dpi=_DPI, metadata=mark)
                 figure.set_layout_engine("none")  # The first layout serves for all.
                 files[f"{self.name}.{suffix}"] = content.getvalue()
         return files

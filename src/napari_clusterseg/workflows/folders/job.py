@@ -1,12 +1,12 @@
 """Read, segment, write and measure the images of one file."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from napari_clusterseg.finish.draft import Removal
 from napari_clusterseg.io import images
 from napari_clusterseg.io.calibration import METRES
 from napari_clusterseg.io.folders import LABELS_MARK, is_folder, note_of, shortened
+from napari_clusterseg.io.formats import suffix_of
 from napari_clusterseg.io.images import Entry
 from napari_clusterseg.io.labels import (
     Counts,
@@ -90,12 +91,16 @@ class FileJob:
     """All those of the run. An image that is spread over several is left to its first."""
     recipe_json: str | None = None
     """Set in a folder run, whose outputs carry a checksum of it."""
+    correction: Path | None = None
+    """The user's labels for this image, if an earlier run gave them another name."""
 
     @cached_property
     def output(self) -> Path:
         """Of its labels. Those of a series get its number too."""
         if outputs.is_one_file(self.destination):
             return self.destination
+        if self.correction:
+            return self.correction
         suffix = self.options.format or ("ome.zarr" if os.path.isdir(self.file.path) else "tif")
         return self.destination / f"{shortened(self.file.stem)}{LABELS_MARK}.{suffix}"
 
@@ -125,6 +130,21 @@ class FileJob:
             outputs.holds_users_work(path)
             and outputs.recorded_source(path) in (None, self._content)
         )
+
+    def with_correction(self, earlier: Mapping[str, Sequence[Path]]) -> Self:
+        """The name changes with the format, and when an image of the same stem joins the folder."""
+        name = self.file.name
+        for stem in (name, name[: len(name) - len(suffix_of(self.file.path))]):
+            for path in earlier.get(shortened(stem), ()):
+                with suppress(OSError):  # The run will list an input that cannot be read.
+                    if (
+                        path != self.output
+                        and outputs.recorded_source(path) == self._content
+                        and outputs.holds_users_work(path)
+                        and not outputs.holds_users_work(self.output)
+                    ):
+                        return replace(self, correction=path)
+        return self
 
     def _wrote(self, path: Path) -> bool:
         return (note := note_of(path)) is not None and note.job == self.checksum
@@ -250,10 +270,11 @@ class FileJob:
         if labels.note is not None and outputs.is_as_written(labels):
             story = {"steps": labels.note.steps, "warnings": labels.note.warnings}
         else:
-            labels = self._as_correction(entry, path, labels)
+            with notices.collecting() as messages:
+                labels = self._as_correction(entry, path, labels)
             if outputs.recorded_source(path) is None:
                 outputs.record_source(path, self._content)
-            story = {"is_corrected": True, "warnings": (_KEPT.format(path.name),)}
+            story = {"is_corrected": True, "warnings": (_KEPT.format(path.name), *messages)}
         counts = count_labels(labels.data, labels.axes, progress)
         with notices.collecting() as on_reading:
             references = self._references(entry, labels)
@@ -312,6 +333,10 @@ class FileJob:
                 "and no run wrote it. Move it away."
             )
         numbers = whole_numbers(labels.data, f"labels in {path.name}")[0]  # Fiji saves floats.
+        if self.recipe.finds_objects and labels.note is None:
+            from napari_clusterseg.workflows.measure import objects_in
+
+            numbers = objects_in(numbers, image, path)
         return replace(stored, data=numbers, axes=stored.label_axes, note=None)
 
     def _needed(self, path: Path | None, what: str) -> Path:

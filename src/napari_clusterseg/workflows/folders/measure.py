@@ -6,12 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from napari_clusterseg.core import notices
-from napari_clusterseg.core.arrays import AnyArray
-from napari_clusterseg.core.image import Image
-from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.io import folders
 from napari_clusterseg.io.calibration import Calibration
@@ -20,7 +15,6 @@ from napari_clusterseg.io.labels import count_labels
 from napari_clusterseg.io.stored import Note, StoredImage
 from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.metrics.truth import whole_numbers
-from napari_clusterseg.numerics.components import split_pieces
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile
@@ -29,10 +23,8 @@ from napari_clusterseg.workflows.folders.objects import Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
 from napari_clusterseg.workflows.folders.run import Summary, plan_jobs, run_jobs, summed_up
 from napari_clusterseg.workflows.given_labels import result_of_labels
-from napari_clusterseg.workflows.measure import refuse_picture
+from napari_clusterseg.workflows.measure import objects_in
 from napari_clusterseg.workflows.recipe import Recipe
-
-_BYTES_A_PIXEL = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +44,15 @@ class _MeasureJob(FileJob):
             if note and self.options.spacing is None:
                 stored = _calibrated(stored, note.calibration, path)
             image = stored.to_image(recipe.method.per_slice)
-            objects = LabelledImage.on(image, numbers)
+            LabelledImage.on(image, numbers)
             if not recipe.has_method:
-                refuse_picture(objects, path.name)
+                numbers = objects_in(numbers, image, path)
             counts = count_labels(numbers, stored.label_axes, progress)
-            if len({label for _, label in counts} - {0}) == 1 and not recipe.has_method:
-                numbers = _pieces_of(numbers, image, path)
-                counts = count_labels(numbers, stored.label_axes, progress)
+            if not recipe.finds_objects or all(label for _, label in counts):
+                notices.warn(
+                    f"{path.name} holds classes, or has no background of 0. Each of its numbers is "
+                    "taken for one object. To count what is in a class, use cs.split_objects first."
+                )
             labels = replace(stored, data=numbers, axes=stored.label_axes)
             outcome = self.outcome(entry, path, labels, counts, is_given=True)
             self.record(
@@ -92,18 +86,6 @@ def _calibrated(image: StoredImage, made_with: Calibration, labels: Path) -> Sto
             "is taken. If that is wrong, give --spacing."
         )
     return image
-
-
-def _pieces_of(mask: AnyArray, image: Image, path: Path) -> AnyArray:
-    require_memory(_BYTES_A_PIXEL * image.n_pixels, "Numbering a mask", "Measure a part of it.")
-    pieces = split_pieces(np.asarray(mask), image)
-    if pieces.max() == 1:  # It may be labels with one object, which keeps its number.
-        return mask
-    notices.warn(
-        f"{path.name} is a mask, so each connected piece is taken for one object. "
-        "To part objects that touch, use cs.split_objects first."
-    )
-    return pieces
 
 
 def measure_files(

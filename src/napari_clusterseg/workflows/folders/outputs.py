@@ -99,6 +99,16 @@ def existing(outputs: Sequence[Path]) -> dict[Path, set[Path]]:
     }
 
 
+def labels_by_stem(outputs: Sequence[Path], top: Path) -> dict[str, list[Path]]:
+    """The labels that lie beside these, in any format, by their image's path below `top`."""
+    found = defaultdict(list)
+    for folder in filter(os.path.isdir, {output.parent for output in outputs}):
+        for path in filter(folders.is_marked, folders.visible(folder)):
+            stem = stem_of(path).removesuffix(folders.LABELS_MARK)
+            found[(folder.relative_to(top) / stem).as_posix()].append(path)
+    return found
+
+
 def _composed(name: str) -> str:
     """Some of macOS's file systems give a name back with its accents taken apart."""
     return unicodedata.normalize("NFC", name)

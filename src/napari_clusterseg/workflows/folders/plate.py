@@ -18,7 +18,7 @@ from napari_clusterseg.methods.object_finder import ObjectFinder
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.job import FileJob
 from napari_clusterseg.workflows.recipe import Recipe
-from napari_clusterseg.workflows.segment import run_recipe
+from napari_clusterseg.workflows.segment import in_order, run_recipe
 
 _MOST_IMAGES = 64  # that one model is fitted on
 _SAMPLE_PIXELS = 2**23  # from all of them
@@ -39,17 +39,24 @@ def fit_one_model(jobs: Sequence[FileJob], progress: Progress) -> Recipe:
             "with them, save its recipe, and run that on the rest."
         )
     by_kind: dict[object, list[Block]] = defaultdict(list)
+    names: tuple[str, ...] = ()
     with notices.collecting():
         for n_shares, stored, inner in _some_images(jobs, _MOST_IMAGES, progress):
             with suppress(ValueError, OSError):
+                names = names or stored.channel_names
+                recipe = replace(recipe, method=in_order(recipe.method, names, stored))
                 image = stored.only(recipe.method.channel).as_grey_if_grey()
                 blocks = sample_blocks(image, inner, _SAMPLE_PIXELS // n_shares)
                 by_kind[image.n_channels, image.frame_shape[0] == 1] += map(_copied, blocks)
     if not by_kind:
         raise ValueError("None of the sampled images could be read, so no model can be fitted.")
+    blocks = max(by_kind.values(), key=len)
+    wide = [block.pixels for block in blocks if block.pixels.dtype != np.uint8]
+    if len(wide) < len(blocks) and any((pixels > 255).any() for pixels in wide):
+        raise ValueError("One model cannot suit both 8-bit and deeper images. Run each kind apart.")
     # The patches become frames, but are no time-lapse.
     plain = replace(recipe, method=recipe.method.changed(follow_exposure=False, channel=None))
-    result = run_recipe(plain, _as_frames(max(by_kind.values(), key=len)), progress)
+    result = run_recipe(plain, _as_frames(blocks), progress)
     for message in result.warnings:
         notices.warn(message)
     return replace(result.fitted_recipe, method=recipe.method, source=recipe.source)

@@ -244,6 +244,8 @@ def _run_folder(jobs: list[FileJob], folder: Path, is_whole: bool, progress: Pro
     if recipe.method.finds_objects:
         recipe = settle_objects(jobs, progress)
         jobs = [replace(job, recipe=recipe) for job in jobs]
+    earlier = outputs.labels_by_stem([job.output for job in jobs], folder)
+    jobs = [job.with_correction(earlier) for job in jobs]
     text = recipe.to_json()
     owners = {n: job for job in jobs for n in outputs.with_noise(job.output, options.noise_map)}
     existing = outputs.existing([*owners])
