@@ -42,8 +42,7 @@ def view(
     truth
         A truth for the first image, or a folder of truths named like the images.
     """
-    if obstacle := _why_no_window():
-        raise ValueError(obstacle)
+    _require_window()
     layers = _read_layers(terminal.expanded(images), truth, reading or ImageOptions())
     import napari
 
@@ -86,6 +85,11 @@ def demo(
             return
         print(obstacle)
     _write_demo(samples, output or _FOLDER)
+
+
+def _require_window() -> None:
+    if obstacle := _why_no_window():
+        raise ValueError(obstacle)
 
 
 def _why_no_window() -> str:
@@ -148,8 +152,7 @@ def _open_docks(viewer: Any) -> Any:
 
 
 def _show_objects(sample: "SampleImage") -> None:
-    if obstacle := _why_no_window():
-        raise ValueError(obstacle)
+    _require_window()
     import napari
     from qtpy.QtCore import QTimer
 
@@ -185,8 +188,7 @@ def _show_demo(samples: Sequence["SampleImage"]) -> None:
 
 
 def _show_labelling(folder: Path) -> None:
-    if obstacle := _why_no_window():
-        raise ValueError(obstacle)
+    _require_window()
     import napari
 
     viewer = _open_window([])

@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from napari_clusterseg.core import notices
@@ -85,10 +85,10 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path) and not is_image(path)
 
 
-def unused(path: Path) -> Path:
-    """The path, or the first of "name-2", "name-3" and so on that does not exist."""
+def unused(path: Path, may_go: Callable[[Path], bool] = lambda _: False) -> Path:
+    """The path, or the first of "name-2", "name-3" and so on that does not exist or `may_go`."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(each for each in itertools.chain([path], numbered) if not os.path.exists(each))
+    return next(p for p in itertools.chain([path], numbered) if not os.path.exists(p) or may_go(p))
 
 
 def natural_order(name: object) -> tuple[str, str]:

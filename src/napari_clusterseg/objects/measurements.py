@@ -172,7 +172,8 @@ class LabelledImage:
 
     def centroids(self, frame: ObjectFrame, at: int) -> Floats:
         """(n_objects, n_axes): each object's middle in pixels, along the user's axes."""
-        places = dict(zip("ZYX", map(frame.mean, frame.places), strict=True))
+        middles = shapes.middles(frame.runs, shapes.run_moments(frame.runs, 3))
+        places = dict(zip("ZYX", middles.T, strict=True))
         places["T"] = np.full(len(frame.ids), float(at))
         if "Z" in self.labels.axes and frame.shape[0] == 1:  # Each slice is a frame.
             depth = self.labels.label_shape[self.labels.axes.index("Z")]
@@ -184,11 +185,11 @@ class LabelledImage:
         frames = identities.get("frame", np.zeros(len(values)))
         shape = (self.labels.n_frames, *self.labels.frame_shape)
         painted = np.zeros(shape, np.min_scalar_type(values.max()))
-        for at, frame in enumerate(self.frames(progress)):
-            lookup = np.zeros(len(frame.ids) + 1, painted.dtype)
-            here = frames == at
-            lookup[np.searchsorted(frame.ids, identities["label"][here]) + 1] = values[here]
-            painted[at] = lookup[frame.numbers]
+        for at in range(len(painted)):
+            runs, here = self.runs(at, progress), frames == at
+            numbers = np.zeros(len(runs), painted.dtype)
+            numbers[np.searchsorted(runs.ids, identities["label"][here])] = values[here]
+            painted[at] = runs.drawn(shape[1:], numbers)
         return self.labels.to_user_axes(painted)
 
     def geometry(self, runs: Runs, centerlines: bool = False) -> Columns:
@@ -209,7 +210,7 @@ class LabelledImage:
             length = centerline_lengths(runs, steps)
             width = mean_widths(size, length, n_dims)
             proportions |= {"length": length, "width": width, "elongation": length / width}
-        centroids = ((sums[:, 0, 1:] / sums[:, :1, 0] + runs.low[:, -n_dims:]) * steps).T
+        centroids = (shapes.middles(runs, sums) * steps).T
         at_edge = (runs.low == 0) | (runs.high == self.labels.frame_shape)
         return {
             **self.size(runs),
@@ -243,8 +244,7 @@ class LabelledImage:
         for frame in self.frames(progress):
             sums = {f"mean{suffix}": frame.total(values) for suffix, values in frame.channels()}
             known = {f"n{suffix}": frame.total(np.isfinite(v)) for suffix, v in frame.channels()}
-            count = np.bincount(frame.owners, minlength=len(frame.ids))
-            parts.append({"label": frame.ids, "count": count, **sums, **known})
+            parts.append({"label": frame.ids, "count": frame.runs.sizes, **sums, **known})
         totals = DataFrame(stacked(parts)).groupby("label").sum()
         counts = totals.pop("count")
         is_flat = self.labels.frame_shape[0] == 1

@@ -26,6 +26,11 @@ def run_moments(runs: Runs, n_dims: int) -> Floats:
     return sums
 
 
+def middles(runs: Runs, sums: Floats) -> Floats:
+    """(n, d) in pixels, from their `run_moments`."""
+    return sums[:, 0, 1:] / sums[:, :1, 0] + runs.low[:, 1 - sums.shape[-1] :]
+
+
 def covariance(sums: Floats) -> Floats:
     """(..., d, d), counting each pixel as a filled unit box."""
     means = sums / np.maximum(sums[..., :1, :1], 1)

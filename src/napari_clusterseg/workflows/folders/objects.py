@@ -7,8 +7,6 @@ together from these, one image at a time, so a later run adds to them without me
 import csv
 import hashlib
 import io
-import itertools
-import os
 import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -218,11 +216,7 @@ def _load(path: Path) -> Record | None:
 
 def _free(path: Path, is_ours: Callable[[Path], bool]) -> Path:
     """The path, or the first numbered one like it, that holds nothing of the user's."""
-    names = itertools.chain(
-        [path], (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
-    )
-    free = next(each for each in names if not os.path.exists(each) or is_ours(each))
-    if free != path:
+    if (free := folders.unused(path, is_ours)) != path:
         notices.warn(
             f"{path.name} is not as a run wrote it, so it is kept, and may be out of date. "
             f"The new one is {free.name}."
