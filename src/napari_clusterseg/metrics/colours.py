@@ -82,7 +82,8 @@ def _is_photograph(
     deep, counts = census(ids[..., inner, inner], is_deep)
     at = np.searchsorted(values, deep)
     totals, strays = (np.bincount(paints[at], each) for each in (counts, counts * is_stray[at]))
-    return strays.sum() > totals.sum() / 4 or ((totals > 100) & (strays > 0.7 * totals)).any()
+    has_false_paint = ((totals > 100) & (strays > 0.7 * totals)).any()
+    return bool(has_false_paint or strays.sum() > totals.sum() / 4)
 
 
 def census(ids: AnyArray, where: AnyArray | None = None) -> tuple[np.ndarray, Floats]:
