@@ -28,7 +28,7 @@ class ObjectStep(Edit):
     """Of the image that it was first applied to, if any of its numbers has a unit."""
 
     @property
-    def _has_unit(self) -> bool:
+    def has_unit(self) -> bool:
         return False
 
     def check(self, image: Image) -> None:
@@ -47,7 +47,7 @@ class ObjectStep(Edit):
 
     def _settled(self, draft: Draft) -> Self:
         unit = self.unit or length_unit(draft.image)
-        return self.model_copy(update={"unit": unit}) if self._has_unit else self
+        return self.model_copy(update={"unit": unit}) if self.has_unit else self
 
     def apply(self, draft: Draft, progress: Progress) -> tuple[Draft, Self]:
         return self.resume(draft, progress), self._settled(draft)
@@ -77,7 +77,7 @@ class GrowCells(ObjectStep):
         return f"Grow {' and '.join(parts) or 'no cells'}"
 
     @property
-    def _has_unit(self) -> bool:
+    def has_unit(self) -> bool:
         return bool(self.distance or self.ring)
 
     @property
@@ -114,7 +114,7 @@ class CountChildren(ObjectStep):
         )
 
     @property
-    def _has_unit(self) -> bool:
+    def has_unit(self) -> bool:
         return self.size is not None
 
     @property
@@ -197,7 +197,7 @@ class Filter(Removal, ObjectStep):
         return self.column.endswith("touches_edge")
 
     @property
-    def _has_unit(self) -> bool:
+    def has_unit(self) -> bool:
         return UNNAMED in unit_of(self.column, UNNAMED)
 
     def rejects(self, table: "DataFrame") -> Booleans:

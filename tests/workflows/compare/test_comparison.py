@@ -267,3 +267,5 @@ def test_groups_are_worked_out_again_only_after_a_change():
     assert comparison.groups()[0] is comparison.groups()[0]
     comparison.runs[0].measures = comparison.runs[0].measures | {"accuracy": 0.25}
     assert comparison.groups()[0].mean("accuracy") == 0.25
+    comparison.against = "flicm"
+    assert comparison.groups()[0].scores["accuracy"].against == "flicm"

@@ -153,6 +153,9 @@ def test_a_size_is_not_taken_in_several_units(plate, well):
     well(plate / "nm.tif", 1, unit="nm")
     with pytest.raises(ValueError, match=r"needs one unit.*nm\.tif is in nm"):
         run(plate, recipe="objects", size=5)
+    steps = *RECIPE.edits, cs.edits.Filter(column="area", minimum=5)
+    with pytest.raises(ValueError, match="needs one unit"):
+        run(plate, recipe=cs.Recipe(RECIPE.method, edits=steps))
 
 
 def test_the_recipe_s_pixel_size_reaches_the_counts_and_the_labels_too(plate, well):
@@ -173,3 +176,10 @@ def test_a_correction_counts_as_a_mask_and_under_an_earlier_name(plate, well):
     table = run(plate).table
     assert table["labels"][table["image"].index("A2.tif")] == "A2.labels.tif"
     assert counted(plate)["A2.tif"] == 2
+
+
+def test_a_correction_under_a_name_of_its_own_is_not_passed_over_in_silence(plate):
+    run(plate)
+    tifffile.imwrite(plate.parent / "out/A2.labels.tiff", np.ones((60, 100), "u1"))
+    with pytest.warns(cs.ClusterSegWarning, match=r"save it as A2\.labels\.tif\."):
+        run(plate)

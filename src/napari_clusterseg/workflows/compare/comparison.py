@@ -172,10 +172,10 @@ class Comparison:
         return summarize(figures, self.against if has_begun else None)
 
     def groups(self) -> list[Group]:
-        """Worked out again only once a run or a figure has been added."""
+        """Worked out again only once a run, a figure or `against` has changed."""
         runs, (known, groups) = self.runs.copy(), self._grouped
-        if (figures := [run.measures for run in runs]) != known:
-            self._grouped = figures, (groups := self._groups_of(runs))
+        if (state := (self.against, [run.measures for run in runs])) != known:
+            self._grouped = state, (groups := self._groups_of(runs))
         return groups.copy()
 
     def _groups_of(self, runs: Sequence[Run]) -> list[Group]:

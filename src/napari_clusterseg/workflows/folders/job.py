@@ -45,6 +45,13 @@ _KEPT = (
 )
 
 
+def as_integers(labels: AnyArray, path: Path) -> AnyArray:
+    """Fiji saves floats. Integers keep their type, or the largest would wrap."""
+    return (
+        labels if labels.dtype.kind in "iu" else whole_numbers(labels, f"labels in {path.name}")[0]
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """What became of one image. Either `error` is set, or the rest."""
@@ -134,16 +141,20 @@ class FileJob:
     def with_correction(self, earlier: Mapping[str, Sequence[Path]]) -> Self:
         """The name changes with the format, and when an image of the same stem joins the folder."""
         name = self.file.name
-        for stem in (name, name[: len(name) - len(suffix_of(self.file.path))]):
+        for stem in (name, name[: -len(suffix_of(self.file.path))]):
             for path in earlier.get(shortened(stem), ()):
-                with suppress(OSError):  # The run will list an input that cannot be read.
-                    if (
-                        path != self.output
-                        and outputs.recorded_source(path) == self._content
-                        and outputs.holds_users_work(path)
-                        and not outputs.holds_users_work(self.output)
-                    ):
-                        return replace(self, correction=path)
+                if path == self.output or not outputs.holds_users_work(path):
+                    continue
+                if (source := outputs.recorded_source(path)) is None:  # It may be a truth.
+                    if path not in (self.file.truth, *self.file.sources):
+                        notices.warn(
+                            f"{path.name} is not used. If it is your correction, save it as "
+                            f"{self.output.name}."
+                        )
+                elif not outputs.holds_users_work(self.output):
+                    with suppress(OSError):  # The run will list an input that cannot be read.
+                        if source == self._content:
+                            return replace(self, correction=path)
         return self
 
     def _wrote(self, path: Path) -> bool:
@@ -332,7 +343,7 @@ class FileJob:
                 f"{path} has the shape {labels.data.shape}, so it is not this image's labels, "
                 "and no run wrote it. Move it away."
             )
-        numbers = whole_numbers(labels.data, f"labels in {path.name}")[0]  # Fiji saves floats.
+        numbers = as_integers(labels.data, path)
         if self.recipe.finds_objects and labels.note is None:
             from napari_clusterseg.workflows.measure import objects_in
 

@@ -14,11 +14,10 @@ from napari_clusterseg.io.images import Entry
 from napari_clusterseg.io.labels import count_labels
 from napari_clusterseg.io.stored import Note, StoredImage
 from napari_clusterseg.methods.given_labels import GivenLabels
-from napari_clusterseg.metrics.truth import whole_numbers
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile
-from napari_clusterseg.workflows.folders.job import FileJob, Outcome
+from napari_clusterseg.workflows.folders.job import FileJob, Outcome, as_integers
 from napari_clusterseg.workflows.folders.objects import Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
 from napari_clusterseg.workflows.folders.run import Summary, plan_jobs, run_jobs, summed_up
@@ -38,9 +37,8 @@ class _MeasureJob(FileJob):
             note = folders.note_of(path)
             recipe = self._recipe_in(note)
             stored = self.read(entry)[0]
-            (numbers,) = self.file.read_truth(entry, self.options.series, stored)
-            if numbers.dtype.kind not in "iu":
-                numbers = whole_numbers(numbers, f"labels in {path.name}")[0]
+            (given,) = self.file.read_truth(entry, self.options.series, stored)
+            numbers = as_integers(given, path)
             if note and self.options.spacing is None:
                 stored = _calibrated(stored, note.calibration, path)
             image = stored.to_image(recipe.method.per_slice)

@@ -14,7 +14,7 @@ from napari_clusterseg.core import notices, tiles
 from napari_clusterseg.core.limits import explaining_memory
 from napari_clusterseg.core.progress import Cancelled, Progress, silent
 from napari_clusterseg.core.threads import map_threads
-from napari_clusterseg.finish.object_edits import GrowCells
+from napari_clusterseg.finish.object_edits import GrowCells, ObjectStep
 from napari_clusterseg.io.folders import comparable, is_folder, is_image
 from napari_clusterseg.io.images import list_entries, only_entry
 from napari_clusterseg.methods.base import Method
@@ -161,10 +161,7 @@ def plan_jobs(
     jobs = [kind(recipe, options, file, output, found) for file in files]
     if options.spacing is not None and options.unit is None:
         _require_one_unit(jobs, "Say which unit --spacing is in, with --unit.")
-    has_size = getattr(recipe.method, "size", None) or (
-        options.one_model and recipe.method.finds_objects
-    )
-    if has_size and options.spacing is None and recipe.source is None:  # That names its unit.
+    if options.spacing is None and _has_bare_lengths(recipe, options):
         _require_one_unit(jobs, "One size of objects needs one unit. Run each kind by itself.")
     return jobs
 
@@ -192,6 +189,13 @@ def load_recipe(path: Path) -> Recipe:
     if note is None or note.recipe is None:
         raise ValueError(f"{path} is an image without a recipe in it. Give a recipe's .json file.")
     return Recipe.from_json(note.recipe)
+
+
+def _has_bare_lengths(recipe: Recipe, options: FolderOptions) -> bool:
+    """Whether it has lengths that name no unit, as those of a saved recipe do."""
+    method, steps = recipe.method, (s for s in recipe.edits if isinstance(s, ObjectStep))
+    has_size = method.finds_objects and (getattr(method, "size", None) or options.one_model)
+    return bool(has_size and not recipe.source) or any(s.has_unit and not s.unit for s in steps)
 
 
 def _require_one_unit(jobs: Sequence[FileJob], advice: str) -> None:
