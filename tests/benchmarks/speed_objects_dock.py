@@ -49,6 +49,7 @@ def actions(dock, layer, folder):
         "Click another row": lambda: view.selectRow(49_995),
         "Delete an object": dock.buttons["Delete"].click,
         "Undo": dock.steps.undo_button.click,
+        "Delete again": lambda: (dock.table.choose([0]), dock.buttons["Delete"].click()),
         "Paint a dab": lambda: layer.paint((100, 100), 0),
         "Choose all rows": view.selectAll,
         "Show a filter": lambda: (view.clearSelection(), dock.filters.limits.set_value((60, None))),

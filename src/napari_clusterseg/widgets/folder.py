@@ -35,7 +35,9 @@ class ProcessFolder(Dock):
         super().__init__(napari_viewer)
         self.summary: Summary | None = None
         self._read_as: dict[str, Any] = {}
-        self.images = path_box(label="Images", tooltip="The folder of images to segment.")
+        self.images = path_box(
+            "a folder", label="Images", tooltip="The folder of images to segment."
+        )
         self.output = path_box(
             f'its "{_DEFAULT_OUTPUT}" folder',
             label="Save in",
@@ -221,4 +223,5 @@ class ProcessFolder(Dock):
             control.visible = is_own and not of_objects
         self.cells_from.visible = is_own and of_objects
         self._settings_fold.setVisible(is_own)
+        self.recipe.visible = self._given is None
         self._given_note.setVisible(self._given is not None)

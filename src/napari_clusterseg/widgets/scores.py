@@ -18,7 +18,7 @@ from napari_clusterseg.widgets.parts import layers
 from napari_clusterseg.widgets.parts.controls import drop_down, text_box
 from napari_clusterseg.widgets.parts.dock import Dock, labelled_rows, row, text_label
 from napari_clusterseg.widgets.parts.origin import truth_of
-from napari_clusterseg.widgets.parts.pickers import LayerPicker, PaintWatcher, follow_layers
+from napari_clusterseg.widgets.parts.pickers import LayerPicker, PaintWatcher
 from napari_clusterseg.widgets.parts.placement import Part, finest
 from napari_clusterseg.widgets.parts.table import Table
 from napari_clusterseg.widgets.parts.worker import Runner
@@ -114,7 +114,7 @@ class ScoresDock(Dock):
         self.clean.changed.connect(self._follow_truth)
         self.clean.listen("data", self._follow_truth)
         self.table.selected.connect(self._select_layer)
-        follow_layers(self, self._follow_layers)
+        self.follow_layers(self._follow_layers)
         self._follow_layers()
 
     @property

@@ -95,7 +95,7 @@ def test_notes_follow_their_objects_pixels_and_not_their_number(
     dock, boxes, press, settle, is_at_once
 ):
     def notes():
-        return settle()["note"].fillna("").to_dict()
+        return settle()["note"].to_dict()
 
     feature_tables.set_features(boxes, dock.sheet.rows[["label"]].assign(note=["a", "b", "c"]))
     boxes.fill((25, 25), 0)
@@ -117,6 +117,21 @@ def test_notes_follow_their_objects_pixels_and_not_their_number(
     assert notes() == {2: "b", 7: "c", 9: "a", 10: "new"}
 
 
+def test_notes_are_told_apart_by_frame(viewer, press, settle):
+    viewer.add_image(np.stack([IMAGE] * 2), axis_labels="tyx")
+    notes = {"index": [1, 2, 7], "note": ["a", "b", "c"]}
+    layer = viewer.add_labels(np.stack([BOXES] * 2), features=notes)
+    press("Measure")
+    layer.fill((1, 25, 25), 0)
+    layer.paint((1, 50, 10), 2)
+    assert settle()["note"].tolist() == ["a", "b", "c", "a", "", "c"]
+
+
+def test_a_choice_of_classes_is_no_choice_of_their_objects(dock, boxes, press):
+    assert len(press("Split into objects", 2, 7)) == 2
+    assert dock.sheet.chosen.empty
+
+
 def test_a_step_leaves_the_array_that_the_user_gave(viewer, dock, press):
     layer = viewer.add_labels(given := BOXES.copy())
     press("Measure")
@@ -125,9 +140,8 @@ def test_a_step_leaves_the_array_that_the_user_gave(viewer, dock, press):
     assert (np.unique(layer.data).tolist(), np.array_equal(given, BOXES)) == ([0, 7], True)
 
 
-def test_a_feature_of_classes_is_not_taken_for_the_objects_numbers(viewer, dock, press):
-    layer = viewer.add_labels(BOXES.copy(), features={"index": [1, 2, 7], "label": [1, 1, 2]})
-    layer.features["note"] = ["a", "b", "c"]
+def test_a_feature_of_classes_is_not_taken_for_the_objects_numbers():
+    layer = Labels(BOXES, features={"index": [1, 2, 7], "label": [1, 1, 2], "note": list("abc")})
     with pytest.raises(ValueError, match="Rename that column"):
         feature_tables.features_of(layer)
 
@@ -146,7 +160,8 @@ def test_types_and_notes_are_saved_with_the_labels(viewer, dock, press, tmp_path
 
 
 @pytest.mark.usefixtures("window")
-def test_a_row_of_naparis_table_selects_its_own_object(viewer, boxes):
+def test_naparis_table_selects_its_own_object_and_takes_notes(viewer, dock, boxes, qtbot):
+    feature_tables.set_features(boxes, pd.DataFrame({"label": [1], "note": ["a"]}))
     _, widget = viewer.window.add_plugin_dock_widget("napari", "Features table widget")
     model = widget.table.model()
     widget.table.setCurrentIndex(model.index(int(boxes.features["mean_intensity"].idxmax()), 1))
@@ -154,6 +169,11 @@ def test_a_row_of_naparis_table_selects_its_own_object(viewer, boxes):
     for column, role in np.ndindex(model.columnCount(), 11):  # A blank row can be drawn.
         model.index(3, column).data(role)
     assert "mean_intensity: 70" in boxes._get_tooltip_text((25, 70))
+    qtbot.waitUntil(lambda: "note" in dock.sheet.rows)
+    columns = range(model.columnCount())
+    headings = [model.headerData(at, Qt.Orientation.Horizontal) for at in columns]
+    assert model.setData(model.index(2, headings.index("note")), "typed")
+    qtbot.waitUntil(lambda: dock.table.frame["note"].tolist() == ["a", "typed", ""])
 
 
 def test_a_filter_shows_what_it_would_remove_first(viewer, dock, boxes, press, qtbot):
@@ -290,7 +310,7 @@ def test_another_layers_objects_are_counted_as_they_change(
     assert "spots_count" not in settle()
 
 
-def test_types_follow_edits_and_go_into_the_outlines(viewer, dock, press, settle, tmp_path):
+def test_types_follow_edits_and_go_into_the_outlines(viewer, dock, press, settle, tmp_path, qtbot):
     objects, image = cells("intensity")
     viewer.add_image(image)
     layer = viewer.add_labels(objects.copy(), name="nuclei")
@@ -298,6 +318,8 @@ def test_types_follow_edits_and_go_into_the_outlines(viewer, dock, press, settle
     dock.types.count.value = 2
     assert agree(press(dock.types.button)["cluster"])
     layer.features.loc[10, "cluster"] = 3
+    qtbot.waitUntil(lambda: viewer.layers["nuclei types"].data.max() == 3)
+    settle()
     assert press(dock.types.button).loc[10, "own_cluster"] == 3
     press("Delete", 10)
     press(dock.steps.undo_button)

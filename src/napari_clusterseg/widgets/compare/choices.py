@@ -113,7 +113,7 @@ class Choices:
         """List the methods, and the ticked ones' settings. Call it once they are in a dock."""
         if (task := self.task) != self._offered:
             self._offered, usual = task, DEFAULT_METHODS[task]
-            ordered = sorted(OFFERED[task], key=lambda method: method.name not in usual)
+            ordered = sorted(OFFERED[task], key=lambda m: (m.name not in usual, not m.purpose))
             self.methods.offer([(method.title, method.name) for method in ordered], usual)
         names = dict.fromkeys(
             name

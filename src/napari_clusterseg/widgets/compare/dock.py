@@ -195,7 +195,7 @@ class CompareMethods(Dock):
         self.fold("A folder of images", choices.folder, choices.truth_folder, choices.clean_folder)
         self.fold("A feature table", choices.table, choices.truth_column)
         self.fold(
-            "More",
+            "Truth's reading, aim and region",
             self.truth.reading,
             self.truth.ignore,
             choices.aim,
@@ -280,8 +280,7 @@ class CompareMethods(Dock):
     def _offer_next(self) -> None:
         offered: next_steps.Offer = {}
         if recipe := self._selected_recipe:
-            offered["use the selected method"] = self.use_settings
-            offered |= next_steps.process_folder(self.viewer, recipe.for_other_images)
+            offered = next_steps.process_folder(self.viewer, recipe.for_other_images)
         self.use_button.setEnabled(recipe is not None)
         self.runner.offer(offered | {"export a report": self._ask_and_export})
 
@@ -375,7 +374,7 @@ class CompareMethods(Dock):
             offer(self.against, [(v.title, v.title) for v in plan.variants], comparison.against)
         self._groups = comparison.groups()
         explanation = show_ranking(self.table, comparison, self._groups)
-        self._note.setText(f"{explanation} Click a row to see it, and to go on with it.")
+        self._note.setText(f"{explanation} Click a row to see its labels.")
 
     def _test_against(self, title: str) -> None:
         assert self.comparison is not None

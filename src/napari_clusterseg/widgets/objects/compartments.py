@@ -68,8 +68,8 @@ class Children:
             dock,
             layers.is_own_labels,
             optional=True,
-            none_text="found in the image",
-            label="Take those",
+            none_text="find them in the image",
+            label="Source",
             tooltip="Or choose a layer of objects that you already have.",
         )
         self.channel = inputs.channel_picker(label="Channel", tooltip="The one that shows them.")

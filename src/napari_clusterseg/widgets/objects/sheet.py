@@ -1,5 +1,6 @@
 """The table of a layer's objects. A row goes to its object, and a click on an object to its row."""
 
+import operator
 from pathlib import PurePath
 from typing import Any
 
@@ -19,6 +20,7 @@ from napari_clusterseg.widgets.parts.table import Table, rounded
 from napari_clusterseg.widgets.parts.worker import Runner
 
 _IDENTITY = ["label", "frame"]
+_POLLING = 400  # ms
 _NO_OBJECTS = pd.DataFrame({"label": np.empty(0, int)})
 
 
@@ -46,11 +48,13 @@ class ObjectSheet:
         self.count.setStyleSheet("font-weight: bold")
         self.table = Table(runner, rounded)
         self.table.view.setMinimumHeight(130)
-        self._filled_from: object = None
+        self._filled_from: tuple[object, object] = None, None
         self._chosen = Highlight(dock, "chosen", "white")
         self._rejected = Highlight(dock, "to remove", "red")
         self._timer = dock.timer(runner.guarded(self.refill))
         layer.listen("features", self._follow_features)
+        self._own: pd.DataFrame | None = None
+        self._poll = dock.timer(runner.guarded(self._follow_typing))
         on_click(dock, lambda: layer.value if len(self.rows) else None, self._follow_click)
         self.table.selected.connect(runner.guarded(self.go_to))
         self.table.view.selectionModel().selectionChanged.connect(lambda: self._show_choice())
@@ -101,14 +105,17 @@ class ObjectSheet:
 
     def refill(self) -> None:
         layer, found = self._layer.value, self._found
-        is_same = bool(found) and self._filled_from is layer.metadata["result"].model
-        self._filled_from = found and layer.metadata["result"].model
+        source = layer, found and layer.metadata["result"].model
+        is_same = bool(found) and all(map(operator.is_, source, self._filled_from))
+        self._filled_from = source
         chosen, known = _keys(self.chosen) if is_same else (), set(self.rows)
         self.rows = self._rows_of(layer, found.table) if found else _NO_OBJECTS
         self.table.set_frame(with_units(self.rows, found.unit) if found else self.rows)
         self.table.choose(np.flatnonzero(np.isin(_keys(self.rows), chosen)))
         self._show_choice()
+        self._own = feature_tables.own_columns(layer) if found else None
         if found:
+            self._poll.start(_POLLING)
             self.table.file_name = f"{self.file_stem} objects.csv"
             self.count.setText(self._count_in_words(layer, found))
         if found and is_same and (added := [name for name in self.rows if name not in known]):
@@ -121,6 +128,16 @@ class ObjectSheet:
         found, columns = self._found, set(self._layer.value.features)
         if not (found and self.rows is found.table and columns <= {*self.rows, "index"}):
             self._timer.start(0)
+
+    def _follow_typing(self) -> None:
+        """napari's Features table changes a layer's features without a word."""
+        if self.is_measured:
+            self._poll.start(_POLLING)
+            own = feature_tables.own_columns(self._layer.value)
+            is_same = self._own is None if own is None else own.equals(self._own)
+            if self.is_current and not is_same:
+                self.refill()
+                self.live.follow_types()
 
     @staticmethod
     def _rows_of(layer: Any, measured: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from functools import partial
 
 from napari_clusterseg.methods import MULTIVIEW_METHODS
 from napari_clusterseg.widgets.menu import CLUSTER_OBJECTS
-from napari_clusterseg.widgets.objects.sheet import ObjectSheet
+from napari_clusterseg.widgets.objects.sheet import ObjectSheet, objects_in_words
 from napari_clusterseg.widgets.parts.controls import drop_down
 from napari_clusterseg.widgets.parts.dock import Dock, button, open_dock, row
 from napari_clusterseg.widgets.parts.feature_tables import TYPE
@@ -38,8 +38,9 @@ class Types:
 
         def show(types: ObjectClustering) -> None:
             live.set_types(types.table)
-            sizes = ", ".join(map(str, types.table[TYPE].value_counts().sort_index()))
-            self._runner.say(f'Objects of each type: {sizes}. The column "{TYPE}" says which.')
+            sizes = types.table[TYPE].value_counts().sort_index()
+            count, each = objects_in_words(len(sizes), "type"), ", ".join(map(str, sizes))
+            self._runner.say(f'{count}, of {each} objects. The column "{TYPE}" says which.')
 
         self._runner.start(partial(sort_objects, objects, method, None, None), show)
 

@@ -66,7 +66,11 @@ class Dock(QWidget):
         self._subscriptions: list[tuple[Any, Callable[..., Any]]] = []
         for layer in self.viewer.layers:
             recognise(layer)
-        self.listen(self.viewer.layers.events.inserted, lambda event: recognise(event.value))
+        events = self.viewer.layers.events
+        self.listen(events.inserted, lambda event: recognise(event.value))
+        self._followers: list[Callable[[], Any]] = []
+        for emitter in (events.inserted, events.removed, events.reordered, events.renamed):
+            self.listen(emitter, self._tell_followers)
         self._top = QVBoxLayout()
         content = column()
         self._body = content.layout()
@@ -132,6 +136,14 @@ class Dock(QWidget):
         emitter.connect(callback)
         self._subscriptions.append((emitter, callback))
 
+    def follow_layers(self, callback: Callable[[], Any]) -> None:
+        """Call back whenever the layers, their order or their names change."""
+        self._followers.append(callback)
+
+    def _tell_followers(self) -> None:
+        for callback in self._followers:
+            callback()
+
     def ignore(self, emitter: Any, callback: Callable[..., Any]) -> None:
         """Undo `listen`."""
         emitter.disconnect(callback)
@@ -145,6 +157,7 @@ class Dock(QWidget):
         if event.type() == QEvent.Type.ParentChange and self.parent() is None:
             for subscription in self._subscriptions.copy():
                 self.ignore(*subscription)
+            self._followers = []
             self.closed.emit()
             self.deleteLater()  # PySide would keep it, and the images that it refers to, for good.
         return super().event(event)

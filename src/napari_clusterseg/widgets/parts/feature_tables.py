@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,9 @@ def features_of(layer: Any) -> "DataFrame":
         table = table.assign(label=table.get("index", table.index))
     is_numbers = table.empty or table["label"].dtype.kind in "biuf"
     values = table.drop(columns=["label", "index"], errors="ignore").select_dtypes(exclude=bool)
-    is_blank = values.isna().all(axis=1)
+    is_empty, texts = values.isna(), _text_columns(values)
+    is_empty[texts] |= values[texts].isin([""])
+    is_blank = is_empty.all(axis=1)
     table = table[~(is_blank & (table["label"] == 0))].reset_index(drop=True)
     keys = table.columns.intersection(["label", "frame"])
     if not is_numbers or table[table["label"] != 0].duplicated(keys).any():
@@ -33,6 +36,12 @@ def features_of(layer: Any) -> "DataFrame":
             'for each value of "frame". Rename that column.'
         )
     return table.apply(_plain) if len(table) else table
+
+
+def _text_columns(table: "DataFrame") -> list[Any]:
+    from pandas.api.types import infer_dtype
+
+    return [name for name, values in table.items() if infer_dtype(values) == "string"]
 
 
 def _plain(column: Any) -> Any:
@@ -72,7 +81,7 @@ def own_columns(layer: Any) -> "DataFrame | None":
     """The features that measuring would not give again, with those that say whose they are."""
     measured = set(layer.metadata.get("measured", ())) - _KEYS
     own = layer.features.drop(columns=list(measured), errors="ignore")
-    return own if set(own) - _KEYS else None
+    return own.copy() if set(own) - _KEYS else None
 
 
 def as_text(features: "DataFrame") -> str:
@@ -91,8 +100,12 @@ def _as_json(value: Any) -> Any:
 def from_text(text: str) -> "DataFrame":
     from pandas import DataFrame, Series
 
-    columns = json.loads(text).items()
-    return DataFrame({name: Series(values, dtype=dtype) for name, (dtype, values) in columns})
+    columns = {}
+    for name, (dtype, values) in json.loads(text).items():
+        columns[name] = Series(values, dtype=object)
+        with suppress(TypeError, ValueError):  # A type that only another program knows.
+            columns[name] = Series(values, dtype=dtype)
+    return DataFrame(columns)
 
 
 def set_types(layer: Any, types: "DataFrame") -> None:
@@ -126,6 +139,8 @@ def as_features(table: "DataFrame") -> "DataFrame":
         table = table.astype(whole | dict.fromkeys(flags, "boolean"))
         table = table.set_index(labels.astype(int).to_numpy()).reindex(range(int(labels.max()) + 1))
         table = table.fillna({"label": 0, **flags}).apply(_plain).astype({"label": np.int64})
+    # napari's table takes only numbers in a cell that holds NaN.
+    table = table.fillna(dict.fromkeys(_text_columns(table), ""))
     # napari's tooltips find a label's row by "index"; other plugins read "label".
     return table.assign(index=table["label"])
 

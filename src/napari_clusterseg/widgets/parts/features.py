@@ -1,5 +1,6 @@
 """Keep the features of a result's layer true to its pixels, whether or not any dock is open."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -136,18 +137,25 @@ class LiveMeasurements(QObject):
         follow = partial(self._notes.follow, before=self.measurements, after=found, ended=ended)
         layer, self.measurements, self.is_behind = self._layer, found, False
         feature_tables.set_measurements(layer, found.table, follow)
+        self._draw_parts(found, self.jobs.follow_up)
+
+    def follow_types(self) -> None:
+        """Draw them again, as the user may have typed others."""
+        if self._shows_types and self.measurements and not self.is_running:
+            self._draw_parts(self.measurements, lambda work: self.jobs.start(work, lambda _: None))
+
+    def _draw_parts(self, found: Measurements, start: Callable[[Any], Any]) -> None:
         parts = {"ring": found.rings, "cells": found.cells}
         parts |= {name: each for name, each in found.children.items() if name not in self.counted}
-        if self._shows_types and TYPE in layer.features:
-            features = feature_tables.features_of(layer)
-
-            def paint(progress: Progress) -> None:
-                types = _painted(found, features, progress)
-                self.jobs.post(self._show_parts, parts | {"types": types})
-
-            self.jobs.follow_up(paint)
-        else:
+        if not (self._shows_types and TYPE in self._layer.features):
             self._show_parts(parts)
+            return
+        features = feature_tables.features_of(self._layer)
+
+        def paint(progress: Progress) -> None:
+            self.jobs.post(self._show_parts, parts | {"types": _painted(found, features, progress)})
+
+        start(paint)
 
     def _show_parts(self, parts: dict[str, Any]) -> None:
         viewer, layer = self._viewer, self._layer

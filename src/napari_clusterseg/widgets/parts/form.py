@@ -33,7 +33,7 @@ class _CountOrWord(Control):
 
     def __init__(self, spin: Any, word: str, **options: Any) -> None:
         self._spin, self._word, self._tick = spin, word, CheckBox(text=word)
-        self._tick.changed.connect(lambda ticked: spin.native.setDisabled(ticked))
+        self._tick.changed.connect(self._follow_tick)
         spin.native.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         spin.value = max(spin.min, 2)
         super().__init__(spin, self._tick, **options)
@@ -45,6 +45,11 @@ class _CountOrWord(Control):
         if value != self._word:
             self._spin.value = value
         self._tick.value = value == self._word
+
+    def _follow_tick(self, is_ticked: bool) -> None:
+        """A grey number would still be read as the count."""
+        self._spin.native.setDisabled(is_ticked)
+        self._spin.native.setStyleSheet("color: transparent" * is_ticked)
 
 
 class _Typed(Control):

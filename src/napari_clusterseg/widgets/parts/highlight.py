@@ -123,7 +123,7 @@ class Highlight:
             metadata={"role": layers.CHOICE, "placement": placement, "of": _place_of(layer)},
             colormap=one_colour(self._colour),
             visible=False,
-            opacity=0.4 if layer.contour else 1,
+            opacity=0.6 if layer.contour else 1,
             **placement.layer_options(),
         )
         if not layer.contour:

@@ -247,8 +247,8 @@ def calibrated_history(layer: Labels) -> History:
 
 
 def set_history(layer: Labels, history: History) -> None:
-    # Until its first step, an adopted layer shows the user's own array, which stays as it is.
-    may_patch = bool(role_of(layer)) or "history" in layer.metadata
+    # Until its first step, an adopted layer may show the user's array, which stays as it is.
+    may_patch = bool(role_of(layer) or layer.source.path) or "history" in layer.metadata
     layer.metadata["history"] = history
     if layer.metadata["result"] is not history.result:
         layer.metadata.update(_describe(history.result))

@@ -12,13 +12,6 @@ from napari_clusterseg.widgets.parts.layers import is_input
 LayerTest: TypeAlias = Callable[[Any], bool]
 
 
-def follow_layers(dock: Dock, callback: Callable[..., Any]) -> None:
-    """Call back whenever the layers, their order or their names change."""
-    events = dock.viewer.layers.events
-    for emitter in (events.inserted, events.removed, events.reordered, events.renamed):
-        dock.listen(emitter, callback)
-
-
 class PaintWatcher:
     """Calls back with a watched layer when its pixels change."""
 
@@ -74,7 +67,7 @@ class LayerPicker(Control):
         self._is_chosen = False
         self._box = drop_down(())
         super().__init__(self._box, **options)
-        follow_layers(dock, self.refresh)
+        dock.follow_layers(self.refresh)
         self.refresh()
         active = self._layers.selection.active
         if not optional and active in self._offered and (prefer is None or prefer(active)):
@@ -148,7 +141,7 @@ class LayerChecklist(Checklist):
         self._layers, self._accept = dock.viewer.layers, accept
         self._choices: list[tuple[str, Any]] = []
         super().__init__(**options)
-        follow_layers(dock, self.refresh)
+        dock.follow_layers(self.refresh)
         self.refresh()
 
     def refresh(self) -> None:

@@ -13,7 +13,7 @@ from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish.draft import Edit
 from napari_clusterseg.widgets.parts import layers, outputs
 from napari_clusterseg.widgets.parts.dock import Dock, button
-from napari_clusterseg.widgets.parts.pickers import LayerPicker, LayerTest, follow_layers
+from napari_clusterseg.widgets.parts.pickers import LayerPicker, LayerTest
 from napari_clusterseg.widgets.parts.worker import Runner
 from napari_clusterseg.workflows.history import History
 from napari_clusterseg.workflows.recipe import Recipe
@@ -35,7 +35,7 @@ class ShownLabels(LayerPicker):
         self._keeps_image = keeps_image
         super().__init__(dock, accept, optional=True, prefer=self._is_work, **options)
         self._watched: list[Any] = []
-        follow_layers(dock, self._watch)
+        dock.follow_layers(self._watch)
         dock.listen(self._layers.selection.events.active, lambda event: self._move_to(event.value))
         self._watch(is_new=False)
 
@@ -46,7 +46,7 @@ class ShownLabels(LayerPicker):
         is_free = self._layer not in self._layers or not layers.is_result(self._layer)
         return is_own and layer.visible and bool(is_made or is_free)
 
-    def _watch(self, *_: object, is_new: bool = True) -> None:
+    def _watch(self, is_new: bool = True) -> None:
         known, self._watched = self._watched, list(filter(self._accept, self._layers))
         for layer in set(known) ^ set(self._watched):
             change = self._dock.ignore if layer in known else self._dock.listen
