@@ -74,6 +74,14 @@ EMPTY = {
         np.uint8(2.5 + 0.3 * noise(96) + 0.6 * np.exp(-np.hypot(*np.indices((96, 96))) / 20)),
         {},
     ),
+    "JPEG at quality 30": (jpeg(150 * vignette(256, 0.1) + 6 * noise(256), 30), {}),
+    "JPEG without noise": (jpeg(180 * vignette(256, 0.2), 20), {}),
+    "mosaic": (camera(2000 * np.tile(lens(96), (3, 3))), {}),
+    "a camera's halves": (camera(np.repeat([1000, 1050], 96), (160, 192)), {}),
+    "a camera's quarters": (camera(np.kron([[300, 310], [304, 290]], np.ones((96, 96)))), {}),
+    "grey margin": (np.pad(camera(300, (160, 160)), [(20, 0), (0, 30)], constant_values=280), {}),
+    "wide margin": (np.pad(camera(300, (160, 60)), [(0, 0), (100, 0)]), {}),
+    "small frame with a margin": (np.pad(camera(300, (56, 56)), 8), {}),
     "constant": (np.full((64, 64), 7), {}),
 }
 
@@ -125,6 +133,10 @@ def test_a_lone_cell_is_found_on_the_slope_of_a_vignette(place, contrast):
 CELL = np.hypot(*(np.indices((256, 256)).T - (100, 140)).T) < 8
 LONE = {
     "black margin": camera((300 - 150 * CELL) * (np.arange(256) > 40)),
+    "grey margin": np.where(np.arange(256) > 60, camera(300 + 150 * CELL), 400),
+    "wide margin": camera((300 + 150 * CELL) * (abs(np.arange(256) - 140) < 50)),
+    "mosaic": camera(1000 * np.tile(vignette(128), (2, 2)) * (1 + 0.5 * CELL)),
+    "a camera's halves": camera(np.repeat([1000, 1050], 128) + 400 * CELL),
     "well": camera(np.where(vignette(256, 1) > 0.55, 1000 - 250 * CELL, 100)),
     "JPEG": jpeg(200 * vignette(256, 0.3) * (1 - 0.2 * CELL) + 2 * noise(256), 30),
     "a vignette in the other channel": camera([100 + 150 * CELL, 30_000 * lens(256)]),
@@ -184,6 +196,19 @@ def test_many_faint_objects_are_not_an_empty_field(speck):
 def test_wide_classes_in_heavy_noise_are_not_an_empty_field(size, contrast):
     truth = np.indices((size, size))[1] > 0.43 * size
     assert np.mean((cs.segment(contrast * truth + noise(size)).labels == 2) == truth) > 0.97
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_straight_bands_that_differ_by_more_than_a_seam_are_classes(count):
+    truth = np.indices((128, 128))[1] * count // 128
+    labels = cs.segment(100 + 30 * truth + 8 * noise(128), n_clusters=count).labels
+    assert np.mean(labels == 1 + truth) > 0.99
+
+
+def test_layers_that_meet_between_slices_are_classes():
+    truth = np.indices((8, 64, 64))[0] > 3
+    image = 3 * truth + np.random.default_rng(0).normal(size=truth.shape)
+    assert np.mean((cs.segment(image).labels == 2) == truth) > 0.99
 
 
 def test_a_lone_cell_is_found_on_a_hazy_background():

@@ -38,7 +38,7 @@ _TILE = (128, 512)  # smaller ones lose more to their margins than they gain in 
 _NOISE_SAMPLES = 2**16
 _N_STRAYS, _FEWEST_STRAYS = 2**10, 5
 _HARMLESS_STRAY = 0.03  # of the range
-_MAD_OF_NORMAL = 0.6745
+MAD_OF_NORMAL = 0.6745
 
 
 class Versions(NamedTuple):
@@ -96,7 +96,7 @@ class Preprocessing(Parameters):
     ) -> tuple[Self, list[Versions]]:
         """Measure the noise, and filter the blocks. Impulses up to a `harmless` share stay.
 
-        `means` may give `patch_weights` and `filter_strength`.
+        `means` may give `patch_weights`, `filter_strength` and a `noise` that is known.
         """
         plain = cls.unfiltered(blocks, scale).model_copy(update=means)
 
@@ -115,7 +115,7 @@ class Preprocessing(Parameters):
                 low, high = map(tuple, scale.restore(np.array(narrower[:2])).tolist())
                 anew = scale._replace(low=low, high=high)
                 return cls.fit(blocks, anew, median, search_radius, progress, harmless, **means)
-            noise = noise_level(cleaned, [block.valid for block in blocks])
+            noise = plain.noise or noise_level(cleaned, [block.valid for block in blocks])
             fitted = first.model_copy(update={"noise": noise})
             parts = list(zip(blocks, raw, cleaned, strict=True))
             return fitted, map_threads(
@@ -241,7 +241,7 @@ def noise_level(images: Sequence[Floats], valid: Sequence[Booleans | None]) -> f
     # A flat channel, as red is in a green picture, only dilutes the others' noise.
     varies = differences.any(axis=1)
     usual = row_medians(differences[varies].ravel()) if varies.any() else 0
-    noise = float(usual * np.sqrt(varies.mean())) / (2 * _MAD_OF_NORMAL)
+    noise = float(usual * np.sqrt(varies.mean())) / (2 * MAD_OF_NORMAL)
     return noise or _stray_count(images[0], valid[0]) / 2
 
 

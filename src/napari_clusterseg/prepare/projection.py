@@ -20,7 +20,7 @@ from napari_clusterseg.core.threads import map_strips, map_threads
 from napari_clusterseg.prepare import bias_field
 from napari_clusterseg.prepare.denoising import MedianUse, Preprocessing
 from napari_clusterseg.prepare.intensity import IntensityScale
-from napari_clusterseg.prepare.levelling import Padding
+from napari_clusterseg.prepare.margins import Padding
 from napari_clusterseg.prepare.pixel_samples import coordinates
 
 MANY_CHANNELS = 10
@@ -71,7 +71,7 @@ class Projection(Parameters):
         harmless = _Tuned.harmless_impulses
         filters, versions = Preprocessing.fit(blocks, scale, median, 0, progress, harmless)
         raws, images, _ = zip(*versions, strict=True)
-        if any(each.frames(raws, filters.scale) for each in (Padding("black"), Padding("white"))):
+        if Padding.blank(raws, filters.scale):
             return None
         halves, places = (
             np.concatenate(parts, axis=-1)

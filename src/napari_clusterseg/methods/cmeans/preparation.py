@@ -14,7 +14,8 @@ from napari_clusterseg.numerics.median import ADAPTIVE_REACH
 from napari_clusterseg.prepare import bias_field
 from napari_clusterseg.prepare.denoising import Preprocessing, Versions, extremes
 from napari_clusterseg.prepare.intensity import FILL_REACH
-from napari_clusterseg.prepare.levelling import Levelling, Padding
+from napari_clusterseg.prepare.levelling import Levelling
+from napari_clusterseg.prepare.margins import Padding
 from napari_clusterseg.prepare.pixel_samples import coordinates
 from napari_clusterseg.prepare.projection import Projection
 

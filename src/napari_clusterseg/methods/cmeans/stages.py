@@ -21,9 +21,15 @@ from napari_clusterseg.methods.cmeans.steps import gap, printed_kernel_width, se
 from napari_clusterseg.numerics.filters import local_mean
 from napari_clusterseg.numerics.lattice import Lattice
 from napari_clusterseg.prepare import bias_field, detection
-from napari_clusterseg.prepare.denoising import MedianUse, Preprocessing, Versions, has_impulses
+from napari_clusterseg.prepare.denoising import (
+    MedianUse,
+    Preprocessing,
+    Versions,
+    has_impulses,
+    noise_level,
+)
 from napari_clusterseg.prepare.intensity import IntensityScale
-from napari_clusterseg.prepare.levelling import MAX_RADIUS, Padding
+from napari_clusterseg.prepare.margins import LEAST_ROUND_FIELD, Padding
 from napari_clusterseg.prepare.pixel_samples import PatchMosaic, sample_pixels, sample_places
 from napari_clusterseg.prepare.projection import MANY_CHANNELS
 from napari_clusterseg.prepare.survey import ObjectSurvey, SurveyedObjects
@@ -33,9 +39,9 @@ _DRIFT = 0.05  # of the distance to the next centre
 _LEAST_ROUNDS = 4  # the typicalities start at 0, so the first steps say little
 _CALMING_REACH = (0, 3, 3)
 _DISTINCT = 0.2  # the contrast of objects in a lit field, over that of the field itself
-_LEAST_FIELD = 2 * MAX_RADIUS  # pixels; in a smaller frame, what margins leave is likely one object
 _LEVELS = 0.03, 0.7  # the quantiles of a well's surround and of its field
 _BLURRED_RIM = 7  # pixels; JPEG and resampling carry a margin's edge this far
+_DILUTED = 0.7  # of a field's noise; if its blank margins left less, it is denoised again
 _LEVELLED_START = np.array([[-1.0], [1.0]])
 
 
@@ -56,19 +62,16 @@ class NlsStages:
         self.objects: SurveyedObjects | None = None
         self._surround: Padding | None = None
         self.unused: dict[str, str] = {}
-        if not self.prepare.filters.averages:
-            why = "the image has no noise"
-            self.unused = dict.fromkeys(("search_radius", "patch_weights"), why)
 
-    def _denoise(self, scale: IntensityScale) -> None:
-        filters, self.filtered = self._filters(blocks=self.whole_blocks, scale=scale)
+    def _denoise(self, scale: IntensityScale, noise: float = 0) -> None:
+        filters, self.filtered = self._filters(blocks=self.whole_blocks, scale=scale, noise=noise)
         self.pixels.scale = filters.scale
+        vars(self).pop("_margins", None)  # Their colour is on the scale.
         self.prepare = NlsPreparation(projection=self.pixels.projection, filters=filters)
 
     @cached_property
     def _margins(self) -> list[Padding]:
-        raws, scale = [each.raw for each in self.filtered], self.pixels.scale
-        return [p for p in (Padding("black"), Padding("white")) if p.frames(raws, scale)]
+        return Padding.blank([each.raw for each in self.filtered], self.pixels.scale)
 
     @property
     def _denoised(self) -> list[Floats]:
@@ -85,12 +88,11 @@ class NlsStages:
 
     def detect(self) -> bool:
         """Whether the field holds anything. If it holds little, the fit keeps to that part."""
-        if detection.are_scattered_counts([each.raw for each in self.filtered], self.whole_blocks):
-            return False
         fields, samples = self._field_of_view()
-        steps = detection.rounding_steps(fields[0], self.pixels.scale)
-        images = [each.cleaned for each in self.filtered]
-        blocks, idle = detection.occupied(images, fields, steps, bias_field.beside_light(*samples))
+        (raws, images, _), scale = zip(*self.filtered, strict=True), self.pixels.scale
+        steps = detection.rounding_steps(raws, fields, scale)
+        beside_light = bias_field.beside_light(*samples)
+        blocks, idle = detection.occupied(images, fields, scale, steps, beside_light)
         if idle:
             self._denoise(self.pixels.scale.flattened(idle))
             return self.detect()
@@ -108,14 +110,16 @@ class NlsStages:
         samples = sample_places(self._denoised, self.whole_blocks)
         levels = np.array([quantiles(samples[0], share) for share in _LEVELS])
         self._surround = self._find_surround(samples, levels)
-        # Without noise, what lies on black was drawn.
-        is_framed = self._side >= _LEAST_FIELD and self.prepare.filters.noise > 0
-        for padding in filter(None, [self._surround, *self._margins * is_framed]):
+        cleaned = [each.cleaned for each in self.filtered]
+        for padding in filter(None, [self._surround, *self._margins]):
             fields = self._within(padding, _BLURRED_RIM)
-            if not all(field.is_empty for field in fields):
-                inner = sample_places(self._denoised, fields)
-                if padding.leaves_a_field(fields, inner[1]):
-                    return fields, inner
+            # Without noise, what lies on a blank ground was drawn.
+            if not (noise := noise_level(cleaned, [field.valid for field in fields])):
+                continue
+            if padding.leaves_a_field(fields, sample_places(self._denoised, fields)[1]):
+                if padding.level is None and self.prepare.filters.noise < _DILUTED * noise:
+                    self._denoise(self.pixels.scale, noise)
+                return fields, sample_places(self._denoised, fields)
         return self.whole_blocks, samples
 
     def empty_field(self, unused: Sequence[str]) -> Fit:
@@ -125,7 +129,7 @@ class NlsStages:
         )
         level = sample_pixels(self._denoised, self.pixels.valid).mean(axis=1)
         model = self._model(level[None], background_label=1)
-        reasons = self.unused | dict.fromkeys(unused, "the field is empty")
+        reasons = self._idle_settings() | dict.fromkeys(unused, "the field is empty")
         return Fit(model, Report(form=model.form, unused=reasons))
 
     def start(self, setup: FuzzySetup, safeguards: bool) -> None:
@@ -151,7 +155,7 @@ class NlsStages:
 
     def _find_surround(self, samples: tuple[Floats, Floats], centers: Floats) -> Padding | None:
         """The dark surround of a lit well."""
-        if len(centers) != 2 or self._side < _LEAST_FIELD:
+        if len(centers) != 2 or self._side < LEAST_ROUND_FIELD:
             return None
         return Padding.around(*samples, centers, self._side)
 
@@ -229,7 +233,7 @@ class NlsStages:
     def _lie_within(self, objects: SurveyedObjects, padding: Padding) -> bool:
         """Beside bright objects, white is one that saturated, and mere dark is their background."""
         if padding.level is None:
-            return padding.colour == "black" or objects.levelling.signal.dark
+            return padding.colour != "white" or objects.levelling.signal.dark
         is_distinct = gap(objects.centers) > _DISTINCT * gap(self.centers)
         return objects.levelling.signal.dark and is_distinct
 
@@ -299,4 +303,8 @@ class NlsStages:
 
     def concluded(self) -> Fit:
         noise = self.prepare.filters.noise
-        return self.pixels.concluded(self.model, self.solution, noise, unused=self.unused)
+        return self.pixels.concluded(self.model, self.solution, noise, unused=self._idle_settings())
+
+    def _idle_settings(self) -> dict[str, str]:
+        idle = () if self.prepare.filters.averages else ("search_radius", "patch_weights")
+        return dict.fromkeys(idle, "the image has no noise") | self.unused
