@@ -98,9 +98,11 @@ def occupied(
         seam = np.clip(_Tuned.seam_share * brightness / noise, *_Tuned.seams) + step / noise
         floor = _Tuned.sub_step * max(step / noise - _Tuned.dithered, 0)
         edges = _EdgeTest(floor, seam, is_narrow)
+        if is_full and edges.has_any(cells):
+            continue
         own = edges.surroundings(cells)
         found, rest = found | own, np.where(own, np.float32(np.nan), cells)
-        if own.any() and (is_full := is_full or not _is_little(found, cells, rest)):
+        if own.any() and (is_full := not _is_little(found, cells, rest)):
             continue
         has_classes = edges.misses_classes(rest)
         if not (has_classes or own.any()):
@@ -146,7 +148,7 @@ def rounding_steps(
 def _jpeg_step(pixels: np.ndarray) -> float:
     """JPEG trades noise for steps between its squares, wherever a crop has left their grid."""
     least, most = _Tuned.jpeg_steps
-    jumps = abs(np.diff(pixels[:, 0, :: 1 + pixels.shape[2] // 64].astype(np.int16)))
+    jumps = abs(np.diff(pixels[:, 0, :: 1 + pixels.shape[2] // 64].astype(np.int16, order="C")))
     places = np.arange(jumps.shape[-1]) % _JPEG_SIDE
     usual = np.bincount(places, np.minimum(jumps, least).mean(axis=(0, 1)), _JPEG_SIDE)
     if usual.max() <= _Tuned.blocky * np.sort(usual)[-3]:
@@ -234,6 +236,10 @@ class _EdgeTest(NamedTuple):
     is_narrow: bool
     """Whether the frame is too narrow for uneven light and seams, so that every slope counts."""
 
+    def has_any(self, cells: Floats) -> bool:
+        """The widest squares go first, since they are the fewest."""
+        return any(self._across_edges(_squares(cells, side), side).any() for side in _SIDES[::-1])
+
     def surroundings(self, cells: Floats) -> Booleans:
         """The cells near an edge, and those that edges cut off from the rest of their slice.
 
@@ -243,7 +249,7 @@ class _EdgeTest(NamedTuple):
         for side in _SIDES:
             # What has been found would spread through the wider squares.
             squares = _squares(np.where(found, np.float32(np.nan), cells), side)
-            over = self._along_rows(squares, side) | self._along_rows(squares.mT, side).mT
+            over = self._across_edges(squares, side)
             if over.any():
                 near = np.zeros_like(found)
                 over = over.repeat(side // _CELL, 1).repeat(side // _CELL, 2)
@@ -265,6 +271,9 @@ class _EdgeTest(NamedTuple):
         if any(_spread(np.diff(lines, 3)) > allowed * 20**0.5 for lines in (cells, cells.mT)):
             return True
         return any(_gap(_sample(_squares(cells, side))) > self.seam for side in _SIDES[:-1])
+
+    def _across_edges(self, squares: Floats, side: int) -> Booleans:
+        return self._along_rows(squares, side) | self._along_rows(squares.mT, side).mT
 
     def _along_rows(self, squares: Floats, side: int) -> Booleans:
         """The squares whose left and right neighbours have an edge between them."""
