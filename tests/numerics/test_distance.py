@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
-from napari_clusterseg.numerics.distance import Basins, distance_map, touching
+from napari_clusterseg.numerics.distance import Basins, distance_map
 
 SHAPES = (37, 50), (1, 30), (30, 1), (9, 14, 20)
 
@@ -34,31 +34,39 @@ def neighbours(place, shape):
             yield tuple(other), np.abs(step).sum() == 1
 
 
+def count_inside(heights, place, step):
+    """Of the face neighbours towards which this step leads."""
+    padded = np.pad(heights, 1)
+    return sum(padded[*(1 + np.add(place, part))] > 0 for part in np.diag(step) if part.any())
+
+
 @pytest.mark.parametrize("shape", [(20, 25), (5, 6, 7)])
 def test_basins_follow_the_steepest_steps_and_meet_at_their_passes(shape):
     heights = np.float32(blobs(shape) + 0.1).clip(0)
-    labels, peaks, pairs, passes = Basins.of(heights, 0.05)
+    labels, peaks, pairs, passes, side_by_side = Basins.of(heights, 0.05)
     assert_array_equal(labels > 0, heights > 0)
-    expected, n_peaks = {}, 0
+    expected, at_sides, n_peaks = {}, set(), 0
     for place in map(tuple, np.argwhere(heights)):
         around = list(neighbours(place, shape))
-        higher = [(face, heights[at], at) for at, face in around if heights[at] > heights[place]]
+        higher = [
+            (face, heights[at], at)
+            for at, face in around
+            if heights[at] > heights[place] and count_inside(heights, place, np.subtract(at, place))
+        ]
         if higher:
             assert labels[place] == labels[max(higher)[2]]
         else:
             n_peaks += 1
             assert peaks[labels[place]] == heights[place]
         for at, face in around:
+            step = np.subtract(at, place)
+            sides = count_inside(heights, place, -step), count_inside(heights, at, step)
             if 0 < labels[at] != labels[place] and (face or heights[place] < 0.05):
                 pair = tuple(sorted((labels[at], labels[place])))
+                at_sides |= {pair} if max(sides) > 1 else set()
                 expected[pair] = max(
                     expected.get(pair, 0), face * (heights[at] + heights[place]) / 2
                 )
+    assert set(map(tuple, pairs[side_by_side])) == at_sides
     assert n_peaks == len(peaks) - 1 > 2
     assert dict(zip(map(tuple, pairs), passes, strict=True)) == pytest.approx(expected)
-
-
-def test_corners_touch_only_where_they_are_marked():
-    labels = np.array([[1, 0, 3], [2, 4, 0], [0, 0, 5]])
-    pairs, at_face = touching(labels, labels == 3)
-    assert (pairs.tolist(), at_face.tolist()) == ([[1, 2], [2, 4], [3, 4]], [True, True, False])

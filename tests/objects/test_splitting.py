@@ -182,6 +182,17 @@ def test_thin_rods_that_slanting_lines_part_are_not_fused(period):
     assert count(mask, min_size=1) == ndimage.label(mask)[1]
 
 
+@pytest.mark.parametrize("slope", [1, 0.5, 0.3])
+@pytest.mark.parametrize("width", [2, 3])
+def test_parallel_lines_that_meet_at_corners_are_not_fused(width, slope):
+    y, x = np.indices((120, 120))
+    lines, across = np.divmod(np.floor(y + slope * x), width + 1)
+    mask = (across < width) & (abs(lines * (width + 1) - 80) < 20) & (abs(x - 60) < 25)
+    objects = cs.split_objects(mask, min_size=1)
+    assert objects.max() == len(np.unique(lines[mask]))
+    assert len(np.unique(np.c_[objects[mask], lines[mask]], axis=0)) == objects.max()
+
+
 def test_objects_that_meet_at_a_corner_stay_apart():
     assert count(np.kron(np.eye(3), np.ones((5, 5)))) == 3
 

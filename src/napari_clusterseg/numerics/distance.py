@@ -97,55 +97,60 @@ class Basins(NamedTuple):
     """(n, 2): basins that touch, the lower number first."""
     passes: Floats
     """The greatest height on each border; 0 where two meet only at corners."""
+    side_by_side: Booleans
+    """Whether such a corner is on a body's side, rather than where a thin line runs on."""
 
     @classmethod
     def of(cls, heights: Floats, low: float) -> Self:
         """Of a map that is 0 on the background. Corners count only at pixels below `low`."""
         padded = np.pad(heights.astype(np.float32, copy=False), 1)
-        labels, offsets = np.zeros(padded.shape, np.int32), _neighbours(padded.shape)
-        peaks = _climb(labels.ravel(), padded.ravel(), offsets, 2 * heights.ndim)
+        labels, steps = np.zeros(padded.shape, np.int32), neighbour_steps(padded.shape)
+        arrays = labels.ravel(), padded.ravel(), steps.sum(axis=1), steps
+        peaks, contacts = _climb(*arrays), _contacts(*arrays, low)
+        pairs, which = distinct_pairs(*contacts[:, :2].T)
+        passes = np.zeros(len(pairs))
+        np.maximum.at(passes, which, contacts[:, 2])
         inner = labels[(slice(1, -1),) * heights.ndim].copy()
-        return cls(inner, peaks, *_borders(labels, padded, low))
+        return cls(inner, peaks, pairs, passes, np.bincount(which, contacts[:, 3]) > 0)
 
 
-def touching(labels: Integers, at_corners: Booleans) -> tuple[Integers, Booleans]:
-    """(n, 2) labels other than 0 that touch, the lower first, and whether they share a face.
-
-    Corners count only at the pixels that `at_corners` marks.
-    """
-    heights = np.subtract(2, np.pad(at_corners, 1), dtype=np.float32)
-    pairs, passes = _borders(np.pad(labels.astype(np.int32, copy=False), 1), heights, 1.5)
-    return pairs, passes > 0
-
-
-def _neighbours(shape: tuple[int, ...]) -> Integers:
-    """Flat offsets: across the faces in ascending order, then across edges and corners."""
+def neighbour_steps(shape: tuple[int, ...]) -> Integers:
+    """(n, d) flat steps along each axis: across the faces in order, then edges and corners."""
     steps = np.argwhere(np.ones((3,) * len(shape))) - 1
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return (steps @ strides)[np.argsort(abs(steps).sum(axis=1), kind="stable")[1:]]
+    return (steps * strides)[np.argsort(abs(steps).sum(axis=1), kind="stable")[1:]]
 
 
-def _borders(labels: Integers, heights: Floats, low: float) -> tuple[Integers, Floats]:
-    offsets = _neighbours(labels.shape)
-    contacts = _contacts(labels.ravel(), heights.ravel(), offsets, 2 * labels.ndim, low)
-    first, second = contacts[:, :2].astype(np.int64).T
-    count = second.max(initial=0) + 1
-    keys, which = np.unique(first * count + second, return_inverse=True)
-    passes = np.zeros(len(keys))
-    np.maximum.at(passes, which, contacts[:, 2])
-    return np.column_stack(np.divmod(keys, count)), passes
+def distinct_pairs(first: np.ndarray, second: np.ndarray) -> tuple[Integers, Integers]:
+    """The (n, 2) distinct pairs of labels, the lower first; and which of them each given one is."""
+    lower, upper = np.sort(np.array([first, second], np.int64), axis=0)
+    count = upper.max(initial=0) + 1
+    keys, which = np.unique(lower * count + upper, return_inverse=True)
+    return np.column_stack(np.divmod(keys, count)), which
 
 
 @kernel
-def _climb(labels: Integers, heights: Floats, offsets: Integers, n_faces: int) -> Floats:
+def _count_inside(heights: Floats, at: int, steps: Integers, sign: int) -> int:
+    """How many of the face neighbours that lie towards a corner, or away from it, are not 0."""
+    count = 0
+    for step in steps:
+        count += step != 0 and heights[at + sign * step] > 0
+    return count
+
+
+@kernel
+def _climb(labels: Integers, heights: Floats, offsets: Integers, steps: Integers) -> Floats:
     """Give each pixel the number of the peak that steepest steps lead to. Ties go backwards."""
     ways, peaks, count = np.zeros(len(labels), np.uint8), np.zeros(len(labels) // 2 + 1), 0
+    n_faces = 2 * steps.shape[1]
     for at in range(len(labels)):
         if heights[at] > 0:
             top, way = heights[at], -1
             for index in range(len(offsets)):
                 if index == n_faces and way >= 0:
                     break  # Only a slanting ridge needs the corners.
+                if index >= n_faces and not _count_inside(heights, at, steps[index], 1):
+                    continue  # That corner lies across a gap.
                 height = heights[at + offsets[index]]
                 is_higher = (height > top) | ((height == top) & (offsets[index] < 0))
                 top, way = max(top, height), index if is_higher else way
@@ -166,19 +171,21 @@ def _climb(labels: Integers, heights: Floats, offsets: Integers, n_faces: int) -
 
 @kernel
 def _contacts(
-    labels: Integers, heights: Floats, offsets: Integers, n_faces: int, low: float
+    labels: Integers, heights: Floats, offsets: Integers, steps: Integers, low: float
 ) -> Floats:
-    """(n, 3): two labels and the height between them, for each pair of pixels where they meet."""
-    found = [0.0][:0]
+    """(n, 4) for pixels that meet: their labels, the height between them, and if at a side."""
+    found, n_faces = [0.0][:0], 2 * steps.shape[1]
     for at in range(len(labels)):
         own = labels[at]
         if own:
             for index in range(n_faces // 2, len(offsets) if heights[at] < low else n_faces):
-                other = labels[at + offsets[index]]
-                if other and other != own:
-                    found.append(min(own, other))
-                    found.append(max(own, other))
-                    found.append(
-                        (heights[at] + heights[at + offsets[index]]) / 2 * (index < n_faces)
-                    )
-    return np.array(found).reshape(-1, 3)
+                there = at + offsets[index]
+                if labels[there] == 0 or labels[there] == own:
+                    continue
+                behind = _count_inside(heights, at, steps[index], -1)
+                ahead = _count_inside(heights, there, steps[index], 1)
+                found.append(own)
+                found.append(labels[there])
+                found.append((heights[at] + heights[there]) / 2 * (index < n_faces))
+                found.append(max(behind, ahead) > 1)
+    return np.array(found).reshape(-1, 4)

@@ -13,7 +13,7 @@ from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.numerics.adjacency import components
 from napari_clusterseg.numerics.compiled import kernel
 from napari_clusterseg.numerics.components import root_of
-from napari_clusterseg.numerics.distance import Basins
+from napari_clusterseg.numerics.distance import Basins, distinct_pairs
 from napari_clusterseg.numerics.filters import gaussian_blur
 from napari_clusterseg.objects.shapes import unit_ball
 
@@ -34,14 +34,22 @@ def cut_at_necks(distance: Floats, steps: Floats) -> Integers:
     """Cut into basins, then undo each cut that has no evidence for it, the shallowest first."""
     sigma = [0] * (3 - len(steps)) + (_SMOOTHING / steps).tolist()
     smooth = gaussian_blur(np.array(distance, ndmin=4, copy=None), sigma).reshape(distance.shape)
-    basins, radii, pairs, widths = Basins.of(smooth * (distance > 0), _THIN)
+    basins, radii, pairs, widths, side_by_side = Basins.of(smooth * (distance > 0), _THIN)
     sums = moments(basins)
     # By radius, since a sliver has a small area but the radius of the object that it belongs to.
     usual_size = typical(ball(radii, len(steps))) / steps.prod()
     in_rod = _cuts_through_rods(pairs, widths, radii, sums[:, 0, 0], steps)
     order = np.argsort(-widths / radii[pairs].min(axis=1), kind="stable")
     owners = np.arange(len(radii), dtype=np.int32)
-    _join(owners, pairs[order], widths[order], in_rod[order], radii, sums, usual_size)
+
+    def join(cuts: Integers) -> None:
+        _join(owners, pairs[cuts], widths[cuts], in_rod[cuts], radii, sums, usual_size)
+
+    join(order[widths[order] > 0])
+    # A thin line holds together at corners, but not with a body that lies alongside it anywhere.
+    corners = np.flatnonzero(widths == 0)
+    which = distinct_pairs(*owners[pairs[corners]].T)[1]
+    join(corners[np.bincount(which, side_by_side[corners])[which] == 0])
     return owners[basins]
 
 
@@ -51,7 +59,7 @@ def _cuts_through_rods(
     """The cuts within a long body of even width. Ellipses would fit it better piece by piece."""
     # A rod that slants through coarse slices seems to narrow at each.
     depths = 1 - (widths + _ROUGHNESS * (1 + steps.max()) / 2) / radii[pairs].min(axis=1)
-    is_slight = depths < _ROD_DEPTH
+    is_slight = (depths < _ROD_DEPTH) & (widths > 0)
     bodies = components(len(radii), pairs[is_slight, 0], pairs[is_slight, 1])
     radius = np.zeros(bodies.max() + 1)
     # Smoothing lowers the peaks, and in a volume so far that two small beads would pass for a rod.

@@ -4,6 +4,7 @@ Holes in objects are filled, but never a gap between them. Then the mask is cut 
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from napari_clusterseg.core.image import Image, Spacing, as_array
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent, within_several
 from napari_clusterseg.numerics.adjacency import components
-from napari_clusterseg.numerics.components import by_label
-from napari_clusterseg.numerics.distance import distance_map, touching
+from napari_clusterseg.numerics.components import by_label, pieces_of_runs, run_lengths
+from napari_clusterseg.numerics.distance import distance_map, distinct_pairs, neighbour_steps
 from napari_clusterseg.objects.measurements import labels_as_image
 from napari_clusterseg.objects.necks import ball, cut_at_necks, moments, typical
 from napari_clusterseg.objects.shapes import axis_lengths, ellipse_excess
@@ -129,24 +130,25 @@ def _split_frame(mask: Booleans, spacing: Spacing, progress: Progress) -> Intege
     progress(_STAGE, 0, 3)
     mask = mask[0] if len(mask) == 1 else mask
     steps = np.divide(spacing[-mask.ndim :], min(spacing[-mask.ndim :]))
-    distance, (gaps, n_gaps) = distance_map(mask, steps), ndimage.label(~mask)
-    outside = np.unique(np.concatenate([gaps.take([0, -1], a) for a in range(mask.ndim)], None))
-    if np.count_nonzero(outside) == n_gaps:
+    distance, regions = distance_map(mask, steps), _Regions(mask, steps)
+    if not len(regions.places):
         return cut_at_necks(distance, steps)
     progress(_STAGE, 1, 3)
-    regions = _Regions(gaps, outside, distance, steps)
-    is_filled, is_open = regions.filled()
+    is_filled, is_open = (each[regions.holes] for each in regions.filled(distance))
+    if is_filled.any():
+        mask = mask.copy()
+        mask.flat[regions.places[is_filled]] = True
+        distance = distance_map(mask, steps)
     progress(_STAGE, 2, 3)
-    objects = cut_at_necks(distance_map(is_filled[regions.labels], steps), steps)
-    places = np.nonzero(is_open[regions.labels])
-    objects[places] = _sole_neighbours(objects, places, regions.labels[places])
+    objects, places = cut_at_necks(distance, steps), regions.places[is_open]
+    objects.flat[places] = _sole_neighbours(objects, places, regions.holes[is_open])
     return objects
 
 
-def _sole_neighbours(objects: Integers, places: tuple[Integers, ...], holes: Integers) -> Integers:
-    """For each place, the object around its hole, or 0 if the hole lies between several."""
-    faces = np.kron([[1], [-1]], np.eye(objects.ndim, dtype=int))
-    found = np.array([objects[tuple(places + face[:, None])] for face in faces])
+def _sole_neighbours(objects: Integers, places: Integers, holes: Integers) -> Integers:
+    """For each flat place, the object around its hole, or 0 if the hole lies between several."""
+    faces = neighbour_steps(objects.shape)[: 2 * objects.ndim].sum(axis=1, keepdims=True)
+    found = objects.take(places + faces)
     high, low = np.zeros(holes.max(initial=0) + 1, int), np.full(holes.max(initial=0) + 1, np.inf)
     np.maximum.at(high, holes, found.max(axis=0))
     np.minimum.at(low, holes, np.where(found > 0, found, np.inf).min(axis=0))
@@ -154,50 +156,80 @@ def _sole_neighbours(objects: Integers, places: tuple[Integers, ...], holes: Int
 
 
 class _Regions:
-    """A mask's gaps, then its pieces, in one numbering. Most arrays have a value for each."""
+    """A mask's gaps, then its pieces, in one numbering from 1. Most arrays have a value for each."""
 
-    def __init__(self, gaps: Integers, outside: Integers, distance: Floats, steps: Floats) -> None:
-        self.distance, self.steps, self.mask = distance, steps, gaps == 0
-        n_gaps, (self.labels, n_pieces) = gaps.max(), ndimage.label(self.mask)
-        self.labels += self.mask * n_gaps + gaps
-        self.sums = moments(self.labels)
-        self.sizes, self.is_piece = self.sums[:, 0, 0], np.arange(1 + n_gaps + n_pieces) > n_gaps
-        self.is_outside = np.isin(np.arange(len(self.sums)), [0, *outside])
+    def __init__(self, mask: Booleans, steps: Floats) -> None:
+        self.mask, self.steps = mask, steps
+        runs = firsts, lengths, are_inside = run_lengths(mask)
+        found = pieces_of_runs(runs, (1, *mask.shape)[-3:], corners=False)
+        is_piece = by_label(found, are_inside)
+        numbers = (1 + is_piece.argsort(stable=True).argsort()).astype(np.int32)[found]
+        self.labels = numbers.repeat(lengths).reshape(mask.shape)
+        self.is_piece = np.r_[False, np.sort(is_piece)]
+        rim = np.concatenate([self.labels.take([0, -1], axis) for axis in range(mask.ndim)], None)
+        self.is_outside = np.isin(np.arange(len(self.is_piece)), np.r_[0, rim]) & ~self.is_piece
         self.is_hole = ~self.is_outside & ~self.is_piece
-        self.pairs, self.at_face = touching(self.labels, self.is_hole[self.labels])
+        in_hole = self.is_hole[numbers]
+        spans = lengths[in_hole]
+        # The holes' pixels: their flat places, and the hole that each is in.
+        self.places = (firsts[in_hole] - spans.cumsum() + spans).repeat(spans) + np.arange(
+            spans.sum()
+        )
+        self.holes = numbers[in_hole].repeat(spans)
+
+    @cached_property
+    def sums(self) -> Floats:
+        return moments(self.labels)
+
+    @property
+    def sizes(self) -> Floats:
+        return self.sums[:, 0, 0]
+
+    @cached_property
+    def _contacts(self) -> tuple[Integers, Booleans]:
+        """(n, 2): each hole with each region that it touches, and whether they share a face."""
+        found = []
+        for index, step in enumerate(neighbour_steps(self.mask.shape).sum(axis=1)):
+            others = self.labels.take(self.places + step)
+            differ = np.flatnonzero(others != self.holes)
+            found.append([self.holes[differ], others[differ], np.full(len(differ), index)])
+        holes, others, indices = np.hstack(found)
+        pairs, which = distinct_pairs(holes, others)
+        return pairs, np.bincount(which, indices < 2 * self.mask.ndim) > 0
 
     def _groups(self, are_linked: Booleans) -> tuple[Integers, Floats]:
         """Each region's group, if these pairs are linked, and the groups' moments."""
-        groups = components(len(self.sums), *self.pairs[are_linked].T.copy())
+        groups = components(len(self.sums), *self._contacts[0][are_linked].T.copy())
         sums = [np.bincount(groups, each) for each in self.sums.reshape(len(groups), -1).T]
         return groups, np.array(sums, float).T.reshape(-1, *self.sums.shape[1:])
 
-    def filled(self) -> tuple[Booleans, Booleans]:
-        """The pieces with their pinholes and rings' middles; and the holes that stay open for now.
+    def filled(self, distance: Floats) -> tuple[Booleans, Booleans]:
+        """The pinholes and rings' middles to fill; and the holes that stay open for now.
 
         Those lie in lines. A line may have breaks, so only the cuts show whether it parts objects.
         """
-        radius = float(np.quantile(self.distance[self.mask], 0.98))
+        radius = float(np.quantile(distance[self.mask], 0.98))
         is_small = self.sizes <= _Tuned.pinhole * ball(radius, len(self.steps)) / self.steps.prod()
         is_object = self.is_piece.copy()
         is_object[self.is_piece] = ~_are_specks(self.sizes[self.is_piece], len(self.steps))
-        is_middle, in_line = self._are_middles(), self._are_in_lines(radius)
+        is_middle, in_line = self._are_middles(distance), self._are_in_lines(radius)
         is_inner = self.is_hole & is_small | is_middle
-        is_solid = np.bincount(self.labels[self.distance > _Tuned.solid], None, len(in_line)) > 0
+        is_solid = np.bincount(self.labels[distance > _Tuned.solid], None, len(in_line)) > 0
         # Mottling has no solid side, and at most one object besides the scraps of a ring.
         n_unringed = self._count_beside(is_object & (self._count_beside(is_middle) == 0))
         in_mottling = (self._count_beside(is_solid) == 0) & (n_unringed < 2)
         is_filled = is_inner & np.where(in_line, in_mottling, self._count_beside(is_object) < 2)
-        return is_filled | self.is_piece, is_inner & in_line & ~is_filled
+        return is_filled, is_inner & in_line & ~is_filled
 
     def _count_beside(self, are_counted: Booleans) -> np.ndarray:
         """How many of these regions share a face with each."""
-        pairs = self.pairs[self.at_face]
+        pairs, at_face = self._contacts
+        pairs = pairs[at_face]
         return np.bincount(pairs.ravel(), are_counted[pairs[:, ::-1]].ravel(), len(are_counted))
 
     def _are_in_lines(self, radius: float) -> Booleans:
         """A slanting line between objects is a chain of gaps that meet at corners."""
-        chains, sums = self._groups(~self.is_piece[self.pairs[:, 1]])
+        chains, sums = self._groups(~self.is_piece[self._contacts[0][:, 1]])
         lengths = axis_lengths(sums, self.steps)[:, -1]
         spanned = ball(lengths / 2, len(self.steps)) / self.steps.prod()
         is_line = spanned > _Tuned.line * sums[:, 0, 0]
@@ -205,9 +237,9 @@ class _Regions:
         is_line[chains[self.is_outside]] = True  # It leads out of the mask.
         return is_line[chains]
 
-    def _are_middles(self) -> Booleans:
+    def _are_middles(self, distance: Floats) -> Booleans:
         """Whether each hole is the middle of one ring-shaped object."""
-        around, sums = self._groups(self.at_face & ~self.is_outside[self.pairs[:, 0]])
+        around, sums = self._groups(self._contacts[1])
         whole = sums[:, 0, 0]
         is_ring = ellipse_excess(sums) < _Tuned.ring_excess * whole
         is_ring &= whole < _Tuned.ring * typical(whole[np.unique(around[self.is_piece])])
@@ -221,7 +253,7 @@ class _Regions:
         rings = np.isin(around, around[is_middle])[self.labels]
         lines = (rings.any(tuple({*range(rings.ndim)} - {axis})) for axis in range(rings.ndim))
         near = np.ix_(*(ndimage.binary_dilation(each, iterations=3) for each in lines))
-        beads = cut_at_necks(self.distance[near] * rings[near], self.steps)
+        beads = cut_at_necks(distance[near] * rings[near], self.steps)
         parts, ring_of = moments(beads), around[by_label(beads, self.labels[near] * (beads > 0))]
         excess = np.bincount(ring_of, ellipse_excess(parts), len(sums))
         size = np.bincount(ring_of, parts[:, 0, 0], len(sums))
