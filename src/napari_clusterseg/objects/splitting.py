@@ -156,7 +156,7 @@ def _sole_neighbours(objects: Integers, places: Integers, holes: Integers) -> In
 
 
 class _Regions:
-    """A mask's gaps, then its pieces, in one numbering from 1. Most arrays have a value for each."""
+    """A mask's gaps, then its pieces, numbered on from 1. Most arrays have a value for each."""
 
     def __init__(self, mask: Booleans, steps: Floats) -> None:
         self.mask, self.steps = mask, steps
@@ -172,9 +172,8 @@ class _Regions:
         in_hole = self.is_hole[numbers]
         spans = lengths[in_hole]
         # The holes' pixels: their flat places, and the hole that each is in.
-        self.places = (firsts[in_hole] - spans.cumsum() + spans).repeat(spans) + np.arange(
-            spans.sum()
-        )
+        skipped = firsts[in_hole] - (spans.cumsum() - spans)
+        self.places = np.arange(spans.sum()) + skipped.repeat(spans)
         self.holes = numbers[in_hole].repeat(spans)
 
     @cached_property
