@@ -346,21 +346,20 @@ def _add_alike(
     for pair in range(0, len(shifts), 2):
         one, other = shifts[pair], shifts[pair + 1]
         backs = one * mutual[pair], other * mutual[pair + 1]
-        for at in range(2):
-            span = first - backs[at], count + backs[at], pitch, shifts[pair + at]
-            _weigh(tile, together, span, constants, scratch[2], scratch[at])
+        back = max(backs)
+        _weigh(tile, together, first - back, count + back, pitch, (one, other), constants, scratch)
         both = np.float32(mutual[pair]), np.float32(mutual[pair + 1])
-        skips = np.uint64(backs[0]), np.uint64(backs[1])
+        own, skips = np.uint64(back), (np.uint64(back - backs[0]), np.uint64(back - backs[1]))
         ahead = np.uint64(first + one), np.uint64(first + other)
         behind = np.uint64(first - backs[0]), np.uint64(first - backs[1])
         for start in range(0, n_channels, len(together)):
             for i in range(np.uint64(count)):
-                a, b = scratch[0, skips[0] + i], scratch[1, skips[1] + i]
-                p, q = both[0] * scratch[0, i], both[1] * scratch[1, i]
+                a, b = scratch[0, own + i], scratch[1, own + i]
+                p, q = both[0] * scratch[0, skips[0] + i], both[1] * scratch[1, skips[1] + i]
                 for c in range(len(together)):
-                    onward = a * tile[start + c, ahead[0] + i] + b * tile[start + c, ahead[1] + i]
-                    back = p * tile[start + c, behind[0] + i] + q * tile[start + c, behind[1] + i]
-                    sums[start + c, i] += onward + back
+                    fore = a * tile[start + c, ahead[0] + i] + b * tile[start + c, ahead[1] + i]
+                    rear = p * tile[start + c, behind[0] + i] + q * tile[start + c, behind[1] + i]
+                    sums[start + c, i] += fore + rear
                 sums[n_channels, i] += share * (a + b + p + q)
 
 
@@ -368,29 +367,30 @@ def _add_alike(
 def _weigh(
     tile: Floats,
     together: tuple[int, ...],
-    span: tuple[int, int, int, int],
+    first: int,
+    count: int,
+    pitch: int,
+    shifts: tuple[int, int],
     constants: Floats,
-    columns: Floats,
-    weights: Floats,
+    scratch: Floats,
 ) -> None:
-    """How alike the patches of `count` pixels from `first` on are to those `shift` further."""
-    first, count, pitch, shift = span
+    """Fill a row of `scratch` for each shift: the weights of `count` pixels from `first` on."""
     far, near, gain, offset = constants[0], constants[1], constants[2], constants[3]
     corner = first - _PATCH * (pitch + 1)
-    here, there = np.uint64(corner), np.uint64(corner + shift)
+    here, there = np.uint64(corner), (np.uint64(corner + shifts[0]), np.uint64(corner + shifts[1]))
     for start in range(0, len(tile), len(together)):
         for i in range(np.uint64(count + 2 * _PATCH * (pitch + 1))):
-            squared = weights[i] if start else np.float32(0)
+            a, b = (scratch[0, i], scratch[1, i]) if start else (np.float32(0), np.float32(0))
             for c in range(len(together)):
-                squared += (tile[start + c, here + i] - tile[start + c, there + i]) ** 2
-            weights[i] = squared
-    row1, row2 = weights[pitch:], weights[2 * pitch :]
-    row3, row4 = weights[3 * pitch :], weights[4 * pitch :]
-    for i in range(count + 2 * _PATCH):
-        columns[i] = far * (weights[i] + row4[i]) + near * (row1[i] + row3[i]) + row2[i]
-    # Two short loops overlap their steps better than one long one.
-    for i in range(count):
-        patch = far * (columns[i] + columns[i + 4]) + near * (columns[i + 1] + columns[i + 3])
-        weights[i] = max((patch + columns[i + 2]) * gain - offset, np.float32(0))
-    for i in range(count):
-        weights[i] = decay(weights[i])
+                a += (tile[start + c, here + i] - tile[start + c, there[0] + i]) ** 2
+                b += (tile[start + c, here + i] - tile[start + c, there[1] + i]) ** 2
+            scratch[0, i], scratch[1, i] = a, b
+    columns = scratch[2]
+    for weights in scratch[0], scratch[1]:
+        row1, row2 = weights[pitch:], weights[2 * pitch :]
+        row3, row4 = weights[3 * pitch :], weights[4 * pitch :]
+        for i in range(count + 2 * _PATCH):
+            columns[i] = far * (weights[i] + row4[i]) + near * (row1[i] + row3[i]) + row2[i]
+        for i in range(count):
+            patch = far * (columns[i] + columns[i + 4]) + near * (columns[i + 1] + columns[i + 3])
+            weights[i] = decay(max((patch + columns[i + 2]) * gain - offset, np.float32(0)))

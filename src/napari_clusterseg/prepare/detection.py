@@ -286,7 +286,7 @@ class _EdgeTest(NamedTuple):
         # In wide squares, the light's own curve would pass for an edge at the border or a seam.
         usual, is_fine = _down_columns(slopes), side <= 2 * _CELL
         if self.is_narrow:
-            heights = abs(slopes[..., :-1] + slopes[..., 1:])
+            heights: Floats = abs(slopes[..., :-1] + slopes[..., 1:])
         else:
             heights = _heights(slopes, (usual[..., :-1] + usual[..., 1:]) / 2, at_border=is_fine)
             seams = _down_columns(heights, 1 - _Tuned.seam_length) - noise
@@ -328,7 +328,8 @@ def _spread(values: Floats) -> float:
 def _down_columns(values: Floats, share: float = 0.5) -> Floats:
     """(n_slices, 1, X): a quantile of each column's known values. `nanquantile` is slow."""
     counts = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
-    return np.take_along_axis(np.sort(values, axis=1), (share * counts).astype(int), axis=1)
+    ordered: Floats = np.sort(values.mT.copy()).mT  # Rows sort several times as fast as columns.
+    return np.take_along_axis(ordered, (share * counts).astype(int), axis=1)
 
 
 def _gap(values: Floats) -> float:
