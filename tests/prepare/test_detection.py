@@ -49,6 +49,9 @@ EMPTY = {
     "few photons": (camera(0.1, (256, 256)), {}),
     "hot pixels": (np.where(noise(256) > 3, 60_000, camera(100, (256, 256))), {}),
     "correlated": (ndimage.gaussian_filter(noise(256), 0.7), {}),
+    "blurred": (ndimage.gaussian_filter(camera(100, (200, 200)), 1), {}),
+    "median-filtered": (ndimage.median_filter(camera(100, (200, 200)), 3), {}),
+    "enlarged": (ndimage.zoom(camera(100, (100, 100)), 2), {}),
     "colour": (camera([90, 120, 100], (128, 128, 3)), {}),
     "volume": (camera(100, (6, 64, 64)), {}),
     "flicker": (camera([[[100]], [[70]], [[90]]], (3, 64, 64)), {"axes": "TYX"}),
@@ -139,6 +142,7 @@ LONE = {
     "a camera's halves": camera(np.repeat([1000, 1050], 128) + 400 * CELL),
     "well": camera(np.where(vignette(256, 1) > 0.55, 1000 - 250 * CELL, 100)),
     "JPEG": jpeg(200 * vignette(256, 0.3) * (1 - 0.2 * CELL) + 2 * noise(256), 30),
+    "blurred noise": ndimage.gaussian_filter(camera(100 + 40 * CELL), 1),
     "a vignette in the other channel": camera([100 + 150 * CELL, 30_000 * lens(256)]),
     "a vignette in green": camera(np.dstack([10 + 60 * CELL, 150 * lens(256), 5 + 0 * CELL])),
 }
@@ -203,6 +207,24 @@ def test_straight_bands_that_differ_by_more_than_a_seam_are_classes(count):
     truth = np.indices((128, 128))[1] * count // 128
     labels = cs.segment(100 + 30 * truth + 8 * noise(128), n_clusters=count).labels
     assert np.mean(labels == 1 + truth) > 0.99
+
+
+def test_the_sides_of_a_large_faint_square_are_no_seams():
+    square = np.pad(np.ones((160, 160), bool), 48)
+    assert dice(cs.segment(180 + 3 * square + noise(256)).labels == 2, square) > 98
+
+
+def test_a_textured_jpeg_of_low_contrast_is_not_taken_for_its_steps():
+    truth = discs(6, 18, 96)[1]
+    picture = 150 + 16 * ndimage.gaussian_filter(1.0 * truth, 1) + 5 * noise(96)
+    assert (
+        dice(cs.segment(jpeg(np.dstack([picture] * 3) * (1, 0.9, 0.8), 60)).labels == 2, truth) > 85
+    )
+
+
+def test_a_fine_blurred_labyrinth_is_not_blurred_noise():
+    truth = ndimage.gaussian_filter(noise(200), 1.2) > 0
+    assert dice(cs.segment(ndimage.gaussian_filter(1.0 * truth, 0.7)).labels == 2, truth) > 90
 
 
 def test_layers_that_meet_between_slices_are_classes():

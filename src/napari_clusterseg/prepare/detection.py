@@ -28,6 +28,9 @@ _SIDES = 4, 8, 16, 32  # pixels
 _CELL = _SIDES[0]
 _JPEG_SIDE = 8
 _N_SAMPLES = 2**12
+_N_ROWS = 64  # in which the noise's growth is measured
+_SHARES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+_NORMAL = 2.44  # the span of the outer quantiles, over that of the inner ones
 _LEAST_NOISE = 1e-5  # of the range; a picture without noise was drawn, and means all that it shows
 _WITHIN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
 
@@ -42,6 +45,10 @@ class _Tuned:
     rounding = 0.4  # of the step between values; noise counts as no less than this
     jpeg_steps, blocky = (5, 24), 1.2  # whole numbers; the jumps on its grid, over those elsewhere
     jpeg_swing = 2, 4  # times its usual step, in grey and in colour
+    jpeg_flat = 0.8  # the share of neighbours that are alike, where it has removed the noise
+    smoothed, levelled_off = 4, 2.5  # a variance's growth from 1 to 2 pixels, and from 4 to 8
+    least_cells = 2000  # with fewer, an electron micrograph's texture may pass for such noise
+    skewed, tailed = 0.09, 0.12  # how far the quantiles of noise may be from the normal ones
     few_values, drawn = 16, 0.995  # with a greater share at one value, each other pixel is meant
     scattered, flat = 0.33, 0.9  # the variance of 2x2 means over that of pixels; chance gives 0.25
     n_levels, least_patches = 12, 8  # at which it is measured, and in how many patches each
@@ -53,7 +60,8 @@ class _Tuned:
     faint, rare = 0.1, 3  # so much, plus so many deviations of a rise, counts if it is common
     common, fewest = 0.005, 9  # of the squares, and in number
     sub_step, dithered = 0.85, 0.3  # both grow by this share of the rounding step beyond that
-    seam_length, above_seam = 0.42, 4  # of a row or column; times the seam's usual height
+    seam_length, seam_end = 0.42, 0.1  # of a row or column
+    above_seam = 4  # times the seam's usual height
     # A seam parts classes if it is higher than this share of the brightness, kept within limits.
     seam_share, seams = 0.12, (0.75, 8)
     # Classes whose edges do not show.
@@ -93,6 +101,7 @@ def occupied(
         cells, variances = _halved(pairs), _variances(pairs)
         if np.isnan(variances).all():  # It is too small to tell.
             return list(blocks), []
+        variances *= _smoothing(planes[0], pairs, cells)
         brightness = _sample(cells).mean() + (lowest / (highest - lowest))[channel]
         cells, noise = _in_deviations(cells, variances, step, blocks)
         seam = np.clip(_Tuned.seam_share * brightness / noise, *_Tuned.seams) + step / noise
@@ -156,7 +165,8 @@ def _jpeg_step(pixels: np.ndarray) -> float:
     beside = np.maximum(jumps[..., :-2], jumps[..., 2:])
     steps = jumps[..., 1:-1][(places[1:-1] == usual.argmax()) & (beside <= 1)]
     # A square may lie a step above its level and the next one a step below, and colours err too.
-    factor = _Tuned.jpeg_swing[len(pixels) > 1]
+    # But where little is flat, most steps are the picture's own.
+    factor = _Tuned.jpeg_swing[len(pixels) > 1] * min(np.mean(jumps <= 1) / _Tuned.jpeg_flat, 1)
     return float(np.clip(factor * row_medians(np.append(steps[steps > 1], 0)), least, most))
 
 
@@ -288,8 +298,9 @@ class _EdgeTest(NamedTuple):
         if self.is_narrow:
             heights: Floats = abs(slopes[..., :-1] + slopes[..., 1:])
         else:
-            heights = _heights(slopes, (usual[..., :-1] + usual[..., 1:]) / 2, at_border=is_fine)
-            seams = _down_columns(heights, 1 - _Tuned.seam_length) - noise
+            light = _leaving_frame(usual, slopes)
+            heights = _heights(slopes, (light[..., :-1] + light[..., 1:]) / 2, at_border=is_fine)
+            seams = _leaving_frame(_down_columns(heights, 1 - _Tuned.seam_length), heights) - noise
             heights -= np.clip(_Tuned.above_seam * seams, 0, self.seam)
         over = heights > self.floor + _Tuned.clear + chance
         faint = heights > self.floor + _Tuned.faint + _Tuned.rare * noise
@@ -313,6 +324,13 @@ def _heights(slopes: Floats, usual: Floats | int, at_border: bool) -> Floats:
     beside = np.fmax(signs * usual, 0)
     beside = steeper(steeper(signs * padded[..., :-3], signs * padded[..., 3:]), beside)
     return np.maximum(abs(rises) - 2 * _Tuned.steeper * beside, 0)
+
+
+def _leaving_frame(usual: Floats, values: Floats) -> Floats:
+    """Each column's usual value, if it lasts to an end of the column, as a box's side does not."""
+    n_rows = max(1, round(_Tuned.seam_end * values.shape[1]))
+    ends = (_down_columns(abs(end)) for end in (values[:, :n_rows], values[:, -n_rows:]))
+    return np.sign(usual) * np.fmin(abs(usual), 2 * np.fmax(*ends))
 
 
 def _squares(cells: Floats, side: int) -> Floats:
@@ -366,6 +384,42 @@ def _variances(pairs: Floats) -> Floats:
     """Of a pixel's noise in each patch of 16x16, from 2x2 means."""
     rises = pairs[:, :-1:2] - pairs[:, 1::2]
     return _halved(_halved(np.square(rises[..., :-1:2] - rises[..., 1::2])))
+
+
+def _smoothing(planes: Floats, pairs: Floats, cells: Floats) -> float:
+    """By how much a slight blur or enlargement has cut the noise's variance between pairs.
+
+    That variance grows with the squares' side, and soon levels off. So does a fine texture's, but
+    its values are not normal.
+    """
+
+    def variance(squares: Floats, side: int) -> float:
+        top = max(0, squares.shape[1] // 2 - _N_ROWS // 2)
+        rows = squares[:: 1 + len(squares) // 4, top : top + _N_ROWS]
+        return (side * _spread(np.diff(np.diff(rows), axis=1))) ** 2
+
+    def is_normal(squares: Floats) -> bool:
+        rows, columns = squares[:, 2:-2], squares[..., 2:-2]
+        around = rows[..., 4:] + rows[..., :-4] + columns[:, 4:] + columns[:, :-4]
+        bumps = np.sort(_sample(rows[..., 2:-2] - around / 4))
+        if not len(bumps):
+            return False
+        low, lower, middle, upper, high = bumps[(_SHARES * len(bumps)).astype(int)]
+        is_even = abs(low + high - 2 * middle) < _Tuned.skewed * (high - low)
+        return is_even and abs(high - low - _NORMAL * (upper - lower)) < _Tuned.tailed * (
+            high - low
+        )
+
+    if min(cells.shape[1:]) < 2 * _CELL or _known(cells).size < _Tuned.least_cells:
+        return 1
+    fine = variance(pairs, 2)
+    if fine <= _Tuned.smoothed * variance(planes, 1):
+        return 1
+    wide = variance(_halved(cells), 8)
+    is_noise = wide < _Tuned.levelled_off * variance(cells, 4) and all(
+        map(is_normal, [cells, pairs])
+    )
+    return max(wide / fine, 1) if is_noise else 1
 
 
 def _known(values: Floats) -> Floats:

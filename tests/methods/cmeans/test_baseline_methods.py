@@ -87,7 +87,14 @@ def test_the_automatic_count(name, n_channels, count):
     noisy = cs.add_noise(patchwork(count, n_channels)[0], gaussian_variance=0.005, salt_pepper=0.02)
     result = cs.segment(noisy, name, n_clusters="auto")
     scores = result.report.count_scores
-    assert result.labels.max() == max(scores, key=scores.get) == count
+    assert result.labels.max() == count
+    assert scores[count] > 0.83 > scores[count + 1]
+
+
+def test_the_automatic_count_keeps_a_dim_class_beside_a_bright_one():
+    truth = np.maximum(discs(6, 12, 200, seed=1)[1], 2 * discs(6, 12, 200, seed=2)[1])
+    light = filters.gaussian(np.array([100.0, 500, 5000])[truth], 1)
+    assert cs.segment(np.random.default_rng(0).poisson(light), n_clusters="auto").labels.max() == 3
 
 
 @pytest.mark.parametrize(

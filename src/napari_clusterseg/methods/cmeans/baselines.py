@@ -268,14 +268,22 @@ def _best_cuts(counts: Integers, sums: Floats, n_classes: int) -> list[int]:
     return [0, *ends[:0:-1]]
 
 
-def silhouettes(samples: Samples, seed: int, progress: Progress) -> dict[int, float]:
-    """For each count, the mean of 1 - (distance to the nearest centre) / (that to the next)."""
+def silhouettes(
+    samples: Samples, seed: int, progress: Progress, *, of_worst: bool = False
+) -> dict[int, float]:
+    """For each count, the mean of 1 - (distance to the nearest centre) / (that to the next).
+
+    `of_worst` takes it in the cluster where it is lowest, so that a wide background has no say.
+    """
     scores, stopping = {}, Stopping(1e-3, 30, progress)
     for count in range(2, _MOST_CLASSES + 1):
         centers = FuzzySetup(count, 2, seed, stopping).start(samples).centers
         if len(centers) < count:
             break
-        nearest, second = np.sort(distances(samples.values, centers)[0], axis=0)[:2]
+        costs = distances(samples.values, centers)[0]
+        nearest, second = np.sort(costs, axis=0)[:2]
         ratios = np.sqrt(nearest / np.maximum(second, 1e-20))
-        scores[count] = 1 - float(np.average(ratios, weights=samples.weights))
+        groups = np.unique(costs.argmin(axis=0) * of_worst, return_inverse=True)[1]
+        means = np.bincount(groups, ratios * samples.weights) / np.bincount(groups, samples.weights)
+        scores[count] = 1 - float(means.max())
     return scores

@@ -25,6 +25,8 @@ from napari_clusterseg.prepare.survey import background_of_two
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)  # as scikit-image's rgb2gray
 _COUNT_FILTERS: tuple[MedianUse, int] = "impulses", 5  # C-KPCM-NLS's defaults, so it reuses them
+_APART = 0.83  # a cluster's silhouette; the halves of one class have about 0.6
+_CRITERION = f"Worst class's silhouette (the last above {_APART} wins)"
 _MERGED = 0.02  # of the image's range
 _IN_NOISE, _CROWDED = 0.6, 0.4  # of the noise, and of the distance that even spacing would leave
 _COLLAPSED = 0.3  # of the least distance between the starting centres
@@ -63,9 +65,12 @@ class PixelFitting:
             return self._count
         _, parts = Preprocessing.fit(self.blocks, self.scale, *_COUNT_FILTERS, self.progress)
         flat = pixel_samples.sample_flat_parts([each.denoised for each in parts], self.valid)
-        scores = baselines.silhouettes(Samples.of(flat).condensed(2048), self._seed, self.progress)
-        self.report = Report(count_scores=scores, count_criterion=baselines.SILHOUETTE)
-        return max(scores, key=scores.__getitem__, default=2)
+        samples = Samples.of(flat).condensed(2048)
+        scores = baselines.silhouettes(samples, self._seed, self.progress, of_worst=True)
+        self.report = Report(count_scores=scores, count_criterion=_CRITERION)
+        # The best score alone would join two dim classes beside a bright one.
+        apart = [count for count, score in scores.items() if score >= _APART]
+        return max(apart) if apart else max(scores, key=scores.__getitem__, default=2)
 
     def samples(self) -> Samples:
         return Samples.of(self._values()).condensed()
