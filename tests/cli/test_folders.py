@@ -43,12 +43,23 @@ def test_images_of_other_formats_are_not_passed_over_in_silence(call, plate):
     assert done.err.startswith(f"Warning: Passed over {plate / 'b.OIR'}: convert")
 
 
-def test_a_noise_map_that_is_no_longer_asked_for_does_not_stop_a_resume(call, plate):
+def test_a_noise_map_of_earlier_labels_is_set_aside(call, plate):
     command = ("segment", "fcm", plate, "-o", "out", "--truth", plate)
     call(*command, "--noise-map")
     call(*command, "--seed", 1, "--overwrite")
     assert call(*command, "--seed", 1).out.startswith("2 already done.")
-    assert "a0.noise.tif (and 1 more) already" in call(*command, "--seed", 1, "--noise-map").err
+    assert not list(Path("out").glob("*.noise.tif"))
+    assert len(list(Path("out/earlier-labels").glob("*.noise.tif"))) == 2
+
+
+def test_one_file_s_noise_map_goes_only_with_its_own_labels(call):
+    write_image(Path("a.tif"))
+    call("segment", "fcm", "a.tif", "-o", "b.tif", "--noise-map")
+    call("segment", "otsu", "a.tif", "-o", "b.png")
+    assert Path("b.noise.tif").exists()
+    done = call("segment", "otsu", "a.tif", "-o", "b.tif", "--overwrite")
+    assert "b.noise.tif belongs to other labels" in done.err
+    assert not Path("b.noise.tif").exists()
 
 
 def test_an_image_that_is_spread_over_files_is_segmented_once(call):
@@ -68,8 +79,14 @@ def test_a_series_is_scored_against_the_same_series_of_its_truth(call):
         tifffile.imwrite("truth.tif", labels, append=True)
     call("segment", "fcm", "a.tif", "-o", "out")
     command = ("evaluate", "out/a.series-2.labels.tif", "truth.tif", "--json")
-    assert "--series NUMBER." in call(*command).err
-    assert json.loads(call(*command, "--series", 2).out)["accuracy"] == 1
+    assert json.loads(call(*command).out)["accuracy"] == 1
+    assert json.loads(call(*command, "--series", 1).out)["accuracy"] < 1
+    Path("truths").mkdir()
+    Path("truth.tif").rename("truths/a_mask.tif")
+    scores = json.loads(call("evaluate", "out", "truths", "--json").out)
+    assert [each["accuracy"] for each in scores.values()] == [1, 1]
+    tifffile.imwrite("truths/a_mask.tif", labels)
+    assert call("evaluate", "out", "truths").err.count("holds only one truth") == 2
 
 
 def test_a_recipe_says_when_a_file_names_other_axes(call):

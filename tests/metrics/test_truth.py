@@ -73,6 +73,13 @@ def test_two_soft_greys_are_read_as_the_sharp_ones_are(greys, how):
     assert scores["accuracy"] > 0.995
 
 
+@pytest.mark.parametrize("how", SOFTENED)
+def test_three_soft_greys_are_refused_rather_than_read_as_a_hundred_classes(how):
+    rings = np.digitize(np.hypot(*(np.indices((96, 120)) - 45.3)), [40, 20])
+    with pytest.raises(ValueError, match="JPEG or resizing has blurred"):
+        evaluate(rings, SOFTENED[how](np.uint8([0, 128, 255])[rings]))
+
+
 @pytest.mark.parametrize("ignore", ["#E0e0c0", 0xE0E0C0, ["#e0e0c0", 77], " #e0e0c0, 77 "])
 def test_a_colour_can_be_ignored(ignore):
     scores = evaluate(CLASSES == 1, PALETTE[CLASSES], ignore)

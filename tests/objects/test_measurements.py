@@ -128,8 +128,11 @@ def test_swapped_arguments_are_refused_but_noisy_labels_are_not():
     rng, labels = np.random.default_rng(0), np.zeros((80, 80), np.uint8)
     labels[20:50, 20:50] = 1
     image = np.uint8(3 + labels * rng.normal(120, 15, labels.shape))  # flat but for one object
-    with pytest.raises(ValueError, match="Give the labels first"):
-        cs.measure_objects(image, labels)
+    for picture in (image, rng.poisson(500, labels.shape), rng.poisson(3 + 5 * labels)):
+        with pytest.raises(ValueError, match="Give the labels first"):
+            cs.measure_objects(picture, labels)
+    photons = rng.poisson(0.1, labels.shape)
+    assert len(cs.measure_objects(1 + (photons > 0), photons)) == 2
     classes = rng.integers(1, 5, labels.shape)
     for noisy in (classes, label(classes, connectivity=1), rng.integers(1, 99, labels.shape)):
         assert len(cs.measure_objects(noisy, image)) == noisy.max()

@@ -42,7 +42,8 @@ def evaluate(
     as_json
         Print JSON: the scores by name, or for a folder, those of each file.
     series
-        Of a truth that holds several images: the number from 1, or the name.
+        Of a truth that holds several images: the number from 1, or the name. Left out, the number
+        in a name like a.series-2.labels.tif.
     tolerance
         How many pixels apart two boundaries may lie and still match.
     """
@@ -65,7 +66,8 @@ def evaluate(
             if options.clean and path not in cleans:
                 raise ValueError("No clean image is named like it.")
             own = replace(options, clean=cleans.get(path))
-            found[path.name] = _score(path, truths.get(path), own, series, tolerance)
+            chosen = _series_of(path, truths.get(path), series, is_one_of_many=is_folder(labels))
+            found[path.name] = _score(path, truths.get(path), own, chosen, tolerance)
         except (ValueError, OSError) as error:
             if not is_folder(labels):
                 raise
@@ -104,6 +106,22 @@ def _pair_labels(
     ]
     folders.pass_over(others, "only the files named NAME.labels are scored here")
     return paths, truths, cleans
+
+
+def _series_of(
+    labels: Path, truth: Path | None, series: str | None, is_one_of_many: bool
+) -> str | None:
+    """The name of a run's labels says which of a truth's images is theirs."""
+    from napari_clusterseg.io import folders
+    from napari_clusterseg.io.images import list_entries
+
+    if not (number := folders.series_number(labels)) or (series and not is_one_of_many):
+        return series
+    if not (truth and is_one_of_many) or f".series-{number}" in truth.name:
+        return str(number)
+    if not (folders.is_image(truth) and list_entries(truth, as_labels=True)[1:]):
+        raise ValueError(f"It is one of several series, and {truth} holds only one truth.")
+    return str(number)
 
 
 def _score(

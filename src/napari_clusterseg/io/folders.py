@@ -144,6 +144,12 @@ def image_stem(labels: Path) -> str:
     return re.sub(rf"(\.series-\d+)?\{LABELS_MARK}$", "", stem_of(labels), flags=re.IGNORECASE)
 
 
+def series_number(labels: Path) -> int | None:
+    """Of the image that a run's labels belong to, if its file has several."""
+    found = re.search(rf"\.series-(\d+)\{LABELS_MARK}$", stem_of(labels), flags=re.IGNORECASE)
+    return int(found[1]) if found else None
+
+
 def _key(stem: str) -> str:
     return comparable(shortened(stem))
 
@@ -179,6 +185,9 @@ def pair_truths(images: Sequence[Path], truth: str | Path) -> dict[Path, Path]:
         bare = _IMAGE_AFFIX.sub("", stem, 1)
         choices = [exact[stem], loose[stem], loose[bare], exact[bare], exact[stem + LABELS_MARK]]
         choices.append(exact[f"{stem}{FIRST_SERIES}"])
+        if series_number(image):  # One file may hold the truths of all its image's series.
+            whole = _key(image_stem(image))
+            choices += [loose[whole], exact[whole]]
         if is_marked(image):  # Beside "a_mask", "a" is the image that these labels came from.
             choices.insert(0, loose[stem] or loose[bare])
         for paths in choices:

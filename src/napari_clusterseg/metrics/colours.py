@@ -1,4 +1,7 @@
-"""Labels that were painted: one number for each colour, whatever softened their edges."""
+"""Labels that were painted: one number for each colour, whatever softened their edges.
+
+And pictures, which are no labels.
+"""
 
 import itertools
 from functools import reduce
@@ -16,6 +19,46 @@ _APART = 48  # Two paints differ by this much, of 255.
 _SAME_PAINT = 8
 _EDGE = 3  # pixels on either side of a soft edge
 _OFF_BLEND = 0.15  # how far a blend may lie off the line between two paints, of its length
+_GLANCE = 1024  # pixels along a side, and the fewest in all, that tell labels from a picture
+_MOST_BORDER = 0.4  # of a label's pixels; real truths have up to 0.27, and pictures 0.7 or more
+FEWEST_GREYS, _LEAST_CORRELATION = 24, 0.3  # between neighbours, in a picture
+LIKE_A_PICTURE = (
+    "looks like an image, or like labels that JPEG or resizing has blurred: its values are strewn "
+    "among each other."
+)
+
+
+def middle_of(array: AnyArray) -> np.ndarray:
+    """The middle of its middle plane."""
+    *leading, height, width = array.shape
+    sides = (slice(max(0, n - _GLANCE) // 2, (n + _GLANCE) // 2) for n in (height, width))
+    return np.asarray(array[*(n // 2 for n in leading), *sides])
+
+
+def is_picture(numbers: AnyArray, *, allows_noise: bool) -> bool:
+    """Grey levels are strewn among each other, as labels are not.
+
+    So are the classes of a noisy image, which are few, and random numbers, which show no shapes.
+    """
+    plane = middle_of(numbers)
+    rows = plane[:: 1 + plane.size // 2**17]
+    left, right = rows[:, :-1], rows[:, 1:]
+    if np.count_nonzero(is_pair := (left != 0) & (right != 0)) < _GLANCE * len(rows) / len(plane):
+        return False
+    differs = (left != right)[is_pair]
+    values, owners = np.unique(left[is_pair], return_inverse=True)
+    if np.median(np.bincount(owners, differs) / np.bincount(owners)) <= _MOST_BORDER:
+        return False
+    if allows_noise and (
+        len(values) < FEWEST_GREYS
+        or np.corrcoef(left[is_pair], right[is_pair])[0, 1] < _LEAST_CORRELATION
+    ):
+        return False
+    from skimage.measure import label
+
+    # The pieces of a noisy segmentation are as small, but each has a number of its own.
+    n_pieces = label(plane, connectivity=1).max()
+    return bool(differs.mean() > 0.9 or n_pieces >= 2 * len(np.unique(plane)))
 
 
 def has_colour(picture: AnyArray) -> bool:

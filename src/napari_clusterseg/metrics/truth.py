@@ -13,6 +13,7 @@ import numpy as np
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.image import as_array
+from napari_clusterseg.metrics import colours
 from napari_clusterseg.metrics.colours import census, colors_as_ids, cut_if_soft, has_colour
 
 Reading: TypeAlias = Literal["auto", "classes", "mask", "objects"]
@@ -139,6 +140,12 @@ class Truth:
             )
         shown = array if known is None else array * known
         cut = None if reading == "objects" else cut_if_soft(shown, values, sizes)
+        may_be_picture = cut is None and array.ndim > 1 and len(values) >= colours.FEWEST_GREYS
+        if may_be_picture and reading != "mask" and colours.is_picture(shown, allows_noise=True):
+            raise ValueError(
+                f"The truth {colours.LIKE_A_PICTURE} Save it as PNG or TIFF, and resize it only by "
+                'nearest neighbour. If all but its 0 is foreground, read it as "mask".'
+            )
         if cut is not None and (greys := census(cut, known)[0])[0] and reading != "mask":
             reading, array, values, cut = "classes", cut, greys, None
         elif cut is not None and reading != "classes":

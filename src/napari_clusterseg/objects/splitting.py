@@ -259,7 +259,7 @@ class _Regions:
         return is_middle & (excess > _Tuned.bead_excess * size)[around]
 
 
-def _are_specks(sizes: Integers, n_dims: int) -> Booleans:
+def _are_specks(sizes: np.ndarray, n_dims: int) -> Booleans:
     """Small beside the others, and also too small to have a shape."""
     largest = float(ball(_Tuned.speck_radius, n_dims))
     return sizes < min(largest, _Tuned.speck**n_dims * typical(sizes))

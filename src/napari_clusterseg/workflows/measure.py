@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import skimage
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray
@@ -15,7 +14,13 @@ from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.finish.edits import GrowCells
 from napari_clusterseg.io.images import image_arguments
-from napari_clusterseg.metrics.colours import census, cut_if_soft
+from napari_clusterseg.metrics.colours import (
+    LIKE_A_PICTURE,
+    census,
+    cut_if_soft,
+    is_picture,
+    middle_of,
+)
 from napari_clusterseg.numerics.components import split_pieces
 from napari_clusterseg.objects.cells import grown
 from napari_clusterseg.objects.compartments import Compartments, with_parents
@@ -26,9 +31,7 @@ if TYPE_CHECKING:
 
 
 _BYTES_A_PIXEL = 24
-_GLANCE = 1024  # pixels along a side, and the fewest in all, that tell labels from a picture
-_MOST_BORDER = 0.4  # of a label's pixels; real truths have up to 0.27, and pictures 0.7 or more
-_FEWEST_GREYS, _LEAST_CORRELATION = 32, 0.3  # between neighbours, in a picture
+_MOST_BORDER = 0.4  # steps along the rows of labels, for each labelled pixel
 
 
 def labelled_image(
@@ -37,39 +40,22 @@ def labelled_image(
     """Check the arguments that `measure_objects` documents."""
     given = reading if image is None else image_arguments(image, per_slice, **reading)
     checked = LabelledImage.from_arrays(objects, **given, per_slice=per_slice)
-    _refuse_picture(checked, "The first array", allows_noise=True)
+    # Classes of a noisy image may be measured, unless the other array is more like labels.
+    _refuse_picture(checked, "The first array", allows_noise=not _is_like_labels(checked.image))
     return checked
 
 
-def _refuse_picture(objects: LabelledImage, name: str, *, allows_noise: bool = False) -> None:
-    """Grey levels are strewn among each other, as objects are not.
+def _is_like_labels(image: Image | None) -> bool:
+    if image is None or image.n_channels > 1 or image.data.dtype.kind not in "iu":
+        return False
+    plane = middle_of(image.data)
+    n_borders = np.count_nonzero(np.diff(plane))
+    return bool(plane.min() == 0 and n_borders < _MOST_BORDER * np.count_nonzero(plane))
 
-    So are the classes of a noisy image, which are few, and random numbers, which show no shapes.
-    """
-    frames = objects.labels.data[:, 0]
-    n_frames, depth, *sides = frames.shape
-    middle = (slice(max(0, n - _GLANCE) // 2, (n + _GLANCE) // 2) for n in sides)
-    plane = np.asarray(frames[n_frames // 2, depth // 2, *middle])
-    left, right = plane[:, :-1], plane[:, 1:]
-    if np.count_nonzero(is_pair := (left != 0) & (right != 0)) < _GLANCE:
-        return
-    differs = (left != right)[is_pair]
-    values, owners = np.unique(left[is_pair], return_inverse=True)
-    borders = np.bincount(owners, differs) / np.bincount(owners)
-    if np.median(borders) <= _MOST_BORDER:
-        return
-    if allows_noise and (
-        len(values) < _FEWEST_GREYS
-        or np.corrcoef(left[is_pair], right[is_pair])[0, 1] < _LEAST_CORRELATION
-    ):
-        return
-    # The pieces of a noisy segmentation are as small, but each has a number of its own.
-    n_pieces = skimage.measure.label(plane, connectivity=1).max()
-    if differs.mean() > 0.9 or n_pieces >= 2 * len(values):
-        raise ValueError(
-            f"{name} looks like an image, or like labels that JPEG or resizing has blurred: its "
-            "values are strewn among each other. Give the labels first, and then the image."
-        )
+
+def _refuse_picture(objects: LabelledImage, name: str, *, allows_noise: bool = False) -> None:
+    if is_picture(objects.labels.data, allows_noise=allows_noise):
+        raise ValueError(f"{name} {LIKE_A_PICTURE} Give the labels first, and then the image.")
 
 
 def objects_in(numbers: AnyArray, image: Image, path: Path) -> AnyArray:

@@ -1,5 +1,7 @@
 """objects.csv, the overlays and the flags, through every way that a plate is taken up again."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import PIL.Image
@@ -178,8 +180,14 @@ def test_a_correction_counts_as_a_mask_and_under_an_earlier_name(plate, well):
     assert counted(plate)["A2.tif"] == 2
 
 
-def test_a_correction_under_a_name_of_its_own_is_not_passed_over_in_silence(plate):
-    run(plate)
-    tifffile.imwrite(plate.parent / "out/A2.labels.tiff", np.ones((60, 100), "u1"))
+def test_a_correction_under_another_suffix_counts_unless_it_is_older_than_the_run(plate):
+    before = run(plate).table["n_labels"]
+    path = plate.parent / "out/A2.labels.tiff"
+    tifffile.imwrite(path, np.pad(np.full((9, 9), 7, "u1"), [(0, 51), (0, 91)]))
+    os.utime(path, (10**9, 10**9))
     with pytest.warns(cs.ClusterSegWarning, match=r"save it as A2\.labels\.tif\."):
-        run(plate)
+        assert run(plate).table["n_labels"] == before
+    os.utime(path, (2**31 - 1, 2**31 - 1))
+    for _ in range(2):
+        table = run(plate).table
+        assert table["n_labels"][table["labels"].index(path.name)] == 1

@@ -139,22 +139,25 @@ class FileJob:
         )
 
     def with_correction(self, earlier: Mapping[str, Sequence[Path]]) -> Self:
-        """The name changes with the format, and when an image of the same stem joins the folder."""
+        """It may be in another format. The name also changes when its stem is no longer unique."""
         name = self.file.name
         for stem in (name, name[: -len(suffix_of(self.file.path))]):
             for path in earlier.get(shortened(stem), ()):
-                if path == self.output or not outputs.holds_users_work(path):
+                is_known = path in (self.output, self.file.truth, *self.file.sources)
+                if is_known or not outputs.holds_users_work(path):
                     continue
-                if (source := outputs.recorded_source(path)) is None:  # It may be a truth.
-                    if path not in (self.file.truth, *self.file.sources):
-                        notices.warn(
-                            f"{path.name} is not used. If it is your correction, save it as "
-                            f"{self.output.name}."
-                        )
-                elif not outputs.holds_users_work(self.output):
-                    with suppress(OSError):  # The run will list an input that cannot be read.
-                        if source == self._content:
-                            return replace(self, correction=path)
+                source = outputs.recorded_source(path)
+                with suppress(OSError):  # The run will list an input that cannot be read.
+                    # What lay there before the run's labels may be a truth.
+                    if source is None and path.stat().st_mtime > self.output.stat().st_mtime:
+                        source = outputs.recorded_source(self.output)
+                    if source == self._content and not outputs.holds_users_work(self.output):
+                        return replace(self, correction=path)
+                if outputs.recorded_source(path) is None:
+                    notices.warn(
+                        f"{path.name} is not used. If it is your correction, save it as "
+                        f"{self.output.name}."
+                    )
         return self
 
     def _wrote(self, path: Path) -> bool:
@@ -238,7 +241,7 @@ class FileJob:
             axes=stored.label_axes,
             calibration=stored.calibration,
             recipe_json=result.recipe.to_json(),
-            image=outputs.as_text(self.file.path.name),
+            image=(name := outputs.as_text(self.file.path.name)),
             job=checksum,
             skips_zero=not (self.recipe.edits or self.recipe.finds_objects),  # else 0 is a class
             background=result.background_labels,
@@ -251,7 +254,10 @@ class FileJob:
         if not self.keeps(path):
             if self.recipe_json and self.options.overwrite:
                 story["warnings"] += outputs.set_aside_if_in_doubt(path)
+            replaces = self.recipe_json or os.path.exists(path)
             counts = write(path=path, labels=result.labels)
+            if replaces and not self.options.noise_map:
+                story["warnings"] += outputs.set_aside_old_noise(path, name, checksum)
             if self.recipe_json:
                 outputs.record_source(path, self._content)
         if self.options.noise_map and not self.keeps(noise := outputs.noise_path(path)):

@@ -149,11 +149,22 @@ def set_aside_if_in_doubt(path: Path) -> tuple[str, ...]:
     is_sealed = note and note.seal is not None and all(map(_OWN_PART.fullmatch, parts))
     if is_sealed and not holds_users_work(path):
         return ()
+    return _set_aside(path, "may hold your work")
+
+
+def set_aside_old_noise(labels: Path, image: str, job: str | None) -> tuple[str, ...]:
+    """Move an image's noise map that another run wrote, or it would pass for these labels' own."""
+    note = folders.note_of(path) if os.path.exists(path := noise_path(labels)) else None
+    is_old = note and note.image == image and (job is None or note.job != job)
+    return _set_aside(path, "belongs to other labels") if is_old else ()
+
+
+def _set_aside(path: Path, why: str) -> tuple[str]:
     folder = path.with_name(_SET_ASIDE)
     folder = folders.unused(folder) if (folder / path.name).exists() else folder
     folder.mkdir(exist_ok=True)
     path.rename(folder / path.name)
-    return (f"The earlier {path.name} may hold your work, and is now in {folder.name}.",)
+    return (f"The earlier {path.name} {why}, and is now in {folder.name}.",)
 
 
 def holds_users_work(path: Path) -> bool:
