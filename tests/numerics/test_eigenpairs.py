@@ -15,16 +15,24 @@ def neighbor_graph(n, n_dimensions):
     return links + links.T
 
 
+def with_tail(graph, length):
+    """A wide band, whose eigenvalues are too crowded for Lanczos."""
+    n = graph.shape[0] + length
+    chain = sparse.diags_array([1.0 * (np.arange(n - 1) >= n - length - 1)] * 2, offsets=[-1, 1])
+    return sparse.block_diag([graph, sparse.csr_array((length, length))]) + chain
+
+
 @pytest.mark.parametrize(
     "graph",
     [
         lambda: neighbor_graph(60, 2),
         lambda: neighbor_graph(400, 2),
-        lambda: neighbor_graph(1100, 8),
+        lambda: neighbor_graph(1100, 16),
         lambda: sparse.diags_array([np.ones(1199)] * 2, offsets=[-1, 1]),
+        lambda: with_tail(neighbor_graph(700, 16), 900),
         lambda: sparse.block_diag([neighbor_graph(150, 2)] * 3),
     ],
-    ids=["small", "factored", "lanczos", "chain", "equal pieces"],
+    ids=["small", "factored", "lanczos", "chain", "tail", "equal pieces"],
 )
 def test_eigenpairs_are_the_least_of_the_normalised_laplacian(graph):
     graph = graph()

@@ -9,18 +9,17 @@ from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 
-from napari_clusterseg.core.arrays import Floats
+from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.core.threads import one_blas_thread
 from napari_clusterseg.numerics.adjacency import components
 from napari_clusterseg.numerics.lapack import least_eigenpairs
 
 _DENSE_UP_TO = 250  # samples
-_FACTORED_UP_TO = 1000  # samples; beyond, a neighbour graph's factors can fill in
+_FEW_SAMPLES, _NARROW_BAND = 1000, 300  # either makes the Laplacian quick to factor as a band
 _LANCZOS_RESTARTS = 100
 _AFFORDABLE = 1e11  # operations
 _SHIFT = 1e-6
-_WIDEST_BAND = 100
 
 
 @one_blas_thread()
@@ -73,37 +72,41 @@ def _further_eigenpairs(
         start -= known @ (start @ known)
         return eigsh(operator, count, which="LA", v0=start, tol=1e-7, **options)
 
-    if n > _FACTORED_UP_TO:
-        restarts = _LANCZOS_RESTARTS if _factoring_cost(normalised) < _AFFORDABLE else None
-        try:
-            values, vectors = largest_of(lambda x: normalised @ x + x, maxiter=restarts)
-            return 2 - values, vectors
-        except ArpackNoConvergence:
-            pass  # Long, thin graphs have crowded eigenvalues.
-    values, vectors = largest_of(_shifted_inverse(normalised))
-    return 1 / values - _SHIFT, vectors
+    places, width = _as_band(normalised)
+    if n <= _FEW_SAMPLES or width <= _NARROW_BAND:
+        values, vectors = largest_of(_banded_inverse(normalised, places, width))
+        return 1 / values - _SHIFT, vectors
+    try:
+        restarts = _LANCZOS_RESTARTS if n * width**2 < _AFFORDABLE else None
+        values, vectors = largest_of(lambda x: normalised @ x + x, maxiter=restarts)
+        return 2 - values, vectors
+    except ArpackNoConvergence:  # Long, thin parts of a graph crowd its eigenvalues.
+        values, vectors = largest_of(_sparse_inverse(normalised))
+        return 1 / values - _SHIFT, vectors
 
 
-def _shifted_inverse(normalised: Any) -> Callable[[Floats], Floats]:
-    """Solve with the Laplacian. Superpixels in reading order make it a band, which is quicker."""
-    n = normalised.shape[0]
-    offsets = normalised.indices - np.repeat(np.arange(n), np.diff(normalised.indptr))
-    if np.abs(offsets).max() < _WIDEST_BAND:
-        band, lower = np.zeros((1 - offsets.min(), n), order="F"), offsets <= 0
-        band[-offsets[lower], normalised.indices[lower]] = -normalised.data[lower]
-        band[0] += 1 + _SHIFT
-        factor = scipy.linalg.cholesky_banded(band, lower=True, check_finite=False)
-        return lambda vector: scipy.linalg.lapack.dpbtrs(factor, vector, lower=True)[0]
-    shifted = sparse.csc_array((1 + _SHIFT) * sparse.eye_array(n) - normalised)
+def _as_band(links: Any) -> tuple[Integers, int]:
+    """Each sample's place in an order that keeps links short, and the longest link's length."""
+    places = np.argsort(reverse_cuthill_mckee(links, symmetric_mode=True))
+    return places, int((places.repeat(np.diff(links.indptr)) - places[links.indices]).max())
+
+
+def _banded_inverse(normalised: Any, places: Integers, width: int) -> Callable[[Floats], Floats]:
+    """What solves with the slightly shifted Laplacian."""
+    rows, columns = places.repeat(np.diff(normalised.indptr)), places[normalised.indices]
+    band, lower = np.zeros((width + 1, len(places)), order="F"), rows >= columns
+    band[(rows - columns)[lower], columns[lower]] = -normalised.data[lower]
+    band[0] += 1 + _SHIFT
+    factor = scipy.linalg.cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
+    order = np.argsort(places)
+    return lambda vector: scipy.linalg.lapack.dpbtrs(factor, vector[order], lower=True)[0][places]
+
+
+def _sparse_inverse(normalised: Any) -> Callable[[Floats], Floats]:
+    """Likewise, for a graph whose band would be too wide."""
+    shifted = sparse.csc_array((1 + _SHIFT) * sparse.eye_array(normalised.shape[0]) - normalised)
     factors = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     return factors.solve
-
-
-def _factoring_cost(links: Any) -> float:
-    """An upper bound, from the width of the band into which the links can be ordered."""
-    places = np.argsort(reverse_cuthill_mckee(links, symmetric_mode=True))
-    rows, columns = links.nonzero()
-    return len(places) * float(np.abs(places[rows] - places[columns]).max()) ** 2
 
 
 def eigengap_scores(values: Floats) -> dict[int, float]:
