@@ -141,9 +141,13 @@ def map_strips(
     strip: int,
     progress: Progress = silent,
     stage: str = "",
+    *,
+    at_once: int = sys.maxsize,
 ) -> list[T]:
     """Call ``work(start, stop)`` on all cores, for fixed strips of at most `strip` items."""
     n_strips = max(1, -(-length // strip))
     strip = max(1, -(-length // n_strips))  # Even, or the second of two would be a mere rest.
     starts = range(0, length, strip)
-    return map_threads(lambda at: work(at, min(at + strip, length)), starts, progress, stage)
+    return map_threads(
+        lambda at: work(at, min(at + strip, length)), starts, progress, stage, at_once=at_once
+    )

@@ -1,18 +1,23 @@
 """Exact nearest neighbours, a strip of rows at a time, and the graphs that they make."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.progress import Progress, silent
+from napari_clusterseg.core.threads import map_strips
 from napari_clusterseg.numerics.compiled import kernel
 
 _STRIP_ENTRIES = 2**19  # a strip of distances stays in the cache
 _FEWEST_ROWS = 128  # below this, matrix products lose their speed
+_MOST_STRIPS_AT_ONCE = 8  # bounds the memory
 _STRETCH = 128  # distances that are checked at once, since most stretches hold no near one
+
+Nearest: TypeAlias = tuple[Integers, Floats]
+"""The indices of each point's neighbours and their squared distances, nearest first."""
 
 
 class Distances:
@@ -44,32 +49,38 @@ def squared_distances(points: Any, others: Any) -> Floats:
     return np.maximum(Distances(others).to(points), 0)
 
 
-def strips(n_rows: int, n_columns: int, progress: Progress) -> Iterator[slice]:
-    """Cut a matrix of distances into strips of rows that are worth computing at once."""
-    step = max(_FEWEST_ROWS, _STRIP_ENTRIES // n_columns)
-    for start in range(0, n_rows, step):
-        progress("Finding neighbours", start, n_rows)
-        yield slice(start, min(start + step, n_rows))
+def search_strips(
+    work: Callable[[slice], Nearest], n_rows: int, n_columns: int, progress: Progress
+) -> Nearest:
+    """Search a matrix of distances on all cores, in strips of rows, and join what is found."""
+    strip = max(_FEWEST_ROWS, _STRIP_ENTRIES // n_columns)
+    found = map_strips(
+        lambda *ends: work(slice(*ends)),
+        n_rows,
+        strip,
+        progress,
+        "Finding neighbours",
+        at_once=_MOST_STRIPS_AT_ONCE,
+    )
+    indices, values = zip(*found, strict=True)
+    return np.concatenate(indices, axis=-2), np.concatenate(values, axis=-2)
 
 
-def nearest(
-    points: Any, count: int, progress: Progress = silent, among: Any = None
-) -> tuple[Integers, Floats]:
+def nearest(points: Any, count: int, progress: Progress = silent, among: Any = None) -> Nearest:
     """Each point's nearest others, or its nearest in `among`: indices and squared distances.
 
     Both are (n_points, count), nearest first, with fewer columns if there are too few points.
     """
     candidates = points if among is None else among
     distances = Distances(candidates)
-    found = [
-        smallest(distances.to(points[rows]), count, rows.start if among is None else None)
-        for rows in strips(points.shape[0], candidates.shape[0], progress)
-    ]
-    indices, values = zip(*found, strict=True)
-    return np.concatenate(indices), np.concatenate(values)
+
+    def search(rows: slice) -> Nearest:
+        return smallest(distances.to(points[rows]), count, rows.start if among is None else None)
+
+    return search_strips(search, points.shape[0], candidates.shape[0], progress)
 
 
-def smallest(distances: Floats, count: int, first_row: int | None) -> tuple[Integers, Floats]:
+def smallest(distances: Floats, count: int, first_row: int | None) -> Nearest:
     """The least entries of each row of a strip, ascending: their columns and values.
 
     With `first_row`, the strip's place in a square matrix, the diagonal is passed over.

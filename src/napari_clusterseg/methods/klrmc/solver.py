@@ -212,17 +212,19 @@ def _blended_nearest(
     n = features[0].shape[0]
     damping = _damping(features, hub_damping, progress) if hub_damping else np.float32(1)
     measures = [(neighbors.Distances(table), table) for table in features]
-    columns = np.empty((len(features), n, count), np.int32)
-    distances = np.empty(columns.shape, np.float32)
-    for rows in neighbors.strips(n, n, progress):
+
+    def search(rows: slice) -> neighbors.Nearest:
         strip = [measure.to(table[rows]) for measure, table in measures]
-        shared = sum(strip) * (blend / len(features))
-        for view, own in enumerate(strip):
+        shared, found = sum(strip) * (blend / len(features)), []
+        for own in strip:
             own *= 1 - blend
             own += shared
             own *= damping
-            columns[view, rows], distances[view, rows] = neighbors.smallest(own, count, rows.start)
-    return columns, distances
+            found.append(neighbors.smallest(own, count, rows.start))
+        columns, distances = map(np.array, zip(*found, strict=True))
+        return columns, distances
+
+    return neighbors.search_strips(search, n, n, progress)
 
 
 def _damping(features: Sequence[Any], power: float, progress: Progress) -> Floats:
