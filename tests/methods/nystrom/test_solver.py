@@ -52,6 +52,13 @@ def test_the_extension_gives_the_samples_labels_and_reaches_far_points(blobs):
     assert_array_equal(nearest, [*labels, labels[20]])
 
 
+def test_distances_to_the_centres_are_those_of_the_unit_rows(blobs):
+    _, extension, centers = spectrum_of(blobs, np.ones(60), blobs[::4]).clusters(3)
+    rows = exact(blobs)[:, ::4] @ extension
+    expected = cdist(centers, rows / np.linalg.norm(rows, axis=1, keepdims=True), "sqeuclidean")
+    assert_allclose(center_distances(blobs.T, blobs[::4], extension, centers), expected, atol=1e-8)
+
+
 def test_a_singular_kernel_gives_fewer_clusters(blobs):
     labels, extension, _ = spectrum_of(blobs * 1e-6, np.ones(60), blobs * 1e-6).clusters(4)
     assert np.isfinite(extension).all()

@@ -131,9 +131,12 @@ class PixelSample(NamedTuple):
 
 
 def lattice_sample(
-    blocks: Sequence[Block], values: Callable[[int], Floats], count: float
+    blocks: Sequence[Block], values: Callable[[int], Floats], count: float, *, steepness: bool
 ) -> PixelSample:
-    """About `count` valid pixels, evenly spaced. `values(i)` gives those of block i."""
+    """About `count` valid pixels, evenly spaced. `values(i)` gives those of block i.
+
+    Without `steepness`, the gradients are left at 0.
+    """
     strides = _strides(blocks, count)
     parts = []
     for index, block in enumerate(blocks):
@@ -146,9 +149,8 @@ def lattice_sample(
             chosen.flat[0 if block.valid is None else block.valid.argmax()] = True
         at, planes = np.array(np.nonzero(chosen)), values(index)
         places = np.insert(at.T + block.origin, 0, block.frame, axis=1)
-        parts.append(
-            (places, positions(at, block).T, _values_at(planes, at).T, _gradients(planes, at))
-        )
+        gradients = _gradients(planes, at) if steepness else np.zeros(len(places))
+        parts.append((places, positions(at, block).T, _values_at(planes, at).T, gradients))
     places, spots, seen, gradients = map(np.concatenate, zip(*parts, strict=True))
     steps: Floats = np.divide(blocks[0].spacing, min(blocks[0].spacing)) * strides
     return PixelSample(places, spots, seen, gradients, np.ones(len(places)), steps)
@@ -179,7 +181,7 @@ def value_sample(
     blocks: Sequence[Block], values: Callable[[int], Floats], count: int, rng: np.random.Generator
 ) -> PixelSample:
     """At most `count` pixels, among which rare values are common, and weigh little."""
-    pool = lattice_sample(blocks, values, _Tuned.pool)
+    pool = lattice_sample(blocks, values, _Tuned.pool, steepness=False)
     if len(pool.values) <= count:
         return pool
     some = pool.values[rng.integers(len(pool.values), size=count)]

@@ -197,7 +197,8 @@ def _cluster(
     """Clusters, darkest first. The report's landmarks are (frame, Z, Y, X)."""
     count = max(_FEWEST_PIXELS, _PIXELS_A_LANDMARK * settings.n_landmarks)
     if settings.aim == "regions":
-        sample = lattice_sample(blocks, values, math.inf if settings.takes_all_pixels else count)
+        most = math.inf if settings.takes_all_pixels else count
+        sample = lattice_sample(blocks, values, most, steepness=True)
     else:
         sample = value_sample(blocks, values, count, np.random.default_rng(settings.seed))
     key = settings, *map(cache.digest, sample)

@@ -221,12 +221,23 @@ def center_distances(
 ) -> Floats:
     """Step 7: squared distances (n_centers, n_points) to centres, of (n_features, n_points)."""
     # A point's own |f|^2 and its degree only scale its row, so neither is needed.
-    logs = landmarks @ points
-    logs -= 0.5 * np.square(landmarks).sum(axis=1, keepdims=True)
-    logs -= logs.max(axis=0)  # or a point far from every landmark would underflow to nothing
-    np.maximum(logs, _LEAST_LOG_AFFINITY, out=logs)
+    logs = np.dot(landmarks, points)  # `@` is slow for a single feature.
+    _to_relative_logs(logs, 0.5 * np.square(landmarks).sum(axis=1), np.empty_like(logs[0]))
     directions = _unit(extension.T @ np.exp(logs, out=logs))
     return 1 + np.square(centers).sum(axis=1, keepdims=True) - 2 * centers @ directions
+
+
+@kernel
+def _to_relative_logs(products: Floats, half_norms: Floats, nearest: Floats) -> None:
+    """Log affinities less each point's greatest, or a far point's would all underflow."""
+    nearest[:] = -np.inf
+    for row, half_norm in enumerate(half_norms):
+        for point in range(len(nearest)):
+            nearest[point] = np.maximum(nearest[point], products[row, point] - half_norm)
+    for row, half_norm in enumerate(half_norms):
+        for point in range(len(nearest)):
+            relative = products[row, point] - half_norm - nearest[point]
+            products[row, point] = max(relative, np.float32(_LEAST_LOG_AFFINITY))
 
 
 def kernel_error(points: Floats, landmarks: Floats) -> float:
