@@ -316,7 +316,8 @@ class NlsModel(CMeansModel):
         def of_rows(rows: slice) -> Floats:
             squared = distances(versions.denoised, centers, rows=rows)
             is_far = steps.least(squared) > _FAR * self.kernel_width**2
-            return np.where(is_far, squared, costs(rows)) if is_far.any() else costs(rows)
+            np.copyto(found := costs(rows), squared, where=is_far)
+            return found
 
         return of_rows
 
