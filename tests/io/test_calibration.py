@@ -69,6 +69,50 @@ def test_an_aperio_slide_gives_its_microns_per_pixel(tmp_path):
     assert sizes(tmp_path / "a.svs") == ((0.252, 0.252), "µm²")
 
 
+METAMORPH = {
+    "state": ("bool", "on"),
+    "x": ("float", 0.5),
+    "y": ("float", 0.25),
+    "units": ("", "um"),
+}
+PROPERTIES = "".join(
+    f'<prop id="spatial-calibration-{name}" type="{kind or "string"}" value="{value}"/>'
+    for name, (kind, value) in METAMORPH.items()
+)
+
+
+def tagged(code, text):
+    return {"metadata": None, "extratags": [(code, "s", 0, text, True)]}
+
+
+def metamorph(properties):
+    text = f"<MetaData><PlaneInfo>{properties}</PlaneInfo></MetaData>"
+    return {"metadata": None, "software": "MetaSeries", "description": text}
+
+
+@pytest.mark.parametrize(
+    ("options", "spacing", "unit"),
+    [
+        (tagged(34682, "[Scan]\r\nPixelWidth=5e-007\r\nPixelHeight=2.5e-007"), (0.25, 0.5), "µm²"),
+        (tagged(34682, "[Beam]\r\nHV=5000"), (1, 1), "pixel"),
+        (tagged(34118, "AP_IMAGE_PIXEL_SIZE\r\nImage Pixel Size = 2.5 nm"), (2.5, 2.5), "nm²"),
+        (metamorph(PROPERTIES), (0.25, 0.5), "µm²"),
+        (metamorph(PROPERTIES.replace('"on"', '"off"')), (1, 1), "pixel"),
+        ({"ome": True, "resolution": (2e4, 4e4), "resolutionunit": 3}, (0.25, 0.5), "µm²"),
+    ],
+)
+def test_instruments_state_their_pixel_size_in_their_own_ways(tmp_path, options, spacing, unit):
+    tifffile.imwrite(tmp_path / "a.tif", VOLUME[0], **options)
+    assert sizes(tmp_path / "a.tif") == (spacing, unit)
+
+
+def test_a_tiff_under_a_pictures_name_keeps_its_axes_and_pixel_size(tmp_path):
+    metadata = {"axes": "ZYX", "spacing": 2, "unit": "um"}
+    planes = np.uint8(VOLUME)
+    tifffile.imwrite(tmp_path / "a.png", planes, imagej=True, resolution=(2, 2), metadata=metadata)
+    assert sizes(tmp_path / "a.png") == ((2, 0.5, 0.5), "µm³")
+
+
 def space(names, units=("micrometer",) * 3):
     pairs = zip(names, units, strict=True)
     return [{"name": n, "type": "space"} | ({"unit": u} if u else {}) for n, u in pairs]

@@ -201,6 +201,12 @@ def test_a_mask_of_any_type_is_what_is_not_0(tmp_path):
             read_guide(tmp_path / name, "mask", None)
 
 
+def test_a_soft_mask_of_fractions_is_cut_at_half(tmp_path):
+    soft = gaussian_filter(np.float32(DISC), 1)
+    tifffile.imwrite(tmp_path / "a.tif", soft)
+    assert_array_equal(read_guide(tmp_path / "a.tif", "mask", None), soft > 0.5)
+
+
 def test_a_layer_of_16_bits_has_alpha(tmp_path):
     layer = np.where(DISC[..., None], [65535, 0, 0, 65535], [65535, 0, 0, 0]).astype(np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", layer)

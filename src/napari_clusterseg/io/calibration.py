@@ -39,7 +39,9 @@ _SYMBOLS: dict[str, str | None] = {
         for end in ("", "s")
     },
     **dict.fromkeys(("å", r"\u00c5"), "Å"),
-    **dict.fromkeys(("um", "micron", "microns", "\N{GREEK SMALL LETTER MU}m", r"\u00b5m"), "µm"),
+    **dict.fromkeys(
+        ("um", "micron", "microns", "\N{GREEK SMALL LETTER MU}m", r"\u00b5m", r"\xb5m"), "µm"
+    ),
     **dict.fromkeys(("", "px", "pixel", "pixels", "unknown", "dimensionless", "reference frame")),
 } | {"sec": "s", "msec": "ms", "usec": "µs"}
 

@@ -103,7 +103,10 @@ def read_guide(path: Path, name: str, series: int | None, like: Like = None) -> 
             f"The mask {path} has no pixel that is 0, black or transparent, so it does not say "
             "which part to leave out. Make that part 0."
         )
-    cut = cut_if_soft(numbers, *census(numbers)) if numbers.dtype.kind in "iu" else None
+    greys = numbers
+    if numbers.dtype.kind == "f":  # such as probabilities
+        greys = np.rint(abs(numbers) * (255 / abs(numbers).max())).astype(np.uint8)
+    cut = cut_if_soft(greys, *census(greys)) if greys.dtype.kind in "iu" else None
     return numbers != 0 if cut is None else cut > cut.min()
 
 

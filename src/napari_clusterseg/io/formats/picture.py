@@ -9,6 +9,7 @@ import PIL.Image
 from PIL import ExifTags, ImageSequence, PngImagePlugin
 
 from napari_clusterseg.core.limits import require_memory
+from napari_clusterseg.io.formats import format_of
 from napari_clusterseg.io.formats.palette import is_inverting, palette_labels
 from napari_clusterseg.io.stored import Note, Series
 
@@ -23,6 +24,8 @@ def open_series(path: Path, as_labels: bool) -> list[Series]:
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning) as error:
         raise ValueError(f"{error} Save an image this large as TIFF or OME-Zarr.") from None
     with picture:
+        if picture.format == "TIFF":  # under another name; Pillow would lose its axes and its size
+            return format_of(path.with_suffix(".tif")).open_series(path, as_labels)
         is_png = picture.format == "PNG"
         # A JPEG's further frames are previews of its first.
         n_frames = getattr(picture, "n_frames", 1) if picture.format != "MPO" else 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -16,6 +17,7 @@ from napari_clusterseg.io.stored import NOTE_START, Note
 _OME_KEYS = {"T": "TimeIncrement"} | {axis: f"PhysicalSize{axis}" for axis in "ZYX"}
 _MICRONS = {2: 25400, 3: 1e4, 4: 1e3, 5: 1.0}  # by ResolutionUnit: inch, cm, mm and µm
 _COARSEST_PIXEL = 10.0  # µm; a plain TIFF with larger pixels gives a printer's resolution
+_METAMORPH = "spatial-calibration-"
 _TILE = (512, 512)
 
 
@@ -31,7 +33,10 @@ def ome_image(file: Any, series: Any, number: int) -> Any:
 
 def read_metadata(file: Any, series: Any, ome: Any) -> tuple[Calibration, str | None]:
     if ome is not None:
-        return _ome_calibration(ome), _note_in(ome.findtext("{*}Description"))
+        calibration = _ome_calibration(ome)
+        if not calibration.scale:  # tifffile puts a resolution only into the tags.
+            calibration = Calibration.of(_steps(file, series.keyframe))
+        return calibration, _note_in(ome.findtext("{*}Description"))
     note = _note_in(file.shaped_metadata[0].get("Description")) if series.kind == "shaped" else None
     return Calibration.of(_steps(file, series.keyframe)), note
 
@@ -50,13 +55,32 @@ def _ome_calibration(image: Any) -> Calibration:
     return Calibration.of(steps)
 
 
+def _makers_sizes(file: Any) -> tuple[Any, ...]:
+    """A pixel's height, width and unit, from the notes of a scanner or a microscope."""
+    if file.is_svs:
+        microns = tifffile.tifffile.svs_description_metadata(file.pages.first.description)["MPP"]
+        return microns, microns, "µm"
+    if file.is_fei:  # It gives metres.
+        scan = file.fei_metadata["Scan"]
+        return 1e6 * scan["PixelHeight"], 1e6 * scan["PixelWidth"], "µm"
+    if file.is_sem:  # Zeiss
+        _, size, unit = file.sem_metadata["ap_image_pixel_size"]
+        return size, size, unit
+    if (
+        file.is_metaseries
+        and (plane := file.metaseries_metadata["PlaneInfo"])[_METAMORPH + "state"]
+    ):
+        return tuple(plane[_METAMORPH + name] for name in ("y", "x", "units"))
+    return ()
+
+
 def _steps(file: Any, page: Any) -> dict[str, Any]:
     if file.is_lsm:
         return {axis: (1e6 * file.lsm_metadata[f"VoxelSize{axis}"], "µm") for axis in "ZYX"}
-    if file.is_svs:
-        described = tifffile.tifffile.svs_description_metadata(file.pages.first.description)
-        if isinstance(microns := described.get("MPP"), int | float):
-            return dict.fromkeys("YX", (microns, "µm"))
+    with suppress(KeyError, TypeError, ValueError, SyntaxError):  # Its maker has left it out.
+        if stated := _makers_sizes(file):
+            height, width, unit = stated
+            return {"Y": (float(height), str(unit)), "X": (float(width), str(unit))}
     sizes = {axis: n and 1 / n for axis, n in zip("XY", page.resolution, strict=True)}
     length = _MICRONS.get(page.resolutionunit, math.inf)
     is_microscopic = 0 < length * max(sizes.values()) < _COARSEST_PIXEL
