@@ -6,6 +6,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import napari_clusterseg as cs
+from napari_clusterseg.samples import SAMPLES
 from napari_clusterseg.workflows import collections
 
 KINDS = np.random.default_rng(0).permutation(np.arange(48) % 2)
@@ -49,6 +50,16 @@ def test_each_view_finds_the_kinds_that_differ_in_it(view, depth):
     assert_array_equal(found.painted, np.array([0, *found.labels])[objects // 10])
     assert found.table["label"].tolist() == list(range(10, 490, 10))
     assert_array_equal(objects[*np.rint(found.centroids).astype(int).T], found.table["label"])
+
+
+def test_a_few_cells_are_not_sorted_into_a_type_for_every_handful():
+    image = SAMPLES["cells"]().image
+    nuclei = cs.split_objects(image[0] > 70)
+    tubulin = cs.measure_objects(nuclei, image[1])["mean_intensity"]
+    found = cs.cluster_objects(nuclei, image, axes="CYX")
+    assert found.labels.max() == 2
+    assert cs.evaluate(found.labels, 1 + (tubulin > tubulin.mean()).to_numpy())["accuracy"] > 0.9
+    assert len(found.report.count_scores) > 2
 
 
 def test_shape_alone_needs_no_image():

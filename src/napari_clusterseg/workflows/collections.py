@@ -1,7 +1,7 @@
 """Sort whole images, or the objects of a labels image, into kinds."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from napari_clusterseg.workflows.measure import labelled_image
 LEARNED = "learned"
 IMAGES_METHOD, OBJECTS_METHOD = "lkhr", "k-lrmc"
 NOT_FEATURES = ("index", "label", "frame", "time", "parent", "cluster")
+_NEARLY = 0.6  # of the best count's score
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,7 +274,7 @@ def sort_objects(
         crops = [crop for crop, kept in zip(crops, is_kept, strict=True) if kept]
         crops = pictures.on_one_scale(crops, [None] * len(crops))
         tables[LEARNED] = picture_features(crops, method.learned_model, progress)
-    clustering = run_clustering(method, tables, progress, list(tables) if features is None else ())
+    clustering = _fewest_types(method, tables, progress, list(tables) if features is None else ())
     ids = {name: column[is_kept] for name, column in ids.items()}
     return ObjectClustering(
         **vars(clustering),
@@ -281,6 +282,25 @@ def sort_objects(
         centroids=centroids[is_kept],
         painted=objects.painted(ids, clustering.labels, progress),
     )
+
+
+def _fewest_types(
+    method: MultiViewMethod, tables: Any, progress: Progress, measured: Sequence[str]
+) -> Clustering:
+    """An automatic count takes the fewest types that stand out nearly as well as any.
+
+    Among few objects, every handful that looks alike by chance stands out too.
+    """
+    first = run_clustering(method, tables, progress, measured)
+    if not (scores := first.report.count_scores):
+        return first
+    count = min(count for count in scores if scores[count] >= _NEARLY * max(scores.values()))
+    if count >= first.labels.max():
+        return first
+    again = run_clustering(method.changed(n_clusters=count), tables, progress, measured)
+    why = {"count_scores": scores, "count_criterion": first.report.count_criterion}
+    seconds = first.seconds + again.seconds
+    return replace(again, method=method, seconds=seconds, report=replace(again.report, **why))
 
 
 def _matching_rows(features: Any, identities: Columns) -> tuple[np.ndarray, DataFrame]:

@@ -39,8 +39,8 @@ class Types:
         def show(types: ObjectClustering) -> None:
             live.set_types(types.table)
             sizes = types.table[TYPE].value_counts().sort_index()
-            count, each = objects_in_words(len(sizes), "type"), ", ".join(map(str, sizes))
-            self._runner.say(f'{count}, of {each} objects. The column "{TYPE}" says which.')
+            count, each = objects_in_words(len(sizes), "type"), " + ".join(map(str, sizes))
+            self._runner.say(f'{count}: {each} objects. The column "{TYPE}" says which.')
 
         self._runner.start(partial(sort_objects, objects, method, None, None), show)
 
