@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QLineEdit
 
 import napari_clusterseg as cs
 from napari_clusterseg.methods import resolve
 from napari_clusterseg.widgets.method import open_method
 from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.dock import open_dock
+from napari_clusterseg.widgets.parts.features import SETTLING, LiveMeasurements
 
 Y, X = np.mgrid[:80, :120]
 
@@ -85,6 +87,18 @@ def test_the_list_follows_the_brush(start, qtbot):
     dock, _ = start()
     dock.layer.value.paint((70, 10), 7)
     qtbot.waitUntil(lambda: dock.list.labels == [1, 2, 3, 7])
+
+
+def test_a_name_that_is_being_typed_outlasts_a_refill(start, qtbot, wait):
+    dock, _ = start()
+    dock.list.edit(dock.list.model().index(1, 1))
+    editor = dock.list.findChild(QLineEdit)
+    qtbot.keyClicks(editor, "dim")
+    dock.layer.value.paint((70, 10), 4)
+    qtbot.wait(2 * SETTLING)
+    wait(dock.measurer)
+    qtbot.keyClick(editor, Qt.Key.Key_Return)
+    qtbot.waitUntil(lambda: dock.list.labels == [1, 2, 3, 4] and cells(dock, 1)[1] == "dim")
 
 
 def test_each_button_records_its_step(start, press):
@@ -279,6 +293,32 @@ def test_reopened_labels_keep_their_names_and_can_be_edited(
     assert (opened.data.max(), layers.result_of(opened).names) == (2, {2: "bright"})
     press(dock, "Split again", 2)
     assert opened.data[25, 25] != opened.data[55, 90]
+
+
+def test_a_number_that_is_used_again_inherits_no_name_or_note(viewer, press, wait, qtbot, tmp_path):
+    def settle():
+        qtbot.wait(2 * SETTLING)
+        wait(dock.measurer)
+        wait(LiveMeasurements.find(given))
+        return given.features.loc[1:, ["name", "note"]].fillna("").to_numpy().tolist()
+
+    notes = {"index": [1, 2], "name": ["pair", "lone"], "note": ["a", "b"]}
+    given = viewer.add_labels(NUCLEI // 100, features=notes)
+    dock = open_dock(viewer, "Edit clusters")
+    dock.take_button.click()
+    qtbot.waitUntil(lambda: dock.list.labels == [1, 2])
+    settle()
+    given.fill((55, 90), 0)
+    given.paint((70, 10), 2)
+    assert (settle(), cells(dock, 1)[1]) == ([["pair", "a"], ["", ""]], "")
+    (path,) = given.save(str(tmp_path / "a.labels.tif"), plugin="napari-clusterseg")
+    press(dock, "Make background", 1)
+    given.paint((70, 100), 1)
+    assert (settle(), layers.result_of(given).names) == ([["", ""], ["", ""]], {})
+
+    (opened,) = viewer.open(path, plugin="napari-clusterseg")
+    qtbot.waitUntil(lambda: layers.is_result(opened))
+    assert layers.result_of(opened).names == {1: "pair"}
 
 
 def test_another_tools_names_are_kept(viewer, press, qtbot):

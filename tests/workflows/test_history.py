@@ -81,3 +81,14 @@ def test_an_object_that_comes_back_is_not_joined_to_one_that_took_its_number():
     deleted = history.edited(edits.MakeBackground(labels=(2,)), silent)
     assert paint(deleted, (0, 5), 2).undone().shown.tolist() == [[1, 0, 2, 2, 0, 3]]
     assert paint(deleted, np.s_[0, 3:5], 2).undone().shown.tolist() == [[1, 0, 2, 2, 2, 0]]
+
+
+def test_an_erased_object_takes_its_name_along_and_a_class_keeps_it(history):
+    name = edits.Rename(label=2, name="this")
+    objects = History.of(result_of_labels(history.shown, None, None, axes="YX"))
+    for before, names in ((history, {2: "this"}), (objects, {})):
+        named = before.edited(name, silent)
+        assert paint(named, (0, 25), 0).current.names == {2: "this"}
+        moved = paint(paint(named, named.shown == 2, 0), (0, 0), 2)
+        assert moved.current.names == names
+        assert moved.seeing(named.shown).current.names == {2: "this"}

@@ -8,6 +8,7 @@ import pandas as pd
 from qtpy.QtWidgets import QSpinBox
 
 from napari_clusterseg.core.limits import MAX_CLUSTERS
+from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish import edits
 from napari_clusterseg.objects.columns import length_unit
 from napari_clusterseg.objects.measurements import LabelledImage
@@ -16,7 +17,7 @@ from napari_clusterseg.widgets.parts import feature_tables, layers, next_steps, 
 from napari_clusterseg.widgets.parts.choice import ClusterList
 from napari_clusterseg.widgets.parts.controls import CountSlider
 from napari_clusterseg.widgets.parts.dock import Dock, button, row, text_label
-from napari_clusterseg.widgets.parts.features import SETTLING
+from napari_clusterseg.widgets.parts.features import SETTLING, LiveMeasurements
 from napari_clusterseg.widgets.parts.given import GivenLayer, Noted, images_under, is_editable
 from napari_clusterseg.widgets.parts.highlight import Highlight, on_click
 from napari_clusterseg.widgets.parts.pickers import PaintWatcher
@@ -71,6 +72,7 @@ class EditClusters(Dock):
         self._watcher = PaintWatcher(self, self._follow_pixels)
         for event in ("colormap", "scale", "units", "translate"):
             self.layer.listen(event, lambda: self._timer.start(SETTLING))
+        self.layer.listen("features", self._follow_notes)
         self.listen(self.viewer.layers.events.inserted, self._take_on_quietly)
         on_click(self, lambda: self._shown_result and self.layer.value, self._follow_click)
         self.list.selectionModel().selectionChanged.connect(self._show_choice)
@@ -219,14 +221,28 @@ class EditClusters(Dock):
         if self._shown_result is None:
             self.measurer.cancel()
             return
+        self._follow_notes()
         layer = self.layer.value
-        result = layers.calibrated(self._result(), layers.placement_of(layer))
+        history, shown = layers.calibrated_history(layer), layers.snapshot(layer)
+        image = history.result.image
 
-        def show(rows: pd.DataFrame) -> None:
-            self.list.fill(rows, result.names, layer.colormap, length_unit(result.image))
-            feature_tables.show_names(layer, result.names, rows["label"].tolist())
+        def work(progress: Progress) -> tuple[pd.DataFrame, dict[int, str]]:
+            rows = LabelledImage.on(image, shown).summary(progress)
+            return rows, history.seeing(shown).current.names
 
-        self.measurer.start(LabelledImage.on(result.image, layers.snapshot(layer)).summary, show)
+        def show(found: tuple[pd.DataFrame, dict[int, str]]) -> None:
+            rows, names = found
+            feature_tables.show_names(layer, names, rows["label"].tolist())
+            names = feature_tables.names_in(layer)  # Some may be typed in napari's table.
+            self.list.fill(rows, names, layer.colormap, length_unit(image))
+
+        self.measurer.start(work, show)
+
+    def _follow_notes(self) -> None:
+        """Only the notes of a measured layer stay with their objects when numbers change."""
+        result, layer = self._shown_result, self.layer.value
+        if result and result.recipe.finds_objects and feature_tables.has_notes(layer):
+            LiveMeasurements.of(self.viewer, layer)
 
     def _refresh_controls(self) -> None:
         layer, is_ready = self.layer.value, self.history.is_ready

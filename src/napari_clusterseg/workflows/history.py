@@ -59,7 +59,18 @@ class History:
         """The result with what has been painted on it."""
         draft = self.result.draft
         highest = max(draft.highest, int(self.shown.max()))
-        return replace(self.result, draft=replace(draft, labels=self.shown, highest=highest))
+        result = replace(self.result, draft=replace(draft, labels=self.shown, highest=highest))
+        lapsed = [edits.Rename(label=label, name="") for label in self._erased_names()]
+        return result.edited(*lapsed) if lapsed else result
+
+    def _erased_names(self) -> list[int]:
+        """A named object or region that is painted away takes its name along. A class keeps it."""
+        result = self.result
+        if result.draft.has_classes or not (result.names and self.fresh.any()):
+            return []
+        is_changed = self.shown != result.labels
+        touched = np.intersect1d(list(result.names), result.labels[is_changed])
+        return touched[~np.isin(touched, result.labels[~is_changed])].tolist()
 
     def edited(self, edit: edits.Edit, progress: Progress) -> "History":
         result = self.current.edited(edit, progress=progress)

@@ -85,6 +85,7 @@ class ClusterList(RowsView):
         model = _ClusterModel()
         super().__init__(model)
         self._model, self.renamed, self.clear = model, model.renamed, model.clear
+        self._waiting: tuple[Any, ...] = ()
         self.setMinimumHeight(120)
         header = self.horizontalHeader()
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
@@ -105,7 +106,15 @@ class ClusterList(RowsView):
             self.reveal(int(rows[0]))
 
     def fill(self, table: pd.DataFrame, names: Mapping[int, str], colormap: Any, unit: str) -> None:
-        """Show `LabelledImage.summary`."""
-        chosen = self.chosen
+        """Show `LabelledImage.summary`. A name that is being typed would be lost, so it waits."""
+        if self.state() == self.State.EditingState:
+            self._waiting = table, names, colormap, unit
+            return
+        chosen, self._waiting = self.chosen, ()
         self._model.fill(table, names, colormap, unit)
         self.choose(*chosen)
+
+    def closeEditor(self, editor: Any, hint: Any) -> None:
+        super().closeEditor(editor, hint)
+        if self._waiting:
+            self.fill(*self._waiting)

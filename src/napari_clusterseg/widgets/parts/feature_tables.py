@@ -84,6 +84,11 @@ def own_columns(layer: Any) -> "DataFrame | None":
     return own.copy() if set(own) - _KEYS else None
 
 
+def has_notes(layer: Any) -> bool:
+    """Whether the features say more than the labels' names."""
+    return bool(set(layer.features) - {*_KEYS, "name"})
+
+
 def as_text(features: "DataFrame") -> str:
     """JSON with each column's type. pandas' own would round small numbers."""
     columns = {
@@ -149,15 +154,22 @@ def show_names(layer: Any, names: Mapping[int, str], labels: Iterable[int]) -> N
     """Put these labels' names in the features. One that was typed there stays, until renamed."""
     if names or "name" in layer.features:
         last, layer.metadata["named"] = layer.metadata.get("named", {}), dict(names)
-        typed = {n: x for n, x in names_in(layer).items() if x != last.get(n) == names.get(n)}
+        shown = names_in(layer).items()
+        typed = {n: x for n, x in shown if x and x != last.get(n) == names.get(n)}
         set_features(layer, name_table({**names, **typed}, labels))
 
 
 def names_in(layer: Any) -> dict[int, str]:
+    """The name of each label that has a row, which may be empty."""
     if "name" not in getattr(layer, "features", ()):
         return {}
-    named = features_of(layer)[["label", "name"]].dropna().itertuples(index=False)
-    return {int(label): str(name) for label, name in named if label > 0 and name != ""}
+    rows = features_of(layer)[["label", "name"]].dropna().sort_values("name", key=_is_given)
+    return {int(label): str(name) for label, name in rows.itertuples(index=False) if label > 0}
+
+
+def _is_given(names: Any) -> Any:
+    """A label has a row in each frame, and only one may hold its name."""
+    return names != ""
 
 
 def name_table(names: Mapping[int, str], labels: Iterable[int]) -> "DataFrame":

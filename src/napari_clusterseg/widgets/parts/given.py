@@ -163,7 +163,8 @@ class GivenLayer:
         made_on, origin = self.noted.image, source and source.grid.origin
         if made_on and origin and origin.name not in (None, made_on):
             notices.warn(f"These labels were made on another file, {made_on}.")
-        names = sorted(self.names.items() - result.names.items())
+        known = dict.fromkeys(self.names, "") | result.names
+        names = sorted(self.names.items() - known.items())
         return result.edited(*(Rename(label=label, name=name) for label, name in names))
 
     def _recipe(self) -> Recipe:
