@@ -117,6 +117,40 @@ def test_notes_follow_their_objects_pixels_and_not_their_number(
     assert notes() == {2: "b", 7: "c", 9: "a", 10: "new"}
 
 
+def test_a_merged_object_keeps_the_notes_of_the_part_that_had_any(dock, boxes, press, settle):
+    feature_tables.set_features(boxes, dock.sheet.rows[["label"]].assign(note=["a", "", "c"]))
+    settle()
+    assert press("Merge", 2, 7)["note"].to_dict() == {1: "a", 7: "c"}
+    assert press(dock.steps.undo_button)["note"].to_dict() == {1: "a", 2: "", 7: "c"}
+
+
+def test_a_correction_in_another_frame_goes_there(viewer, press):
+    viewer.add_image(np.stack([IMAGE] * 2), axis_labels="tyx")
+    viewer.add_labels(np.stack([BOXES * (BOXES < 7), BOXES]))
+    press("Measure")
+    viewer.dims.set_current_step(0, 0)
+    press("Delete", 7)
+    assert viewer.dims.current_step[0] == 1
+
+
+def test_objects_that_are_moved_off_their_image_say_so(viewer, dock, boxes, qtbot):
+    assert dock.outdated.isHidden()
+    boxes.translate = 0, 3
+    qtbot.waitUntil(lambda: not dock.outdated.isHidden())
+    assert "no longer lie on their image" in dock.outdated.text()
+    viewer.layers["image"].translate = 0, 3
+    qtbot.waitUntil(dock.outdated.isHidden)
+
+
+@pytest.mark.usefixtures("window")
+def test_an_open_fold_leaves_the_tables_headings_in_sight(dock, boxes, qtbot):
+    dock.filter_fold.expand()
+    dock.filter_fold.opened.emit()
+    qtbot.wait(200)
+    for widget in (dock.table.view.horizontalHeader(), dock.filters.plot):
+        assert widget.visibleRegion().boundingRect().height() == widget.height()
+
+
 def test_notes_are_told_apart_by_frame(viewer, press, settle):
     viewer.add_image(np.stack([IMAGE] * 2), axis_labels="tyx")
     notes = {"index": [1, 2, 7], "note": ["a", "b", "c"]}

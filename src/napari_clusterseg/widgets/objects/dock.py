@@ -1,5 +1,6 @@
 """The "Find and measure objects" dock: from an image, or any labels, to a table of objects."""
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -39,6 +40,8 @@ from napari_clusterseg.workflows.result import Result
 _LARGEST_SIZE = 9_999_999  # pixels
 _POLLING = 300  # ms; a table that is out of date for longer is greyed out
 _OUTDATED = "⚠ The table was measured on another image, or with other settings. Press Measure."
+_SLIPPED = "⚠ The objects no longer lie on their image. Their intensities are from where they lay."
+_TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine")
 
 
 def _holds_labels(layer: Any) -> bool:
@@ -82,7 +85,7 @@ class FindObjects(Dock):
         self.recipes = RecipeControls(
             self, runner, self.finder.recipe, self.set_recipe, self.layer, has_model=False
         )
-        self.recipe_steps, self.outdated = text_label(), text_label(_OUTDATED)
+        self.recipe_steps, self.outdated = text_label(), text_label()
         self.buttons = self._make_buttons()
         self._lay_out()
         self._poll = self.timer(self._refresh)
@@ -109,12 +112,12 @@ class FindObjects(Dock):
         self._choosing = labelled_rows(self.layer)
         self._splitting = row(named["Split into objects"], self.least)
         self.pin(*self.finder.main, self._choosing, self.sheet.count)
-        self.add(self.outdated, named["Measure"], self._splitting)
+        self.pin(self.outdated, named["Measure"], self._splitting)
         undo = self.steps.undo_button
         self._corrections = row(named["Delete"], named["Merge"], self.cut.button, undo)
         self._listing = column(self.table, self._corrections)
         self._listing.layout().setStretch(0, 1)
-        self.add(self._listing, stretch=1)
+        self.pin(self._listing, fills=True)
         self.filter_fold = self.fold("Histogram and filters", *self.filters.widgets)
         self._folds = (
             self.filter_fold,
@@ -136,10 +139,11 @@ class FindObjects(Dock):
         self.inputs.image.picked.connect(self._uncover_image)
         for event in ("data", "scale", "units"):
             self.inputs.image.listen(event, self._follow_reading)
+        for picker, event in itertools.product((self.inputs.image, self.layer), _TRANSFORMS):
+            picker.listen(event, lambda: self._poll.start(_POLLING))
         for control in (self.inputs.axes, self.inputs.scope, self.inputs.channels):
             control.changed.connect(self._follow_reading)
         self.sheet.filled.connect(self._follow_table)
-        self.sheet.widened.connect(self.scroll_to_top)
         for fold in self.findChildren(Fold):
             fold.opened.connect(partial(self._close_others, fold))
         self.filters.previewed.connect(lambda: self.sheet.show_rejected(self.filters.rejected))
@@ -224,7 +228,11 @@ class FindObjects(Dock):
         frames = chosen["frame"].unique().tolist() if "frame" in chosen else [None]
         if len(frames) > 1:
             raise ValueError("Only objects of one frame can be merged.")
-        self.steps.edit(edits.Merge(labels=tuple(chosen["label"].tolist()), frame=frames[0]))
+        # The first keeps its number, and so its notes.
+        notes = chosen.drop(columns=self.sheet.measurements.table.columns).astype("string")
+        n_blanks = notes.fillna("").eq("").sum(axis=1).to_numpy()
+        labels = chosen["label"].iloc[n_blanks.argsort(kind="stable")]
+        self.steps.edit(edits.Merge(labels=tuple(labels.tolist()), frame=frames[0]))
         self.table.choose(())  # Or the next merge would take these in too.
 
     def remove_rejected(self) -> None:
@@ -246,6 +254,7 @@ class FindObjects(Dock):
     def _chosen(self, what: str, least: int = 1) -> pd.DataFrame:
         if len(self.sheet.chosen) < least:
             raise ValueError(f"First click {what}, in the image or the table. Ctrl-click adds one.")
+        self.sheet.show_chosen_frame()
         return self.sheet.chosen
 
     def _process_folder(self) -> None:
@@ -258,7 +267,6 @@ class FindObjects(Dock):
         self._choose_its_image()
         self._uncover_image()
         self._show_settings_of(layer.metadata["result"].recipe)
-        self.scroll_to_top()
 
     def _show_settings_of(self, recipe: Recipe) -> None:
         self.cells.follow(recipe)
@@ -309,7 +317,7 @@ class FindObjects(Dock):
         self._refresh()
 
     def _close_others(self, opened: Fold) -> None:
-        """So the table stays near."""
+        """There is room for one beneath the table."""
         for fold in self.findChildren(Fold):
             fold.expand(fold is opened)
 
@@ -349,7 +357,10 @@ class FindObjects(Dock):
         self._choosing.setVisible(any(map(_holds_labels, self.viewer.layers)))
         is_outdated = layer is not None and self._needs_adopting(layer)
         is_waiting = layer is not None and not is_measured and self.sheet.is_current
-        self.outdated.setVisible(is_measured and is_outdated)
+        image = self.inputs.image.value
+        has_slipped = is_measured and image is not None and layers.has_slipped(layer, image)
+        self.outdated.setText(_OUTDATED if is_outdated else _SLIPPED)
+        self.outdated.setVisible(is_measured and (is_outdated or has_slipped))
         self.buttons["Measure"].setVisible(is_outdated or is_waiting)
         self._splitting.setVisible(recipe is not None and not _has_objects(recipe))
         for widget in (self.sheet.count, self._listing, *self._folds):

@@ -52,8 +52,8 @@ class Filters:
         self._span: Any = None
         self.rejected: Booleans = np.empty(0, bool)
         self.column = drop_down((), label="Column", tooltip="Or click a heading in the table.")
-        self.plot = Plot(dock, height=120)
-        self.plot.setMaximumHeight(140)
+        self.plot = Plot(dock, height=110)
+        self.plot.setMaximumHeight(110)
         self.plot.setToolTip("Drag across the range to keep.")
         self.limits = _Limits(label="Keep", tooltip="In the column's unit. Either may stay empty.")
         self.edge = CheckBox(text="Remove those that touch the edge")

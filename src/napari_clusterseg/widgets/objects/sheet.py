@@ -14,7 +14,13 @@ from napari_clusterseg.objects.compartments import Measurements
 from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.dock import Dock, text_label
 from napari_clusterseg.widgets.parts.features import LiveMeasurements
-from napari_clusterseg.widgets.parts.highlight import Highlight, frame_numbers, go_to, on_click
+from napari_clusterseg.widgets.parts.highlight import (
+    Highlight,
+    frame_at,
+    frame_numbers,
+    go_to,
+    on_click,
+)
 from napari_clusterseg.widgets.parts.pickers import LayerPicker
 from napari_clusterseg.widgets.parts.table import Table, rounded
 from napari_clusterseg.widgets.parts.worker import Runner
@@ -37,8 +43,6 @@ class ObjectSheet:
     """Shows the layer's features, which `LiveMeasurements` keeps true."""
 
     filled = Signal()
-    widened = Signal()
-    """It has gained columns, and shows the first of them."""
 
     def __init__(self, dock: Dock, layer: LayerPicker, runner: Runner) -> None:
         self._viewer, self._layer = dock.viewer, layer
@@ -47,7 +51,7 @@ class ObjectSheet:
         self.count = text_label()
         self.count.setStyleSheet("font-weight: bold")
         self.table = Table(runner, rounded)
-        self.table.view.setMinimumHeight(130)
+        self.table.view.setMinimumHeight(106)
         self._filled_from: tuple[object, object] = None, None
         self._chosen = Highlight(dock, "chosen", "white")
         self._rejected = Highlight(dock, "to remove", "red")
@@ -120,7 +124,6 @@ class ObjectSheet:
             self.count.setText(self._count_in_words(layer, found))
         if found and is_same and (added := [name for name in self.rows if name not in known]):
             self.table.reveal_column(heading(added[0], found.unit))
-            self.widened.emit()
         self.filled.emit()
 
     def _follow_features(self) -> None:
@@ -171,6 +174,12 @@ class ObjectSheet:
         if "C" in axes:  # The channel in view stays.
             place[axes.index("C")] = layer.world_to_data(self._viewer.dims.point)[axes.index("C")]
         go_to(self._viewer, layer, place, row["diameter"] / image.spacing[-1])
+
+    def show_chosen_frame(self) -> None:
+        """Go to a chosen object, if the user has since moved to a frame that holds none."""
+        frame = frame_at(self._layer.value, self._viewer.dims.point)
+        if "frame" in self.rows and frame not in self.chosen["frame"].tolist():
+            self.go_to(self.table.chosen_rows[0])
 
     def show_rejected(self, is_rejected: Booleans) -> None:
         self.table.tint(is_rejected)

@@ -52,6 +52,24 @@ def _make_current(viewer: Any, _: object) -> None:
         viewer.window._qt_viewer.canvas.native.makeCurrent()
 
 
+class _Scrolling(QScrollArea):
+    """Asks for the height that its content has now. Qt's own keeps asking for the first."""
+
+    def __init__(self, content: QWidget) -> None:
+        super().__init__()
+        self.setWidgetResizable(True)
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        self.setWidget(content)
+
+    def sizeHint(self) -> QSize:
+        return self.widget().sizeHint() + (self.size() - self.maximumViewportSize())
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.LayoutRequest:
+            self.updateGeometry()
+        return super().event(event)
+
+
 class Dock(QWidget):
     """A plugin widget that never pushes the window beyond the screen."""
 
@@ -71,22 +89,20 @@ class Dock(QWidget):
         self._followers: list[Callable[[], Any]] = []
         for emitter in (events.inserted, events.removed, events.reordered, events.renamed):
             self.listen(emitter, self._tell_followers)
-        self._top = QVBoxLayout()
         content = column()
         self._body = content.layout()
         self._body.addStretch()
-        self._scroll = scroll = QScrollArea(widgetResizable=True)
-        scroll.setFrameShape(QScrollArea.Shape.NoFrame)
-        scroll.setWidget(content)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(6, 6, 6, 6)
-        layout.addLayout(self._top)
-        layout.addWidget(scroll, 1)
+        self._scroll = _Scrolling(content)
+        self._whole = QVBoxLayout(self)
+        self._whole.setContentsMargins(6, 6, 6, 6)
+        self._whole.addWidget(self._scroll, 1)
 
-    def pin(self, *widgets: AnyWidget) -> None:
-        """Add to the top, which does not scroll."""
+    def pin(self, *widgets: AnyWidget, fills: bool = False) -> None:
+        """Add to the top, which does not scroll. What `fills` takes the room that is left over."""
         for widget in _native(widgets):
-            self._top.addWidget(widget)
+            self._whole.insertWidget(self._whole.indexOf(self._scroll), widget, fills)
+        if fills:
+            self._whole.setStretchFactor(self._scroll, 0)
 
     def add(self, *widgets: AnyWidget, stretch: int = 0) -> None:
         """Add to the part that scrolls."""

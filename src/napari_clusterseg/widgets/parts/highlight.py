@@ -31,6 +31,13 @@ def frame_numbers(layer: Any) -> Integers:
     return numbers
 
 
+def frame_at(layer: Any, position: ArrayLike) -> int:
+    """The frame of a result's layer at a point of the world."""
+    frames = frame_numbers(layer)
+    at = np.clip(np.rint(layer.world_to_data(position)), 0, np.subtract(frames.shape, 1))
+    return int(frames[*at.astype(int)])
+
+
 @dataclass(frozen=True, eq=False)
 class _Mask:
     """1 on the labels that `meant` lists for each frame. Only the slice in view is computed."""
@@ -176,9 +183,8 @@ def on_click(
             frames.shape[a] > 1 for a in axes_in_view(viewer, layer)
         ):
             return  # The click goes through many frames.
-        at = np.clip(np.rint(layer.world_to_data(event.position)), 0, np.subtract(frames.shape, 1))
         is_adding = any(key in event.modifiers for key in _ADDING_KEYS)
-        callback(label, int(frames[*at.astype(int)]), is_adding)
+        callback(label, frame_at(layer, event.position), is_adding)
 
     viewer.mouse_drag_callbacks.append(follow)
     dock.closed.connect(lambda: viewer.mouse_drag_callbacks.remove(follow))

@@ -130,6 +130,21 @@ def comes_from(layer: Layer, identity: object) -> bool:
     return part is not None and part.layer == identity
 
 
+def has_slipped(layer: Layer, image: Layer) -> bool:
+    """Whether a result or its image has been moved or scaled without the other."""
+    placement = placement_of(layer)
+    if (part := placement.part) is None or part.layer != image.unique_id:
+        return False
+    for corner in (np.zeros(layer.ndim), np.array(finest(layer).shape)):
+        under = image.world_to_data(layer.data_to_world(corner - 0.5)) + 0.5
+        for axis in "YX":
+            at = part.axes.index(axis)
+            expected = part.window[at].start + corner[placement.axes.index(axis)]
+            if abs(under[at] * part.level[at] / part.whole[at] - expected) > 0.5:
+                return True
+    return False
+
+
 def labels_of(layer: Layer) -> AnyArray:
     """What a labels layer shows, less any repeats along its image's channels."""
     result, shown = result_of(layer), finest(layer)
