@@ -154,7 +154,6 @@ def choosing(viewer):
     dock.choices.noise_levels.value = "0, 0.05, 0.1, 0.2"
     dock.choices.repeats.value = 2
     run(viewer, dock)
-    dock.table.view.scrollToBottom()
     with without_layer_panels(viewer):
         capture(viewer, "compare-noise")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

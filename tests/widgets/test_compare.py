@@ -78,6 +78,7 @@ def test_from_run_to_export(viewer, dock, compare, settle, tmp_path, monkeypatch
         assert dock.plot.figure.axes or dock.plot.figure.texts
 
     dock.table.view.selectRow(2)
+    settle()
     assert visible(viewer)[1:] == ["cells: fcm (Gaussian 0.02)", "cells: fcm wrong"]
     accuracy = dock.comparison.table()["accuracy"][2]
     assert 1 - viewer.layers["cells: fcm wrong"].data.mean() == pytest.approx(accuracy)
@@ -104,11 +105,12 @@ def test_use_these_settings_opens_the_method_and_restores_the_view(viewer, dock,
     assert visible(viewer) == ["cells", "truth"]
 
 
-def test_with_no_truth_the_disagreement_is_shown(viewer, dock, compare):
+def test_with_no_truth_the_disagreement_is_shown(viewer, dock, compare, settle):
     viewer.layers.remove("truth")
     dock.choices.n_clusters.value = "3"
     compare()
     dock.table.view.selectRow(0)
+    settle()
     differ = viewer.layers["cells: fcm"].data != viewer.layers["cells: flicm"].data
     assert_array_equal(viewer.layers["cells: disagreement"].data > 0, differ)
     assert dock.table.frame[["agreement", "stability"]].notna().all(axis=None)
@@ -165,11 +167,12 @@ def test_the_current_slice_is_scored_against_its_own_truth(viewer, dock, compare
     assert dock.table.frame["accuracy"][0] == 1
 
 
-def test_a_volume_gets_a_flat_grid_within_its_extent(viewer, dock, compare):
+def test_a_volume_gets_a_flat_grid_within_its_extent(viewer, dock, compare, settle):
     viewer.layers.clear()
     volume = viewer.add_image(np.stack([IMAGE] * 5), name="stack", scale=(2, 0.1, 0.1))
     compare()
     dock.table.view.selectRow(0)
+    settle()
     assert not dock.runner.has_failed
     assert viewer.layers["stack: fcm"].data.shape == volume.data.shape
     assert_allclose(viewer.layers.extent.world, volume.extent.world, atol=0.7)
@@ -227,6 +230,7 @@ def test_every_layer_follows_the_chosen_noise_level(viewer, dock, compare, settl
     assert set(shown()) == {"cells: fcm", "cells: flicm", "cells: otsu"}
     assert_array_equal(shown()["cells: fcm"], cs.segment(IMAGE, "fcm", n_clusters=3).labels)
     dock.table.view.selectRow(4)
+    settle()
     assert set(shown()) == {f"cells: {name} (Gaussian 0.05)" for name in ("fcm", "flicm")}
     expected = cs.segment(noisy, "fcm", n_clusters=3).labels
     assert_array_equal(shown()["cells: fcm (Gaussian 0.05)"], expected)
@@ -242,7 +246,7 @@ def test_a_clean_layer_gives_the_psnr(viewer, dock, compare):
     assert "PSNR" in dock.plot.figure.axes[0].get_xlabel()
 
 
-def test_presets_typed_rows_and_layers_are_rows(viewer, dock, compare):
+def test_presets_typed_rows_and_layers_are_rows(viewer, dock, compare, settle):
     theirs = viewer.add_labels(TRUTH // 2, name="theirs", scale=(0.5, 0.25), translate=(3, 4))
     small = viewer.add_labels(TRUTH[:9], name="small")
     dock.choices.methods.value, dock.choices.all_presets.value = ("c-kpcm-nls",), True
@@ -255,6 +259,7 @@ def test_presets_typed_rows_and_layers_are_rows(viewer, dock, compare):
     assert frame["accuracy"]["theirs"] == 1
     assert "(9, 60)" in frame["note"]["small ⚠"]
     dock.table.view.selectRow(4)
+    settle()
     assert not dock.use_button.isEnabled()
     shown = viewer.layers["cells: theirs"]
     shown.paint((5, 5), 7)

@@ -138,6 +138,8 @@ class CompareMethods(Dock):
         self._source: LayerInput | None = None
         self._groups: list[Group] = []
         self._selected: Group | None = None
+        self._showing: Iterator[bool] = iter(())
+        """What is left to do for showing the selected row."""
         self._chosen_noise: Noise | None = None
         self._mosaics: dict[Showcase, figures.ResultGrid] = {}
         self._done: dict[str, Any] = {}
@@ -232,7 +234,7 @@ class CompareMethods(Dock):
 
         self.comparison, self._source, self._selected = comparison, source, None
         self._palette = truth.colormap.map if truth and is_labels(truth) else plain_palette
-        self._mosaics, self._done, self._chosen_noise = {}, {}, None
+        self._mosaics, self._done, self._chosen_noise, self._showing = {}, {}, None, iter(())
         self._results.hide()
         self.runner.offer({})
         self.runner.start(partial(_work, comparison, cases), self._sum_up)
@@ -253,7 +255,7 @@ class CompareMethods(Dock):
 
     def show_all(self) -> None:
         """Show every result at the chosen noise level."""
-        self._selected, self._chosen_noise = None, self.level.value
+        self._selected, self._chosen_noise, self._showing = None, self.level.value, iter(())
         self._done.pop("grid", None)
         self.table.view.selectionModel().clear()
         self._offer_next()
@@ -264,6 +266,7 @@ class CompareMethods(Dock):
             return
         identity = self._source and self._source.part.layer
         layers = (each for each in self.viewer.layers if is_input(each))
+        self._showing = iter(())
         self.stage.leave()
         layer = next((each for each in layers if each.unique_id == identity), None)
         open_method(self.viewer, recipe, layer)
@@ -318,6 +321,9 @@ class CompareMethods(Dock):
 
     def _catch_up(self) -> None:
         """Do one short step towards showing all that has finished, so the viewer never stalls."""
+        if next(self._showing, False):
+            self._timer.start()
+            return
         is_running = self.runner.is_running
         due = [step for step in self._steps(is_running) if self._done.get(step[0]) != step[1]]
         # The parts take turns: the one that has waited longest goes first.
@@ -360,6 +366,7 @@ class CompareMethods(Dock):
         plan, main = comparison.plan, comparison.main_measure
         if self._results.isHidden():
             self._results.show()
+            self.scroll_to_top()
             if isinstance(window := self.window(), QMainWindow) and self.width() < _WIDTH:
                 window.resizeDocks([self.parent()], [_WIDTH], Qt.Orientation.Horizontal)
             self._offer_next()
@@ -375,6 +382,14 @@ class CompareMethods(Dock):
         self._groups = comparison.groups()
         explanation = show_ranking(self.table, comparison, self._groups)
         self._note.setText(f"{explanation} Click a row to see its labels.")
+        self._reveal_level()
+
+    def _reveal_level(self) -> None:
+        """Scroll the table to the rows that the grid shows."""
+        if self._selected is None and (scene := self._scene):
+            rows = [at for at, group in enumerate(self._groups) if group.noise == scene.noise]
+            for position in rows[-1:] + rows[:1]:
+                self.table.reveal(position)
 
     def _test_against(self, title: str) -> None:
         assert self.comparison is not None
@@ -391,6 +406,7 @@ class CompareMethods(Dock):
             self._mosaics[scene] = figures.ResultGrid(scene, *layout, self._palette)
         self.stage.show_grid(scene, np.asarray(self._mosaics[scene].picture(aspect=1)))
         self._name_level(scene)
+        self._reveal_level()
 
     def _select(self, position: int) -> None:
         assert self.comparison is not None
@@ -403,7 +419,8 @@ class CompareMethods(Dock):
         elif (found := self.comparison.overlay_of(group)) and "stage" in self._done:
             self._chosen_noise = group.noise
             self._name_level(found[0])
-            self.stage.show_result(*found)
+            self._showing = self.stage.showing_result(*found)
+            next(self._showing, False)
             for part in ("plot", f"layer {group.variant.title}"):
                 self._done.pop(part, None)
             self._timer.start()

@@ -111,12 +111,26 @@ class Stage:
         with self._arranging():
             self._remove(self._layers.keys() - {*scene.reports, *_HELPERS})
 
-    def show_result(self, scene: Showcase, overlay: ShownRun) -> None:
-        """One result on its image, with where it is wrong, or where the methods disagree."""
-        labels = self.add_result(scene, overlay)
-        is_new_view = not getattr(self._layers.get(_BACKDROP), "visible", False)
+    def showing_result(self, scene: Showcase, overlay: ShownRun) -> Iterator[bool]:
+        """One result on its image, with where it is wrong, or where the methods disagree.
+
+        It pauses after each layer that it adds, since adding one holds the viewer.
+        """
+        shown, n_layers = [], len(self._viewer.layers)
+        for layer in self._layers_of(scene, overlay):
+            shown.append(layer)
+            if n_layers != (n_layers := len(self._viewer.layers)):
+                yield True
+        is_new_view = not shown[0].visible
+        self._show_only(*shown)
+        self._viewer.layers.selection.active = shown[1]
+        if is_new_view:
+            self._viewer.fit_to_view()
+
+    def _layers_of(self, scene: Showcase, overlay: ShownRun) -> Iterator[Any]:
         picture, name = _picture_of(scene.image), f"{scene.name}: as compared"
-        shown = [self._image(_BACKDROP, picture, name, rgb=_is_rgb(scene)), labels]
+        yield self._image(_BACKDROP, picture, name, rgb=_is_rgb(scene))
+        yield self.add_result(scene, overlay)
         doubt: Any
         if overlay.matching is not None:
             doubt, name = overlay.matching.wrong, f"{overlay.run.variant.title} wrong"
@@ -125,11 +139,7 @@ class Stage:
         if doubt is not None:
             options = {"colormap": _RED, "contrast_limits": (0, 1)}
             doubt, name = doubt.astype(np.float32), f"{scene.name}: {name}"
-            shown.append(self._image(_DOUBT, doubt, name, **options))
-        self._show_only(*shown)
-        self._viewer.layers.selection.active = labels
-        if is_new_view:
-            self._viewer.fit_to_view()
+            yield self._image(_DOUBT, doubt, name, **options)
 
     def leave(self) -> None:
         """Hide the comparison, and show again what it hid."""
@@ -142,6 +152,7 @@ class Stage:
 
     def _image(self, key: str, data: np.ndarray, name: str, **options: Any) -> Any:
         if (layer := self._reusable(key)) is None:
+            options["visible"] = False
             layer = layers.make_layer("image", data, name, self._placement, _ROLE, **options)
         else:
             layer.data = layers.layer_data(data, self._placement)
