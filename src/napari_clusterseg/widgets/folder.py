@@ -127,7 +127,8 @@ class ProcessFolder(Dock):
         self.recipe.value = None
         self._given = recipe
         if recipe is not None:
-            settings = (f"{name} {value}" for name, value in recipe.method.changed_settings.items())
+            changed = recipe.method.changed_settings.items()
+            settings = (f"{name} {value}" for name, value in changed if name != "weights")
             steps = [", ".join([recipe.method.title, *settings]), *map(str, recipe.edits)]
             self._given_steps.setText(f"Runs: {'. '.join(steps)}.")
         self._show_controls()
