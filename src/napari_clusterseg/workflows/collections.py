@@ -298,9 +298,9 @@ def _fewest_types(
     if count >= first.labels.max():
         return first
     again = run_clustering(method.changed(n_clusters=count), tables, progress, measured)
-    why = {"count_scores": scores, "count_criterion": first.report.count_criterion}
-    seconds = first.seconds + again.seconds
-    return replace(again, method=method, seconds=seconds, report=replace(again.report, **why))
+    criterion = first.report.count_criterion
+    report = replace(again.report, count_scores=scores, count_criterion=criterion)
+    return replace(again, method=method, seconds=first.seconds + again.seconds, report=report)
 
 
 def _matching_rows(features: Any, identities: Columns) -> tuple[np.ndarray, DataFrame]:
