@@ -223,7 +223,11 @@ class LabelledImage:
         }
 
     def size(self, runs: Runs) -> Columns:
-        return {"area" if len(self.steps) == 2 else "volume": runs.sizes * self.steps.prod()}
+        return {self._size_name: runs.sizes * self.steps.prod()}
+
+    @property
+    def _size_name(self) -> str:
+        return "area" if len(self.steps) == 2 else "volume"
 
     def intensities(self, runs: Runs, at: int) -> Columns:
         if (image := self.image) is None:
@@ -247,10 +251,8 @@ class LabelledImage:
             parts.append({"label": frame.ids, "count": frame.runs.sizes, **sums, **known})
         totals = DataFrame(stacked(parts)).groupby("label").sum()
         counts = totals.pop("count")
-        is_flat = self.labels.frame_shape[0] == 1
         table = totals[list(sums)] / totals[list(known)].to_numpy()
-        sizes = counts * math.prod(self.labels.spacing[is_flat:])
-        table.insert(0, "area" if is_flat else "volume", sizes)
+        table.insert(0, self._size_name, counts * self.steps.prod())
         return table.reset_index()
 
 
