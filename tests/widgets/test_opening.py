@@ -1,3 +1,4 @@
+import subprocess
 import sys
 import threading
 import types
@@ -20,6 +21,23 @@ def test_events_are_handled_while_a_dock_loads(unloaded):
     unloaded(lambda _: types.SimpleNamespace(AddNoise=handled.wait(30)))
     QTimer.singleShot(0, handled.set)
     assert opening.AddNoise is True
+
+
+def test_loading_starts_no_full_collection_and_keeps_no_garbage_for_good():
+    script = """
+import gc, weakref
+from napari_clusterseg.widgets.parts.loading import without_full_collections
+class Cycle:
+    def __init__(self): self.own = self
+thresholds, before = gc.get_threshold(), gc.get_stats()[2]["collections"]
+with without_full_collections():
+    lasting = [Cycle() for _ in range(300_000)]
+assert (gc.get_threshold(), gc.get_stats()[2]["collections"]) == (thresholds, before)
+last = weakref.ref(lasting.pop())
+gc.collect()
+assert last() is None
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)  # The tests' viewer is frozen.
 
 
 def test_a_failed_import_reaches_napari(unloaded):

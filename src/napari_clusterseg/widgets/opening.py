@@ -8,6 +8,8 @@ from typing import Any
 from qtpy.QtCore import QEventLoop, QThread, QTimer
 from qtpy.QtWidgets import QApplication
 
+from napari_clusterseg.widgets.parts.loading import without_full_collections
+
 _MODULES = {
     "FindObjects": "objects.dock",
     "LabelFolder": "labelling.dock",
@@ -35,7 +37,7 @@ def __getattr__(name: str) -> Any:
 
 
 def _import_between_events(module: str) -> None:
-    with ThreadPoolExecutor(1) as thread:
+    with without_full_collections(), ThreadPoolExecutor(1) as thread:
         loading, loop, timer = thread.submit(import_module, module), QEventLoop(), QTimer()
         timer.timeout.connect(lambda: loop.quit() if loading.done() else None)
         timer.start(_POLL)

@@ -18,6 +18,7 @@ from napari_clusterseg.core.image import Image
 from napari_clusterseg.core.progress import Cancelled, Progress
 from napari_clusterseg.methods.base import Method
 from napari_clusterseg.widgets.parts.dock import Dock, button, column, row, text_label
+from napari_clusterseg.widgets.parts.loading import without_full_collections
 from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.segment import run_recipe
 
@@ -349,6 +350,7 @@ def import_for_labels() -> None:
         import_module(module)
 
 
+@without_full_collections()
 def _rehearse(method: Method, progress: Progress) -> None:
     picture = np.random.default_rng(0).integers(0, 60, (_SIDE, _SIDE, 3), np.uint8)
     picture[:, _SIDE // 2 :] += 150
