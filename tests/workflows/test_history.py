@@ -92,3 +92,5 @@ def test_an_erased_object_takes_its_name_along_and_a_class_keeps_it(history):
         moved = paint(paint(named, named.shown == 2, 0), (0, 0), 2)
         assert moved.current.names == names
         assert moved.seeing(named.shown).current.names == {2: "this"}
+    assert paint(named, named.shown == 2, 9).current.names == {9: "this"}
+    assert paint(named, named.shown == 2, 3).current.names == {}

@@ -60,17 +60,24 @@ class History:
         draft = self.result.draft
         highest = max(draft.highest, int(self.shown.max()))
         result = replace(self.result, draft=replace(draft, labels=self.shown, highest=highest))
-        lapsed = [edits.Rename(label=label, name="") for label in self._erased_names()]
-        return result.edited(*lapsed) if lapsed else result
+        renames = [edits.Rename(label=n, name=name) for n, name in self._moved_names().items()]
+        return result.edited(*renames) if renames else result
 
-    def _erased_names(self) -> list[int]:
-        """A named object or region that is painted away takes its name along. A class keeps it."""
+    def _moved_names(self) -> dict[int, str]:
+        """A named object or region takes its name along, if it is erased or given a new number."""
         result = self.result
         if result.draft.has_classes or not (result.names and self.fresh.any()):
-            return []
+            return {}
         is_changed = self.shown != result.labels
-        touched = np.intersect1d(list(result.names), result.labels[is_changed])
-        return touched[~np.isin(touched, result.labels[~is_changed])].tolist()
+        before, after = result.labels[is_changed], self.shown[is_changed]
+        touched, kept = np.intersect1d(list(result.names), before), result.labels[~is_changed]
+        gone = touched[~np.isin(touched, kept)].tolist()
+        names = dict.fromkeys(gone, "")
+        for label in gone:
+            numbers, counts = np.unique(after[before == label], return_counts=True)
+            if (now := int(numbers[counts.argmax()])) and now not in kept:
+                names[now] = result.names[label]
+        return names
 
     def edited(self, edit: edits.Edit, progress: Progress) -> "History":
         result = self.current.edited(edit, progress=progress)
