@@ -34,3 +34,11 @@ def quantiles(rows: Floats, share: float) -> Floats:
     ranked, (below, part) = np.sort(rows), divmod(share * (rows.shape[-1] - 1), 1)
     lower, upper = ranked[..., int(below)], ranked[..., int(below) + (part > 0)]
     return lower + (upper - lower) * part
+
+
+def best_cut(ascending: Floats) -> tuple[int, float]:
+    """Otsu's cut of sorted values: how many lie below it, and the variance that it explains."""
+    sizes = np.arange(1, len(ascending))
+    excess = np.cumsum(ascending - ascending.mean(dtype=np.float64), dtype=np.float64)[:-1]
+    explained = excess**2 / (sizes * sizes[::-1])
+    return int(explained.argmax()) + 1, float(explained.max())

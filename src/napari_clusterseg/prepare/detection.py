@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from napari_clusterseg.core.arrays import Booleans, Floats, row_medians
+from napari_clusterseg.core.arrays import Booleans, Floats, best_cut, row_medians
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.prepare.denoising import MAD_OF_NORMAL
@@ -355,11 +355,9 @@ def _gap(values: Floats) -> float:
     if len(values) < _Tuned.least_squares:
         return 0
     ranked = np.sort(values).astype(np.float64)
-    sizes = np.arange(1, len(ranked))
-    excess = -np.cumsum(ranked - ranked.mean())[:-1]
-    best = np.argmax(explained := excess**2 / (sizes * sizes[::-1]))
-    has_levels = explained[best] > (1 - _Tuned.two_levels) * ranked.var()
-    return float(has_levels * explained[best] * len(ranked) / (excess[best] or 1))
+    cut, explained = best_cut(ranked)
+    has_levels = explained > (1 - _Tuned.two_levels) * ranked.var()
+    return float(ranked[cut:].mean() - ranked[:cut].mean()) if has_levels else 0
 
 
 def _halved(planes: Floats, valid: Booleans | None = None) -> Floats:

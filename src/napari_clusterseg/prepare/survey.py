@@ -12,7 +12,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from napari_clusterseg.core.arrays import Floats
+from napari_clusterseg.core.arrays import Floats, best_cut
 from napari_clusterseg.core.image import Block
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.prepare import levelling
@@ -163,9 +163,7 @@ class Contours:
         """The level that parts the upper half of the values into two clusters, ink aside."""
         upper = self.values[len(self.values) // 2 :].astype(np.float64)
         upper = upper[upper <= upper[0] + _Tuned.ink * (_quantile(upper, 0.9) - upper[0]) + 1e-6]
-        sizes = np.arange(1, len(upper))
-        excess = np.cumsum(upper - upper.mean())[:-1]
-        return float(upper[np.argmax(excess**2 / (sizes * sizes[::-1]))])
+        return float(upper[best_cut(upper)[0] - 1])
 
 
 def _quantile(ascending: Floats, share: float) -> float:

@@ -91,7 +91,8 @@ class NlsStages:
         fields, samples = self._field_of_view()
         (raws, images, _), scale = zip(*self.filtered, strict=True), self.pixels.scale
         steps = detection.rounding_steps(raws, fields, scale)
-        beside_light = bias_field.beside_light(*samples)
+        # An only channel is never idle.
+        beside_light = bias_field.beside_light(*samples) if len(steps) > 1 else np.ones(1)
         blocks, idle = detection.occupied(images, fields, scale, steps, beside_light)
         if idle:
             self._denoise(self.pixels.scale.flattened(idle))
