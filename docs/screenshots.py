@@ -62,8 +62,9 @@ def run(viewer, dock):
 
 
 def unfold(dock, title):
-    for fold in native(dock).findChildren(Fold):
-        fold.expand(fold.title.startswith(title))
+    (fold,) = (each for each in native(dock).findChildren(Fold) if each.title.startswith(title))
+    fold.expand()
+    fold.opened.emit()
 
 
 def capture(viewer, name):
@@ -119,7 +120,6 @@ def cells(viewer):
     dock.spots.button.click()
     capture(viewer, "cells-grown")
     unfold(dock, "Histogram")
-    dock.filter_fold.opened.emit()
     dock.filters.edge.value = True
     capture(viewer, "cells-filter")
 
