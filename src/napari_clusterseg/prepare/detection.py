@@ -403,10 +403,9 @@ def _smoothing(planes: Floats, pairs: Floats, cells: Floats) -> float:
         if not len(bumps):
             return False
         low, lower, middle, upper, high = bumps[(_SHARES * len(bumps)).astype(int)]
-        is_even = abs(low + high - 2 * middle) < _Tuned.skewed * (high - low)
-        return is_even and abs(high - low - _NORMAL * (upper - lower)) < _Tuned.tailed * (
-            high - low
-        )
+        span, tails = high - low, high - low - _NORMAL * (upper - lower)
+        is_even = abs(low + high - 2 * middle) < _Tuned.skewed * span
+        return is_even and abs(tails) < _Tuned.tailed * span
 
     if min(cells.shape[1:]) < 2 * _CELL or _known(cells).size < _Tuned.least_cells:
         return 1
@@ -414,10 +413,8 @@ def _smoothing(planes: Floats, pairs: Floats, cells: Floats) -> float:
     if fine <= _Tuned.smoothed * variance(planes, 1):
         return 1
     wide = variance(_halved(cells), 8)
-    is_noise = wide < _Tuned.levelled_off * variance(cells, 4) and all(
-        map(is_normal, [cells, pairs])
-    )
-    return max(wide / fine, 1) if is_noise else 1
+    levels_off = wide < _Tuned.levelled_off * variance(cells, 4)
+    return max(wide / fine, 1) if levels_off and is_normal(cells) and is_normal(pairs) else 1
 
 
 def _known(values: Floats) -> Floats:
