@@ -393,3 +393,19 @@ def test_a_large_tiff_is_open_only_while_it_is_read(tmp_path):
     for name, shape in (("a.tif", (5, 70, 50)), ("z0.ome.tif", (5, 9, 8))) * 2:
         assert_array_equal(read_image(tmp_path / name, lazy=True).data, pixels(*shape))
         assert not [each for each in psutil.Process().open_files() if str(tmp_path) in each.path]
+
+
+def test_a_coarse_copy_that_comes_first_is_not_the_image(tmp_path):
+    image = np.arange(24 * 32, dtype=np.uint16).reshape(24, 32)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(image[::8, ::8], metadata=None, subfiletype=1)
+        file.write(image, metadata=None)
+    assert_array_equal(read_image(tmp_path / "a.tif").data, image)
+    group, datasets = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=2), []
+    for step in (2, 1):
+        group.create_array(str(step), data=image[::step, ::step])
+        scale = {"type": "scale", "scale": [step / 4] * 2}
+        datasets.append({"path": str(step), "coordinateTransformations": [scale]})
+    group.attrs["multiscales"] = [{"axes": ["y", "x"], "datasets": datasets}]
+    stored = read_image(tmp_path / "a.zarr")
+    assert (stored.data.shape, stored.spacing) == (image.shape, (0.25, 0.25))

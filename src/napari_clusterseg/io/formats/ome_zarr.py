@@ -93,8 +93,10 @@ def _plain(array: Any) -> Series:
 
 
 def _describe(group: Any, multiscale: dict[str, Any]) -> Series:
-    finest, *levels = (group[dataset["path"]] for dataset in multiscale["datasets"])
-    axes, steps = _way_to_world(multiscale)
+    # The finest level should come first, but a writer that sorts by name may not put it there.
+    pyramid = [(group[dataset["path"]], dataset) for dataset in multiscale["datasets"]]
+    (finest, *levels), datasets = zip(*sorted(pyramid, key=lambda p: -p[0].size), strict=True)
+    axes, steps = _way_to_world(multiscale | {"datasets": datasets})
     if len(axes) != finest.ndim:
         raise ValueError(f"It names {len(axes)} axes for the shape {finest.shape}.")
     letters, matrix = _letters(axes), _matrix(steps, len(axes))

@@ -29,10 +29,12 @@ _LETTERS = str.maketrans("IE", "QC")  # a sequence of images, and wavelengths
 
 def open_series(path: Path, as_labels: bool) -> list[Series]:
     with opened(path) as file:
+        # A camera may put its preview first.
+        main = next((n for n, each in enumerate(file.series) if not each.keyframe.is_reduced), 0)
         return [
             _describe(path.absolute(), file, number, levels, as_labels)
             for number, series in enumerate(file.series)
-            if number == 0 or not _is_aside(series)
+            if number == main or not _is_aside(series)
             # Each file of an OME set lists the positions of all the others too.
             if series.kind != "ome" or any(lies_in(page, file) for page in series)
             for levels in _pyramids(series)
