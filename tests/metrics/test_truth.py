@@ -80,6 +80,13 @@ def test_three_soft_greys_are_refused_rather_than_read_as_a_hundred_classes(how)
         evaluate(rings, SOFTENED[how](np.uint8([0, 128, 255])[rings]))
 
 
+@pytest.mark.parametrize(("first", "count"), [(0, 30), (1, 100)])
+def test_many_classes_of_a_picture_serve_as_a_truth(first, count):
+    picture = ndimage.gaussian_filter(np.random.default_rng(0).random((96, 96)), 2)
+    classes = first + np.digitize(picture, np.quantile(picture, np.arange(1, count) / count))
+    assert evaluate(classes, classes, boundaries=False)["accuracy"] == 1
+
+
 @pytest.mark.parametrize("ignore", ["#E0e0c0", 0xE0E0C0, ["#e0e0c0", 77], " #e0e0c0, 77 "])
 def test_a_colour_can_be_ignored(ignore):
     scores = evaluate(CLASSES == 1, PALETTE[CLASSES], ignore)

@@ -19,6 +19,7 @@ from napari_clusterseg.metrics.colours import census, colors_as_ids, cut_if_soft
 Reading: TypeAlias = Literal["auto", "classes", "mask", "objects"]
 Ignored: TypeAlias = float | str | Sequence[float | str] | None
 
+_FEW_CLASSES = 64
 _GLANCE = 2**22  # pixels looked at to judge how large the labelled things are
 
 
@@ -140,7 +141,10 @@ class Truth:
             )
         shown = array if known is None else array * known
         cut = None if reading == "objects" else cut_if_soft(shown, values, sizes)
-        may_be_picture = cut is None and array.ndim > 1 and len(values) >= colours.FEWEST_GREYS
+        # A result's classes are strewn too, but they are numbered on from 1, or few.
+        is_numbered = values[-1] <= len(values) and (values[0] == 1 or len(values) <= _FEW_CLASSES)
+        is_many = len(values) >= colours.FEWEST_GREYS and not is_numbered
+        may_be_picture = is_many and cut is None and array.ndim > 1
         if may_be_picture and reading != "mask" and colours.is_picture(shown, allows_noise=True):
             raise ValueError(
                 f"The truth {colours.LIKE_A_PICTURE} Save it as PNG or TIFF, and resize it only by "

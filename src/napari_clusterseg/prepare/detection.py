@@ -165,8 +165,10 @@ def _jpeg_step(pixels: np.ndarray) -> float:
     beside = np.maximum(jumps[..., :-2], jumps[..., 2:])
     steps = jumps[..., 1:-1][(places[1:-1] == usual.argmax()) & (beside <= 1)]
     # A square may lie a step above its level and the next one a step below, and colours err too.
-    # But where little is flat, most steps are the picture's own.
-    factor = _Tuned.jpeg_swing[len(pixels) > 1] * min(np.mean(jumps <= 1) / _Tuned.jpeg_flat, 1)
+    # But where little is flat, most steps in colour are the picture's own.
+    grey, colour = _Tuned.jpeg_swing
+    flatness = min(np.mean(jumps <= 1) / _Tuned.jpeg_flat, 1)
+    factor = max(grey, colour * flatness * (len(pixels) > 1))
     return float(np.clip(factor * row_medians(np.append(steps[steps > 1], 0)), least, most))
 
 
