@@ -275,6 +275,14 @@ def test_a_table_that_is_no_longer_true_says_so_or_goes(viewer, dock, boxes, pre
     assert settle().empty
 
 
+def test_an_object_that_is_erased_while_the_dock_is_closed_loses_its_row(dock, boxes, wait):
+    assert 2 in boxes.features["label"].tolist()
+    dock.close()
+    boxes.fill((25, 25), 0)
+    wait(LiveMeasurements.find(boxes))
+    assert set(boxes.features["label"]) == {0, 1, 7}
+
+
 def test_the_dock_keeps_to_its_image_and_shows_it(viewer, dock, boxes, press, settle):
     image, other = viewer.layers["image"], viewer.add_image(IMAGE // 2, name="other")
     second = viewer.add_labels(BOXES.copy())
