@@ -103,6 +103,9 @@ def test_answers_label_every_image_and_are_exported(user, viewer, folder):
     user.answer()
     assert user.kinds == ["answer"] * 5
     assert wrong not in user.project.history
+    user.press("z", held=CTRL)
+    assert user.project.history[0] == wrong
+    user.press("z", held=CTRL | SHIFT)
     assert user.layers.corrections.mode == "pan_zoom"  # napari's 1 and 2 are eraser and brush.
     for step in ("review the images", "export the labels"):
         user.dock.runner.links.linkActivated.emit(step)

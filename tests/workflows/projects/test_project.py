@@ -58,6 +58,35 @@ def test_any_answer_can_be_undone_and_redone(taught):
     assert [taught.redo(), taught.redo(), taught.redo()] == [right, wrong, None]
 
 
+@pytest.mark.parametrize("is_taken_back", [False, True])
+def test_undoing_a_changed_answer_restores_the_old_one(taught, is_taken_back):
+    before = taught.history
+    old = before[1]
+    new = taught.change_answer(old, None if is_taken_back else old.class_id % 3 + 1)
+    changed = taught.history
+    assert set(changed) ^ set(before) == {old, new or old}
+    if new:
+        region = taught.question_of(old).region
+        assert_array_equal(taught.question_of(new).region, region)
+        assert (taught.labels(old.image)[region] == new.class_id).all()
+    with pytest.raises(ValueError, match="not there"):
+        taught.change_answer(old, 1)
+    taught.undo()
+    assert taught.history == before
+    taught.redo()
+    assert taught.history == changed
+    assert [taught.undo() for _ in range(len(before) + 2)] == [new or old, *before[::-1], None]
+
+
+def test_undo_leaves_what_another_viewer_did_meanwhile(taught):
+    *earlier, last_but_one, last = taught.history
+    with cs.Project.open(taught.path) as other:
+        assert other.undo() == last
+        theirs = other.answer(other.question(), 1)
+    assert taught.undo() == last_but_one
+    assert taught.history == (*earlier, theirs)
+
+
 def test_corrections_are_kept_exactly_whatever_is_learnt_later(taught, truths):
     strokes = stroke(np.s_[2, 3:30], 3) + stroke(np.s_[38, 5], 1)
     taught.paint("a.png", strokes)

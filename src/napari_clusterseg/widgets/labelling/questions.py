@@ -60,9 +60,9 @@ class QuestionPage(QWidget):
         if (question := session.seen(session.layers.outlines).question) is None:
             return
         if recalled:
-            session.change(lambda project: project.undo(recalled))
+            session.change(lambda project: project.change_answer(recalled, class_id))
             session.go(recalled=None)
-        if class_id or not recalled:
+        else:
             session.change(lambda project: project.answer(question, class_id))
 
     def _recall(self, place: int) -> None:

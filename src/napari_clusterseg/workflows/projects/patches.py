@@ -35,8 +35,7 @@ class Patch(NamedTuple):
         return slice(self.y, self.y + height), slice(self.x, self.x + width)
 
     def of_class(self, class_id: int) -> Self:
-        """Of a mask."""
-        return self._replace(values=self.values * np.uint8(class_id))
+        return self._replace(values=(self.values > 0) * np.uint8(class_id))
 
     def enlarged(self, factor: int, shape: tuple[int, int]) -> Self:
         """In the pixels of a full image of this shape."""

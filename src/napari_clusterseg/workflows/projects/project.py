@@ -35,6 +35,7 @@ from napari_clusterseg.workflows.projects.records import (
 )
 from napari_clusterseg.workflows.projects.state import ProjectState
 from napari_clusterseg.workflows.projects.store import FILE_NAME, Store
+from napari_clusterseg.workflows.projects.undoing import UndoStack
 
 _CACHE = "cache"
 
@@ -69,7 +70,7 @@ class Project:
     def __init__(self, path: Path, store: Store, folder: Path, hurry: bool) -> None:
         self.path, self.folder = path, folder
         self._store, self._hurry = store, hurry
-        self._undone: list[Action] = []
+        self._steps = UndoStack(store)
         self._state = self._scan()
 
     @classmethod
@@ -230,6 +231,20 @@ class Project:
         patch = patch.enlarged(description.factor, description.shape)
         kind: ActionKind = "answer" if class_id else "pass"
         return self._record(kind, question.image, description, patch, class_id)
+
+    def change_answer(self, answer: Action, label: str | int | None) -> Action | None:
+        """Give an earlier answer another class, or with None take it back. `undo` restores it."""
+        if answer.kind != "answer":
+            raise ValueError(f"Only an answer can be changed, and this is a {answer.kind!r}.")
+        new = None
+        if label is None:
+            self._store.exchange(answer, None)
+        else:
+            class_id = class_among(self.classes, label).id
+            patch = self._store.patch(answer).of_class(class_id)
+            new = self._store.record("answer", answer.image, None, patch, class_id, replaced=answer)
+        self._steps.push(new, answer)
+        return new
 
     def question_of(self, answer: Action) -> Question:
         """What an earlier answer was about. Its `guess` is the class that was given."""
@@ -401,7 +416,7 @@ class Project:
     ) -> Action:
         looks = description.fingerprint if description else None
         action = self._store.record(kind, _listed(name), looks, patch, class_id, number)
-        self._undone.clear()
+        self._steps.push(action)
         return action
 
     @property
@@ -410,18 +425,15 @@ class Project:
         return self._store.contents().history
 
     def undo(self, action: Action | None = None) -> Action | None:
-        """Take back any action, or else the newest one, and return it."""
-        if action := action or next(reversed(self.history), None):
-            self._store.set_undone(action, True)
-            self._undone.append(action)
-        return action
+        """Take back any action, or else the last step, and return it.
+
+        What another viewer has done since this project was opened does not count as a step.
+        """
+        return self._steps.undo(action)
 
     def redo(self) -> Action | None:
         """Bring back what was last undone, if nothing was done since, and return it."""
-        if not self._undone:
-            return None
-        self._store.set_undone(self._undone[-1], False)
-        return self._undone.pop()
+        return self._steps.redo()
 
 
 def _resolved(path: str | Path) -> Path:

@@ -201,10 +201,12 @@ class Store:
         patch: Patch | None = None,
         class_id: int | None = None,
         number: int | None = None,
+        replaced: Action | None = None,
     ) -> Action:
         """Save an action. An object without a `number` gets one that the image never had."""
         packed = patch and zlib.compress(patch.values.tobytes(), 1)
         with self._changing() as (db, contents):
+            _set_undone(db, contents, replaced, True)
             if kind == "reopen" and name not in contents.done:
                 raise ValueError(f"{name} is not marked done.")
             if kind not in (*OF_QUESTIONS, "reopen"):
@@ -224,17 +226,27 @@ class Store:
                 db.execute("INSERT INTO patches VALUES (?, ?, ?, ?, ?, ?)", row)
         return action
 
-    def set_undone(self, action: Action, is_undone: bool) -> None:
+    def exchange(self, undone: Action | None, restored: Action | None) -> None:
+        """Take one action out of the history and bring another back, both or neither."""
         with self._changing() as (db, contents):
-            if action.kind in ("done", "reopen"):
-                edits = contents.by_image.get(action.image, ())
-                if any(each.id > action.id and each.kind not in OF_QUESTIONS for each in edits):
-                    raise ValueError(f"First undo the later changes to {action.image}.")
-            elif action.kind not in OF_QUESTIONS:
-                contents.require_open(action.image)
-            query = "UPDATE actions SET undone = ? WHERE id = ? AND image = ? AND undone != ?"
-            if not db.execute(query, (is_undone, action.id, action.image, is_undone)).rowcount:
-                raise ValueError(f"That {action.kind} is not there to be undone or redone.")
+            _set_undone(db, contents, undone, True)
+            _set_undone(db, contents, restored, False)
+
+
+def _set_undone(
+    db: sqlite3.Connection, contents: Contents, action: Action | None, is_undone: bool
+) -> None:
+    if action is None:
+        return
+    if action.kind in ("done", "reopen"):
+        edits = contents.by_image.get(action.image, ())
+        if any(each.id > action.id and each.kind not in OF_QUESTIONS for each in edits):
+            raise ValueError(f"First undo the later changes to {action.image}.")
+    elif action.kind not in OF_QUESTIONS:
+        contents.require_open(action.image)
+    query = "UPDATE actions SET undone = ? WHERE id = ? AND image = ? AND undone != ?"
+    if not db.execute(query, (is_undone, action.id, action.image, is_undone)).rowcount:
+        raise ValueError(f"That {action.kind} is not there to be undone or redone.")
 
 
 def _places(images: Path, project: Path) -> tuple[str, str | None]:
