@@ -140,7 +140,7 @@ def _fall_behind(
                     total[p] += slope * np.float32(values[p])
             own = behind[owner, at:]
             for p in range(count):
-                own[p], best[p] = max(own[p], total[p]), max(best[p], total[p])
+                own[p], best[p] = np.maximum(own[p], total[p]), np.maximum(best[p], total[p])
         for owner in range(len(behind)):
             own = behind[owner, at:]
             for p in range(count):

@@ -14,16 +14,17 @@ from napari_clusterseg.core.arrays import Booleans, Floats, Integers
 from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS
 from napari_clusterseg.core.progress import Progress, on_this_thread, silent
-from napari_clusterseg.core.sampling import evenly
 from napari_clusterseg.hints.discriminant import Discriminant, Points
 from napari_clusterseg.hints.features import PixelFeatures
 from napari_clusterseg.hints.model import FramePrior, HintedModel, Painting, hinted_halo
+from napari_clusterseg.hints.scene_share import StrokeMeans, scene_share
 from napari_clusterseg.hints.spatial_prior import SpatialPrior, likeness
 from napari_clusterseg.hints.unpainted import Unpainted
 from napari_clusterseg.methods.base import Fit, Model
 from napari_clusterseg.numerics.components import by_label
 from napari_clusterseg.numerics.filters import resampled
 from napari_clusterseg.numerics.kmeans import group_means
+from napari_clusterseg.numerics.neighbors import nearest
 
 _UNPAINTED = 2000  # pixels of a tile
 _PAINTED = 1000  # pixels of each number in a tile
@@ -43,18 +44,11 @@ _NOTABLE_DRIFT, _NOTABLE_LOSS = 0.005, 0.25  # of the image, and of one class
 
 
 class _Tuned:
-    """When a frame counts as a scene of whole things. Evidence is in log odds."""
+    """The tuned constants of fitting."""
 
-    unevenness = (0.27, 0.37)  # from none of a scene to all
-    # It is none once the evidence that looks tell the classes apart reaches the sum of these.
-    usual, for_regions, for_rgb, transition = -4.5, 4.5, 3.5, 2.0
-    most_for_classes = 0.25  # they must still spread to like things, wherever those are
-    plain_unevenness, least_if_plain = (0.45, 0.55), 0.3  # a few things in colour
-    scatter = (0.12, 0.2)  # of the frame's side, from one thing to several
-    for_scatter = (-3.0, 2.0)  # at those ends, for each stroke beyond two
-    telling = 0.85  # how often a stroke looks most like one of its class, where looks tell classes
-    most_strokes = 200
-    weight = 4.0  # of its log shares
+    steady = 0.1  # the ridge at which a feature counts half in how alike two strokes look
+    typical, least_typical = 0.5, 0.005  # the power of a stroke's share of the image, and its floor
+    scene_weight = 4.0  # of its log shares
     least_trust = 0.03  # in the features, which then only place borders within superpixels
 
 
@@ -193,33 +187,42 @@ def _learn(unpainted: Unpainted, pixels: _Gathered) -> HintedModel:
         training[:, there] = nearness[frame].in_training(other_cells[:, there])
 
     ridge = np.array([_RIDGE[kind] for kind in kinds])
-    weights = 1 / np.bincount(classes)[classes]
+    steadiness = 1 / np.sqrt(1 + ridge / _Tuned.steady)
+    strokes, image = _strokes(painted.places[0], cells, classes), unpainted.image
+    means = StrokeMeans(
+        by_label(strokes, classes),
+        group_means(labelled.features.T * steadiness, strokes),
+        group_means(painted.places[2:].T / math.prod(image.frame_shape[1:]) ** 0.5, strokes),
+    )
+    weights = _weights(strokes, means, unlabelled.features.T * steadiness)
     owners, slopes, offsets = Discriminant.fit(
         labelled, classes, weights, unlabelled, ridge, looks=looks, prior=training
     )
     slopes = slopes / spread.T
     discriminant = Discriminant(owners, slopes, offsets - slopes @ mean[:, 0])
 
-    strokes = _strokes(painted.places[0], cells, classes)
-    evidence = _looks_tell(labelled.features / np.sqrt(1 + ridge / 0.1)[:, None], classes, strokes)
-    side = math.prod(unpainted.image.frame_shape[1:]) ** 0.5
-    evidence += _classes_scatter(painted.places[2:] / side, classes, strokes)
-    scores, priors = discriminant.scores(painted.features), {}
+    priors = {}
     for frame, near in nearness.items():
-        here = painted.places[0] == frame
-        prior = FramePrior(
-            near.log_odds(scores[:, here], strokes[here]), unpainted.nearness_cell, 1
+        here, there = painted.places[0] == frame, others.places[0] == frame
+        odds = near.log_odds(discriminant.scores(painted.features[:, here]), strokes[here])
+        priors[frame] = FramePrior(odds, unpainted.nearness_cell, 1)
+        share = np.isin(classes, classes[here]).all() and scene_share(
+            discriminant.scores(others.features[:, there]),
+            odds[:, *other_cells[:, there]],
+            unlabelled.features[kinds == "texture"][:, there],
+            others.places[2:, there],
+            means,
+            rgb=image.rgb,
+            finds_regions=unpainted.method.finds_regions,
         )
-        share = _scene_share(unpainted, frame, evidence)
-        if share and np.isin(classes, classes[here]).all() and (scene := unpainted.scene(frame)):
+        if share and (scene := unpainted.scene(frame)):
             places = painted.cells(unpainted.scene_cell)[:, here]
             if (shares := scene.log_shares(classes[here], places, strokes[here])) is not None:
-                prior = _blended(prior, shares, unpainted.scene_cell, share)
-        priors[frame] = prior
+                priors[frame] = _blended(priors[frame], shares, unpainted.scene_cell, share)
 
     caveat = _caveat(numbers, discriminant, priors, pixels)
     return HintedModel(
-        n_channels=unpainted.image.n_channels,
+        n_channels=image.n_channels,
         painted_numbers=tuple(numbers.tolist()),
         features=unpainted.features,
         owners=tuple(owners.tolist()),
@@ -241,37 +244,17 @@ def _strokes(frames: Integers, cells: Integers, classes: Integers) -> Integers:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _looks_tell(features: Floats, classes: Integers, strokes: Integers) -> float:
-    """Log odds that looks tell the classes apart, from the class of each stroke's likest other."""
-    chosen = evenly(strokes.max() + 1, _Tuned.most_strokes)
-    means, own = group_means(features.T, strokes)[chosen], by_label(strokes, classes)[chosen]
-    gaps = np.square(means[:, None] - means).sum(axis=2)
-    np.fill_diagonal(gaps, np.inf)
-    by_chance = (np.bincount(own)[own] - 1) / (len(own) - 1)
-    counted = (by_chance > 0) & (by_chance < _Tuned.telling)
-    is_right, by_chance = (own[gaps.argmin(axis=1)] == own)[counted], by_chance[counted]
-    odds = np.where(is_right, _Tuned.telling / by_chance, (1 - _Tuned.telling) / (1 - by_chance))
-    return float(np.log(odds).sum())
+def _weights(strokes: Integers, means: StrokeMeans, others: Floats) -> Floats:
+    """Of the painted pixels. All classes weigh the same.
 
-
-def _classes_scatter(places: Floats, classes: Integers, strokes: Integers) -> float:
-    """Log odds against whole things, from how far apart the closest class's strokes lie."""
-    middles, own = group_means(places.T, strokes), by_label(strokes, classes)
-    squares = np.square(middles - group_means(middles, own)[own]).sum(axis=1, keepdims=True)
-    scatter = np.sqrt(group_means(squares, own).min())
-    n_further = max(0, np.bincount(own).min() - 2)
-    return float(n_further * np.interp(scatter, _Tuned.scatter, _Tuned.for_scatter))
-
-
-def _scene_share(unpainted: Unpainted, frame: int, evidence: float) -> float:
-    """0 where classes are materials or many small things, and 1 where they are whole things."""
-    for_regions, rgb = unpainted.method.finds_regions, unpainted.image.rgb
-    limit = _Tuned.usual + _Tuned.for_regions * for_regions + _Tuned.for_rgb * rgb
-    unevenness, most = unpainted.unevenness(frame), 1 if for_regions else _Tuned.most_for_classes
-    share = np.clip((limit - evidence) / _Tuned.transition, 0, 1)
-    share *= np.interp(unevenness, _Tuned.unevenness, (0, most))
-    least = np.interp(unevenness, _Tuned.plain_unevenness, (0, _Tuned.least_if_plain))
-    return float(max(share, least * (for_regions and rgb)))
+    A correction often lies on something rare, which should not redefine its class everywhere. So a
+    stroke counts by how many `others` look more like it than like any other stroke.
+    """
+    likest = nearest(others, 1, among=means.looks)[0][:, 0]
+    shares = np.bincount(likest, minlength=len(means.looks)) / len(likest)
+    weights = ((shares + _Tuned.least_typical) ** _Tuned.typical)[strokes]
+    classes = means.classes[strokes]
+    return weights / np.bincount(classes, weights)[classes]
 
 
 def _blended(prior: FramePrior, log_shares: Floats, cell: Shape, share: float) -> FramePrior:
@@ -279,7 +262,7 @@ def _blended(prior: FramePrior, log_shares: Floats, cell: Shape, share: float) -
     ratios = np.divide(prior.cell, cell).tolist()
     near = resampled(prior.log_odds, ratios, (0, 0, 0), (depth, height, width))
     trust = max((1 - share) ** 2, _Tuned.least_trust)
-    return FramePrior(trust * near + share * _Tuned.weight * log_shares, cell, trust)
+    return FramePrior(trust * near + share * _Tuned.scene_weight * log_shares, cell, trust)
 
 
 def _caveat(

@@ -124,7 +124,7 @@ class Scene:
         reaches = [[self._reach(seed) for seed in each.tolist()] for each in painted]
         remoteness = np.array([_nearest(each) for each in reaches])
         # The class that the rim is most like surrounds the others, and takes what none reaches.
-        to_rim = [np.mean([one.remoteness[self.rim] for one in each], axis=0) for each in reaches]
+        to_rim = [np.min([one.remoteness[self.rim] for one in each], axis=0) for each in reaches]
         votes = softmax(-_Tuned.vote_sharpness * np.array(to_rim)).mean(axis=1)
         doubt = _Tuned.doubt * (1 - np.tanh(_Tuned.sureness * (2 * votes.max() - 1)))
         outer, (from_rim, standing_out) = votes.argmax(), self._against_rim

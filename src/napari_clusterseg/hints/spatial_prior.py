@@ -23,7 +23,7 @@ class _Tuned:
     in_training = 0.3  # of its weight in the result
     margin = 2.0  # log odds by which a stroke should win on its own pixels
     reserve = 1.5  # times what it lacks, since a claim fades before the thing's rim
-    claim = 15.0  # the most log odds that it gets for that
+    claim = 30.0  # the most log odds that it gets for that
     twin_weight = 40.0  # between two classes that look the same
     twin_gap = 0.05
     twin_texture = 0.1
@@ -64,10 +64,10 @@ def _sweep(found: Floats, costs: Floats) -> None:
                 row = found[z, y]
                 if 0 <= z - way < depth:
                     for x in range(width):
-                        row[x] = min(row[x], found[z - way, y, x] + costs[0, z + back, y, x])
+                        row[x] = np.minimum(row[x], found[z - way, y, x] + costs[0, z + back, y, x])
                 if 0 <= y - way < height:
                     for x in range(width):
-                        row[x] = min(row[x], found[z, y - way, x] + costs[1, z, y + back, x])
+                        row[x] = np.minimum(row[x], found[z, y - way, x] + costs[1, z, y + back, x])
                 for x in range(1, width):
                     row[x] = min(row[x], row[x - 1] + costs[2, z, y, x])
                 for x in range(width - 1, 0, -1):

@@ -24,11 +24,9 @@ from napari_clusterseg.hints.scene import Scene
 from napari_clusterseg.hints.spatial_prior import step_costs
 from napari_clusterseg.methods.base import Fit, Method
 from napari_clusterseg.methods.multiview import MultiViewMethod
-from napari_clusterseg.numerics.kmeans import group_means
 
 _FEWEST_CLUSTERS = 8  # more than there will be classes
 _NEARNESS_CELLS, _SCENE_CELLS = 2**14, 2**19  # of their levels
-_GRID = 8  # parts along each side, between which a scene varies
 _MOST_HELD = 2**28  # values of features
 
 T = TypeVar("T")
@@ -108,23 +106,17 @@ class Unpainted:
         (level,) = reduced_frames(self.image.one_frame(frame), cell, self.progress)
         return replace(level, superpixels=None)
 
-    def _overview(self, frame: int) -> tuple[Floats, float]:
-        def measure() -> tuple[Floats, float]:
-            level = self._level(frame, self.nearness_cell)
-            colours = self.features.preprocessing.colours(level)
-            return step_costs(colours, level.spacing), _unevenness(colours, level)
-
-        return self._cached(("overview", frame), measure)
-
     def step_costs(self, frame: int) -> Floats:
-        return self._overview(frame)[0]
+        def measure() -> Floats:
+            level = self._level(frame, self.nearness_cell)
+            return step_costs(self.features.preprocessing.colours(level), level.spacing)
 
-    def unevenness(self, frame: int) -> float:
-        """0 for many small things all over the frame, and towards 1 for a few large ones."""
-        has_unseen_detail = self._area / self.features.reduction**2 > 4 * SAMPLE_PIXELS
-        return 0 if has_unseen_detail else self._overview(frame)[1]
+        return self._cached(("step costs", frame), measure)
 
     def scene(self, frame: int) -> Scene | None:
+        """None if the frame has more detail than a scene's superpixels can follow."""
+        if self._area / self.features.reduction**2 > 4 * SAMPLE_PIXELS:
+            return None
         method = self.method if self.method.finds_regions else None
 
         def measure() -> Scene | None:
@@ -150,12 +142,3 @@ class Unpainted:
         for axis, middles in enumerate(map(cell_middles, labels.shape[1:], self.scene_cell), 1):
             labels = np.take(labels, middles, axis)
         return np.asarray(labels)
-
-
-def _unevenness(colours: Floats, level: Block) -> float:
-    """The share of the colours' variance that lies between the parts of a grid."""
-    z, y, x = np.nonzero(np.broadcast_to(True if level.valid is None else level.valid, level.shape))
-    parts = _GRID * (_GRID * y // level.shape[1]) + _GRID * x // level.shape[2]
-    values = colours[:, z, y, x].T
-    between = group_means(values, parts)[parts].var(axis=0).sum()
-    return float(between / (values.var(axis=0).sum() + 1e-6))
