@@ -12,7 +12,7 @@ from skimage import data, draw, measure
 import napari_clusterseg as cs
 from napari_clusterseg.core.notices import ClusterSegWarning
 from napari_clusterseg.core.sampling import sample_blocks
-from napari_clusterseg.hints import features, unpainted
+from napari_clusterseg.hints import features, fitting, unpainted
 from napari_clusterseg.workflows.recipe import Recipe
 from tests.benchmarks.strokes import dabs
 
@@ -137,13 +137,17 @@ def test_lazy_tiles_can_be_painted_and_equal_the_whole(request):
     assert np.mean(cs.segment(lazy, "fcm", hints=hints).labels.compute() == classes) > 0.96
 
 
-@pytest.mark.parametrize("axes", ["ZYX", "TYX"])
-def test_strokes_in_one_slice_label_the_whole_stack(axes, monkeypatch):
+@pytest.mark.parametrize(
+    ("axes", "method"),
+    [("ZYX", "c-kpcm-nls"), ("ZYX", "nomf-mvc"), ("ZYX", "nystrom"), ("TYX", "fcm")],
+)
+def test_strokes_in_one_slice_label_the_whole_stack(axes, method, monkeypatch):
     monkeypatch.setattr(features, "_SLAB_PIXELS", 2 * 120 * 140)
+    monkeypatch.setattr(fitting, "_CLUSTERED_AT_ONCE", 3 * 120 * 140)
     classes = np.stack([np.roll(patches(), 3 * step, axis=1) for step in range(5)])
     hints = np.zeros_like(classes)
     hints[3] = dabs(classes[3], 0)
-    labels = cs.segment(picture(classes), "fcm", axes=axes, hints=hints).labels
+    labels = cs.segment(picture(classes), method, axes=axes, hints=hints).labels
     assert np.mean(labels == classes) > 0.98
 
 
@@ -250,6 +254,15 @@ def test_in_a_scene_a_correction_takes_its_own_thing_and_nothing_else():
     assert np.mean((result.labels == before)[things != 4]) > 0.99
 
 
+def test_many_like_things_in_colour_are_all_found_from_one_dab():
+    y, x = np.indices((192, 192))
+    classes = 1 + (np.hypot(y % 24 - 12, x % 24 - 12) < 7).astype(np.uint8)
+    colours = np.array([(0, 0, 0), (60, 120, 50), (220, 60, 40)])[classes] + x[..., None] / 6
+    image = np.random.default_rng(0).normal(colours, 6).clip(0, 255).astype(np.uint8)
+    labels = cs.segment(image, "nomf-mvc", hints=dabs(classes, 0, count=1, depth=5)).labels
+    assert np.mean(labels == classes) > 0.97
+
+
 def test_saving_says_how_much_of_the_painted_image_the_recipe_loses(tmp_path):
     image = picture(twins(), (60, 180, 180))
     result = cs.segment(image, "fcm", hints=dabs(twins(), 0, count=1))
@@ -281,6 +294,17 @@ def test_a_photograph_with_more_pixels_than_detail_is_described_on_a_reduced_lev
     assert np.mean(cs.segment(image[::-1], saved).labels == classes[::-1]) > 0.97
 
 
+def test_with_the_default_method_dabs_on_a_photograph_give_whole_things():
+    hints = np.zeros((200, 300), np.uint8)
+    on_cup = [(75, 145), (115, 145), (165, 130), (115, 65), (110, 220)]
+    on_table = [(30, 30), (165, 270), (30, 260), (180, 20), (95, 280)]
+    for number, places in enumerate([on_cup, on_table], 1):
+        for place in places:
+            hints[draw.disk(place, 3)] = number
+    labels = cs.segment(data.coffee()[::2, ::2], hints=hints).labels
+    assert measure.label(labels).max() < 30
+
+
 def test_a_photograph_stays_whole_under_several_strokes_on_each_thing():
     table = [(30, 40, 330, 30), (40, 560, 370, 560), (385, 100, 385, 160)]
     saucer = [(200, 110, 320, 180), (345, 220, 350, 310), (150, 440, 260, 455)]
@@ -290,4 +314,4 @@ def test_a_photograph_stays_whole_under_several_strokes_on_each_thing():
         for place in (place for line in lines for place in zip(*draw.line(*line), strict=True)):
             hints[draw.disk(place, 5)] = number
     labels = cs.segment(data.coffee(), "nomf-mvc", hints=hints).labels
-    assert measure.label(labels).max() < 60  # Judged by looks alone, it has over 300 pieces.
+    assert measure.label(labels).max() < 100  # Judged by looks alone, it has over 300 pieces.

@@ -112,9 +112,8 @@ class Discriminant(NamedTuple):
         start, stop, _ = part.indices(features.shape[1])
         slopes, offsets = np.array(self.slopes, np.float32, order="C"), self.offsets.astype("f4")
         behind = np.full((self.owners.max() + 1, stop - start), -np.inf, np.float32)
-        _fall_behind(np.ascontiguousarray(features), start, self.owners, slopes, offsets, behind)
-        behind *= 1 / _Tuned.tail
-        behind += 1
+        features, unit = np.ascontiguousarray(features), np.float32(1 / _Tuned.tail)
+        _fall_behind(features, start, self.owners, unit * slopes, unit * offsets, behind)
         return np.multiply(np.log(behind, out=behind), -_Tuned.tail, out=behind)
 
 
@@ -127,7 +126,7 @@ def _fall_behind(
     offsets: Floats,
     behind: Floats,
 ) -> None:
-    """Turn -inf into how far each class's best component lies behind the best of all."""
+    """Turn -inf into 1 plus how far each class's best component lies behind the best of all."""
     total, best = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
     for at in range(0, behind.shape[1], _CHUNK):
         count = min(_CHUNK, behind.shape[1] - at)
@@ -144,7 +143,7 @@ def _fall_behind(
         for owner in range(len(behind)):
             own = behind[owner, at:]
             for p in range(count):
-                own[p] = best[p] - own[p]
+                own[p] = np.float32(1) + (best[p] - own[p])
 
 
 def split_classes(points: Points, classes: Integers) -> tuple[Integers, Integers]:

@@ -103,28 +103,26 @@ class PixelFeatures(Parameters):
     ) -> Iterator[Slab]:
         """Runs of slices, or those with a `wanted` one. They are held for an `owner`, if any."""
         depth, area = block.shape[0], max(1, math.prod(block.shape[1:]) // self.reduction**2)
-        thickness = max(1, _SLAB_PIXELS // area)
+        runs = runs_of_slices(block.shape, _SLAB_PIXELS * self.reduction**2)
         require_memory(
-            10 * len(self.kinds) * min(depth, thickness) * area,
+            10 * len(self.kinds) * runs[0].stop * area,
             f"Following hints in {self.preprocessing.n_channels} channel(s)",
             "Use fewer channels, or a smaller part of the image.",
         )
         owner = owner and (owner, self.learned_model, digest(self.learned_axes))
 
         def describe(slices: slice) -> Slab:
-            slab = Slab(slices, self._describe(block, slices, progress), np.ones(len(self.kinds)))
+            planes = self._describe(_reduced(only_slices(block, slices), self.reduction), progress)
+            slab = Slab(slices, planes, np.ones(len(self.kinds)))
             return slab.packed() if owner else slab
 
-        for start in range(0, depth, thickness):
-            slices = slice(start, min(start + thickness, depth))
-            progress("Describing pixels", start, depth)
+        for slices in runs:
+            progress("Describing pixels", slices.start, depth)
             if wanted is None or wanted[slices].any():
-                key = block.frame, block.origin, block.shape, start
+                key = block.frame, block.origin, block.shape, slices.start
                 yield held(owner, key, partial(describe, slices)) if owner else describe(slices)
 
-    def _describe(self, block: Block, slab: slice, progress: Progress) -> Floats:
-        valid = None if block.valid is None else block.valid[slab]
-        part = _reduced(replace(block, pixels=block.pixels[:, slab], mask=valid), self.reduction)
+    def _describe(self, part: Block, progress: Progress) -> Floats:
         colours = self.preprocessing.colours(part)
         grey = lightness(colours, self.preprocessing.rgb)[None]
         found = _features(colours, grey, part.valid, self.typical_step)
@@ -137,6 +135,29 @@ class PixelFeatures(Parameters):
         grid = np.moveaxis(tokens @ self.learned_axes.astype(np.float32).T, -1, 0)
         cell = np.divide(part.shape, grid.shape[1:]).tolist()
         return np.concatenate([found, resampled(grid, cell, (0, 0, 0), part.shape)])
+
+
+def runs_of_slices(shape: Shape, n_pixels: int) -> list[slice]:
+    """Each has at most `n_pixels`, or one slice."""
+    depth, thickness = shape[0], max(1, n_pixels // math.prod(shape[1:]))
+    return [slice(start, min(start + thickness, depth)) for start in range(0, depth, thickness)]
+
+
+def only_slices(block: Block, slices: slice) -> Block:
+    if slices == slice(0, block.shape[0]):
+        return block
+    return replace(
+        block,
+        pixels=block.pixels[:, slices],
+        mask=None if block.valid is None else block.valid[slices],
+        origin=(block.origin[0] + slices.start, *block.origin[1:]),
+        frame_shape=block.frame_shape or block.shape,
+        core=(slice(None), *block.core[1:]),
+        hints=None,
+        superpixels=None if block.superpixels is None else block.superpixels[slices],
+        extra_views=tuple(view[:, slices] for view in block.extra_views),
+        reusable=False,
+    )
 
 
 def harmless_reduction(patches: Sequence[Block], n_pixels: int) -> int:

@@ -15,7 +15,7 @@ from napari_clusterseg.core.image import Block, Image, Shape
 from napari_clusterseg.core.limits import MAX_CLUSTERS
 from napari_clusterseg.core.progress import Progress, on_this_thread, silent
 from napari_clusterseg.hints.discriminant import Discriminant, Points
-from napari_clusterseg.hints.features import PixelFeatures
+from napari_clusterseg.hints.features import PixelFeatures, only_slices, runs_of_slices
 from napari_clusterseg.hints.model import FramePrior, HintedModel, Painting, hinted_halo
 from napari_clusterseg.hints.scene_share import StrokeMeans, scene_share
 from napari_clusterseg.hints.spatial_prior import SpatialPrior, likeness
@@ -28,6 +28,7 @@ from napari_clusterseg.numerics.neighbors import nearest
 
 _UNPAINTED = 2000  # pixels of a tile
 _PAINTED = 1000  # pixels of each number in a tile
+_CLUSTERED_AT_ONCE = 2**22  # pixels
 # A few strokes show how a fine feature varies within a class, but say little about a wide one.
 _RIDGE = {
     "colour": 0.005,
@@ -123,7 +124,7 @@ class _Reader:
         wanted |= self.whole and valid[block.core].any()
         if not wanted.any():
             return []
-        predict = partial(self.clustering.predict, block, self.progress)
+        predict = partial(self._clusters, block)
         key = "hint clusters", self.clusters_key, block.frame, block.origin
         clusters = cache.cached(key, predict) if self.clusters_key else predict()
         rng, side, parts = np.random.default_rng(self.seed), self.features.reduction, []
@@ -145,6 +146,14 @@ class _Reader:
                 )
             )
         return parts
+
+    def _clusters(self, block: Block) -> Integers:
+        """A volume in parts, to bound the memory. Clusters only guide, so seams do no harm."""
+        clusters = np.zeros(block.shape, np.min_scalar_type(self.clustering.n_labels))
+        for slices in runs_of_slices(block.shape, _CLUSTERED_AT_ONCE):
+            if not (part := only_slices(block, slices)).is_empty:
+                clusters[slices] = self.clustering.predict(part, self.progress)
+        return clusters
 
 
 def _some(usable: Booleans, rng: np.random.Generator) -> Integers:

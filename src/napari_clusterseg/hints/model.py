@@ -114,14 +114,14 @@ class HintedModel(Model):
 
     def predict(self, block: Block, progress: Progress) -> Integers:
         labels = np.zeros((1, *block.shape), np.uint8)
-        self._fill(labels, _best, block, progress)
+        self._fill(labels, _write_best, block, progress)
         painted, classes = self._strokes(block)
         labels.flat[painted] = classes + 1
         return labels[0]
 
     def memberships(self, block: Block, progress: Progress) -> Floats:
         shares = np.zeros((self.n_labels, *block.shape), np.float32)
-        self._fill(shares, softmax, block, progress)
+        self._fill(shares, _write_shares, block, progress)
         painted, classes = self._strokes(block)
         certain = np.arange(self.n_labels)[:, None] == classes
         shares.reshape(self.n_labels, -1)[:, painted] = certain
@@ -138,31 +138,31 @@ class HintedModel(Model):
     def _fill(
         self,
         out: np.ndarray,
-        convert: Callable[[Floats], np.ndarray],
+        write: Callable[[Floats, int, int, np.ndarray], None],
         block: Block,
         progress: Progress,
     ) -> None:
-        """Only the rows of the block's core."""
+        """Only the rows of the block's core, strip by strip."""
         painting = None if block.hints is None else self.painting
         prior = painting and painting.priors.get(block.frame)
         side, (_, height, width) = self.features.reduction, block.shape
         rows = max(1, _STRIP_PIXELS // width)
         first, last, _ = block.core[1].indices(height)
 
-        def fill(scores: Callable[[int, int, int], Floats], at: tuple[int, int]) -> None:
+        def fill(slab: Slab, reduced: dict[int, Floats], at: tuple[int, int]) -> None:
             z, top = at
-            found = scores(z, top, min(rows, last - top))
-            out[:, z, top : top + found.shape[1]] = convert(found)
+            strip = out[:, z, top : min(top + rows, last)]
+            if side > 1:
+                write(reduced[z], side, top, strip)
+            else:
+                write(self._scores(slab, block.origin, prior, z, top, strip.shape[1]), 1, 0, strip)
 
         for slab in self.features.slabs(block, painting and painting.owner, progress):
-            scores: Callable[[int, int, int], Floats] = partial(
-                self._scores, slab, block.origin, prior
-            )
             slices = range(slab.slices.start, slab.slices.stop)
-            if side > 1:
-                reduced = {z: scores(z, 0, slab.planes.shape[2]) for z in slices}
-                scores = partial(_enlarged, reduced, side, width)
-            map_threads(partial(fill, scores), list(product(slices, range(first, last, rows))))
+            whole = partial(self._scores, slab, block.origin, prior)
+            reduced = {z: whole(z, 0, slab.planes.shape[2]) for z in slices if side > 1}
+            strips = list(product(slices, range(first, last, rows)))
+            map_threads(partial(fill, slab, reduced), strips)
 
     def _scores(
         self, slab: Slab, origin: Shape, prior: FramePrior | None, z: int, top: int, count: int
@@ -183,24 +183,55 @@ class HintedModel(Model):
         return scores
 
 
-def _enlarged(
-    reduced: dict[int, Floats], side: int, width: int, z: int, top: int, count: int
-) -> Floats:
-    return resampled(reduced[z][:, None], (1, side, side), (0, top, 0), (1, count, width))[:, 0]
+def _write_shares(scores: Floats, side: int, top: int, strip: Floats) -> None:
+    """The (k, rows, X) `strip` starts at row `top` of the scores, once enlarged `side` times."""
+    if side > 1:
+        shape = 1, strip.shape[1], strip.shape[2]
+        scores = resampled(scores[:, None], (1, side, side), (0, top, 0), shape)[:, 0]
+    strip[:] = softmax(scores)
 
 
-def _best(scores: Floats) -> Integers:
-    """One more than `argmax` over the first axis, which is slow."""
-    labels = np.ones(scores.shape[1:], np.uint8)
-    _find_best(scores.reshape(len(scores), -1), labels.ravel())
-    return labels
+def _write_best(scores: Floats, side: int, top: int, strip: Integers) -> None:
+    """Likewise one more than `argmax` over the first axis, which is slow."""
+    if side > 1:
+        _find_best_enlarged(scores, side, top, strip[0])
+    else:
+        _find_best(scores.reshape(len(scores), -1), strip.reshape(-1))
 
 
 @kernel
 def _find_best(scores: Floats, labels: Integers) -> None:
     best = scores[0].copy()
+    labels[:] = 1
     for label in range(1, len(scores)):
         own, number = scores[label], np.uint8(label + 1)
         for p in range(len(best)):
             before, score, leader = labels[p], own[p], best[p]
             labels[p], best[p] = number if score > leader else before, max(score, leader)
+
+
+@kernel
+def _find_best_enlarged(scores: Floats, side: int, top: int, labels: Integers) -> None:
+    """Between two cells with the same best class, no other can win. So few pixels are scored."""
+    n_classes, height, width = scores.shape
+    line, leaders = np.empty((n_classes, width), np.float32), np.empty(width, np.uint8)
+    for y, row in enumerate(labels):
+        place = min(max((top + y + 0.5) / side - 0.5, 0), height - 1)
+        above, down = int(place), np.float32(place % 1)
+        for label in range(n_classes):
+            upper, lower = scores[label, above], scores[label, min(above + 1, height - 1)]
+            for cell in range(width):
+                line[label, cell] = upper[cell] + down * (lower[cell] - upper[cell])
+        _find_best(line, leaders)
+        done = 0
+        for cell in range(width - 1):
+            if leaders[cell] != leaders[cell + 1]:
+                start = cell * side + side // 2
+                row[done:start], done = leaders[cell], min(start + side, len(row))
+                for x in range(start, done):
+                    across, most = (x - start + 0.5) / side, -np.inf
+                    for label in range(n_classes):
+                        score = line[label, cell] * (1 - across) + line[label, cell + 1] * across
+                        if score > most:
+                            row[x], most = label + 1, score
+        row[done:] = leaders[-1]
