@@ -164,7 +164,7 @@ class LabelFolder(Dock):
         self.bar.setValue(n_ready)
         self.bar.setVisible(n_ready < n_images)
         n_answers = sum(action.kind == "answer" for action in project.history)
-        done = f"{len(project.done):,} of {len({*project.names, *project.done}):,}"
+        done = f"{len(project.done):,} of {len(project.names - problems.keys() | project.done):,}"
         self.status.setText(f"Answers: {n_answers:,}.  Done: {done}.")
         self._problems.setVisible(bool(problems))
         self._problems.set_title(f"⚠ Images that cannot be used: {len(problems):,}")
