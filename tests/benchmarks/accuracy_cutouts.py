@@ -64,7 +64,7 @@ TOOLS = {
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
-    arguments.add_argument("--count", type=int, default=30, help="the most objects of each set")
+    arguments.add_argument("--count", type=int, default=100, help="the most objects of each set")
     options = arguments.parse_args()
     rows = []
     for name, objects in cutouts.sets(options.data, options.count):

@@ -1,6 +1,5 @@
 """Fit classes to strokes: by what pixels look like, and by where they lie."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -17,14 +16,12 @@ from napari_clusterseg.core.progress import Progress, on_this_thread, silent
 from napari_clusterseg.hints.discriminant import Discriminant, Points
 from napari_clusterseg.hints.features import PixelFeatures, only_slices, runs_of_slices
 from napari_clusterseg.hints.model import FramePrior, HintedModel, Painting, hinted_halo
-from napari_clusterseg.hints.scene_share import StrokeMeans, scene_share
+from napari_clusterseg.hints.scene_share import SceneCues, scene_share
 from napari_clusterseg.hints.spatial_prior import SpatialPrior, likeness
 from napari_clusterseg.hints.unpainted import Unpainted
 from napari_clusterseg.methods.base import Fit, Model
 from napari_clusterseg.numerics.components import by_label
 from napari_clusterseg.numerics.filters import resampled
-from napari_clusterseg.numerics.kmeans import group_means
-from napari_clusterseg.numerics.neighbors import nearest
 
 _UNPAINTED = 2000  # pixels of a tile
 _PAINTED = 1000  # pixels of each number in a tile
@@ -47,8 +44,6 @@ _NOTABLE_DRIFT, _NOTABLE_LOSS = 0.005, 0.25  # of the image, and of one class
 class _Tuned:
     """The tuned constants of fitting."""
 
-    steady = 0.1  # the ridge at which a feature counts half in how alike two strokes look
-    typical, least_typical = 0.5, 0.005  # the power of a stroke's share of the image, and its floor
     scene_weight = 4.0  # of its log shares
     least_trust = 0.03  # in the features, which then only place borders within superpixels
 
@@ -196,34 +191,25 @@ def _learn(unpainted: Unpainted, pixels: _Gathered) -> HintedModel:
         training[:, there] = nearness[frame].in_training(other_cells[:, there])
 
     ridge = np.array([_RIDGE[kind] for kind in kinds])
-    steadiness = 1 / np.sqrt(1 + ridge / _Tuned.steady)
-    strokes, image = _strokes(painted.places[0], cells, classes), unpainted.image
-    means = StrokeMeans(
-        by_label(strokes, classes),
-        group_means(labelled.features.T * steadiness, strokes),
-        group_means(painted.places[2:].T / math.prod(image.frame_shape[1:]) ** 0.5, strokes),
-    )
-    weights = _weights(strokes, means, unlabelled.features.T * steadiness)
+    weights = 1 / np.bincount(classes)[classes]
     owners, slopes, offsets = Discriminant.fit(
         labelled, classes, weights, unlabelled, ridge, looks=looks, prior=training
     )
     slopes = slopes / spread.T
     discriminant = Discriminant(owners, slopes, offsets - slopes @ mean[:, 0])
 
-    priors = {}
+    strokes, priors = _strokes(painted.places[0], cells, classes), {}
+    n_strokes = np.bincount(by_label(strokes, classes)).min()
+    wants_things = unpainted.method.finds_regions and unpainted.image.rgb
     for frame, near in nearness.items():
         here, there = painted.places[0] == frame, others.places[0] == frame
         odds = near.log_odds(discriminant.scores(painted.features[:, here]), strokes[here])
         priors[frame] = FramePrior(odds, unpainted.nearness_cell, 1)
-        share = np.isin(classes, classes[here]).all() and scene_share(
-            discriminant.scores(others.features[:, there]),
-            odds[:, *other_cells[:, there]],
-            unlabelled.features[kinds == "texture"][:, there],
-            others.places[2:, there],
-            means,
-            rgb=image.rgb,
-            finds_regions=unpainted.method.finds_regions,
-        )
+        if not np.isin(classes, classes[here]).all():
+            continue
+        seen, near_odds = others.where(there), odds[:, *other_cells[:, there]]
+        cues = SceneCues.of(discriminant, seen.features, kinds, near_odds, seen.places[2:])
+        share = scene_share(cues, n_strokes, wants_things=wants_things)
         if share and (scene := unpainted.scene(frame)):
             places = painted.cells(unpainted.scene_cell)[:, here]
             if (shares := scene.log_shares(classes[here], places, strokes[here])) is not None:
@@ -231,7 +217,7 @@ def _learn(unpainted: Unpainted, pixels: _Gathered) -> HintedModel:
 
     caveat = _caveat(numbers, discriminant, priors, pixels)
     return HintedModel(
-        n_channels=image.n_channels,
+        n_channels=unpainted.image.n_channels,
         painted_numbers=tuple(numbers.tolist()),
         features=unpainted.features,
         owners=tuple(owners.tolist()),
@@ -251,19 +237,6 @@ def _strokes(frames: Integers, cells: Integers, classes: Integers) -> Integers:
         pieces[here] = skimage.measure.label(level, connectivity=1)[*cells[:, here]]
     keys = (frames * (pieces.max() + 1) + pieces) * MAX_CLUSTERS + classes
     return np.unique(keys, return_inverse=True)[1]
-
-
-def _weights(strokes: Integers, means: StrokeMeans, others: Floats) -> Floats:
-    """Of the painted pixels. All classes weigh the same.
-
-    A correction often lies on something rare, which should not redefine its class everywhere. So a
-    stroke counts by how many `others` look more like it than like any other stroke.
-    """
-    likest = nearest(others, 1, among=means.looks)[0][:, 0]
-    shares = np.bincount(likest, minlength=len(means.looks)) / len(likest)
-    weights = ((shares + _Tuned.least_typical) ** _Tuned.typical)[strokes]
-    classes = means.classes[strokes]
-    return weights / np.bincount(classes, weights)[classes]
 
 
 def _blended(prior: FramePrior, log_shares: Floats, cell: Shape, share: float) -> FramePrior:

@@ -1,13 +1,14 @@
 """Whole things in a scene: each stroke takes what lies near it, looks like it and joins on to it.
 
-A frame is a graph of superpixels, whose links are weak where people would draw a border. A
-superpixel leans to the class of the painted one that is nearest, and `spread` evens that out.
+A frame is a graph of superpixels, whose links are weak where people would draw a border. This file
+measures how each superpixel relates to a painted one. `scene_network` turns that into log odds of
+the classes, and `spread` evens them out. After a change to a cue, fit that network again.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,8 +20,8 @@ from napari_clusterseg.core.image import Block
 from napari_clusterseg.core.progress import Progress
 from napari_clusterseg.finish.merge_cost import MergeCues
 from napari_clusterseg.finish.merging import border_costs, merge_order, merge_regions
-from napari_clusterseg.hints.discriminant import softmax
-from napari_clusterseg.hints.spreading import smoothed, spread
+from napari_clusterseg.hints import scene_network
+from napari_clusterseg.hints.spreading import smoother, spread
 from napari_clusterseg.methods.multiview.frame import SuperpixelFrame
 from napari_clusterseg.methods.multiview.problem import ViewName, ViewSettings
 from napari_clusterseg.numerics.adjacency import symmetric_matrices
@@ -29,35 +30,56 @@ from napari_clusterseg.prepare.superpixels import Superpixels
 
 _N_SUPERPIXELS = 1200
 _MOST_SUPERPIXELS = 4000  # a mask of more islands is no scene
+_REMEMBERED_SEEDS = 1500
+_LOOKS = "histogram", "textons", "lightness", "learned"
+_LOOK_RANK = 24  # directions of each look that are kept
 
 
 class _Tuned:
-    """Chosen on objects in the BSDS500 training photographs. Lengths are shares of the side."""
+    """Chosen on objects in the BSDS500 training photographs."""
 
     # A border's height comes from its merge cost, the cost at which it goes, and the regions.
     own_cost, final_cost, between_regions, usual_cost = 0.3, 0.55, 1.0, -4.0
-    hold, look_hold = 0.22, 0.65  # of a usual link
-    looks = (("histogram", 1.0), ("textons", 0.6), ("learned", 10.0))
-    # How remote a superpixel is from a painted one.
-    near, alike, unlike = 0.16, 0.026, 1.55
-    other_region, other_region_if_learned = 4.15, 2.0
-    fading, reach, least_clearance, main_reach = 2.0, 2.9, 0.035, 0.3
-    # How remote it is from the rim, and how much it stands out from a plain one.
-    rim_near, rim_weight, rim_likeness, rim_offset = 0.1, 0.8, 0.34, -0.9
-    rim_width, standing_out, least_depth = 1 / 6, 1.6, -0.35
-    # Which class is the rim's.
-    vote_sharpness, sureness, doubt = 4.0, 12.0, 1.2
-    sharpness = 1.5
+    hold, look_hold, walk_hold = 0.22, 0.65, 0.01  # of a usual link
+    rim_width = 1 / 6  # the squared distance within which looks count as those of the rim
     blur = 1.0  # pixels
 
 
-class _Reach(NamedTuple):
-    """What painting one superpixel says of all."""
+class _MergeTree(NamedTuple):
+    """All merges of the superpixels, which are put in an order where every region is a run."""
 
-    remoteness: Floats
-    distances: Floats
-    clearance: float
-    """How far the superpixel lies from the edge of its region."""
+    ranks: Integers
+    gaps: Integers
+    """The merge that joins each rank to the one before. 0 is none, and the last is never."""
+    merges: Floats
+    """(2, n_merges + 2): the highest cost so far, and the share of the frame that was joined."""
+
+    @classmethod
+    def of(cls, cues: MergeCues) -> Self:
+        pairs, costs = merge_order(cues.graph, cues.cost._replace(thinnest=0.0))
+        areas = cues.graph.sums[:, 0].tolist()
+        runs, gaps = [[each] for each in range(len(areas))], np.full(len(areas), len(pairs) + 1)
+        joined = [min(areas)]
+        for merge, (kept, gone) in enumerate(pairs.tolist(), 1):
+            gaps[runs[gone][0]] = merge
+            runs[kept] += runs[gone]
+            runs[gone] = []
+            areas[kept] += areas[gone]
+            joined.append(areas[kept])
+        order = np.array([each for run in runs for each in run])
+        costs = np.maximum.accumulate(np.r_[-8, costs, 4]).clip(max=4)
+        return cls(np.argsort(order), gaps[order], np.array([costs, [*joined, 1]]))
+
+    def joining(self, seed: int) -> Floats:
+        """(2, n): the merge that first puts each superpixel in one region with `seed`."""
+        at, running = self.ranks[seed], np.maximum.accumulate
+        by_rank = np.r_[running(self.gaps[at:0:-1])[::-1], 0, running(self.gaps[at + 1 :])]
+        return self.merges[:, by_rank[self.ranks]]
+
+    def costs_between(self, pairs: Integers) -> Floats:
+        """Of the merges that join (2, m) pairs of superpixels."""
+        runs = np.sort(self.ranks[pairs], axis=0).T.ravel() + 1
+        return self.merges[0, np.maximum.reduceat(np.append(self.gaps, 0), runs)[::2]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +91,7 @@ class Scene:
     sizes: Floats
     """With a mean of 1, like a usual link's strength."""
     places: Floats
+    """In shares of the frame's side."""
     regions: Integers
     rim: Integers
     """The superpixels at the edge of the picture, or of its mask."""
@@ -76,10 +99,9 @@ class Scene:
     strengths: Floats
     paths: Any
     """The sparse matrix of the links' lengths, which grow with their borders' heights."""
-    looks: Floats
-    """(n, D), with a mean squared distance of 1."""
-    other_region: float
-    """The remoteness of another region. It counts less where looks tell more."""
+    tree: _MergeTree
+    looks: list[Floats]
+    """Each is (n, D), with a mean squared distance of 1, or (n, 0) if it was not measured."""
 
     @classmethod
     def of(
@@ -100,17 +122,17 @@ class Scene:
         sides = np.where(np.greater(block.shape, 1), block.spacing, 0)
         side = (valid.sum() * math.prod(sides[sides > 0])) ** (1 / np.count_nonzero(sides))
         places = Superpixels(frame.ids, count).centroids * sides / side
-        links = np.array([cues.graph.first, cues.graph.second])
-        heights = _border_heights(cues) + _Tuned.between_regions * np.not_equal(*own[links])
+        links, tree = np.array([cues.graph.first, cues.graph.second]), _MergeTree.of(cues)
+        heights = _border_heights(cues, tree) + _Tuned.between_regions * np.not_equal(*own[links])
         steps = np.linalg.norm(np.subtract(*places[links]), axis=1)
         costs = steps * np.exp(heights) + 1e-9
         (paths,) = symmetric_matrices(count, links[0], links[1], costs[None])
         sizes, lengths = frame.sizes / frame.sizes.mean(), cues.graph.borders[:, 0]
         strengths = lengths / lengths.mean() * np.exp(-heights)
-        looks = _looks(cues, lambda x: smoothed(x, links, strengths, _Tuned.look_hold * sizes))
+        smooth = smoother(count, links, strengths, _Tuned.look_hold * sizes)
+        looks = [_look(cues, name, smooth) for name in _LOOKS]
         rim = np.unique(frame.ids[valid & ~binary_erosion(valid, np.ones((1, 3, 3)))])
-        other = _Tuned.other_region_if_learned if learned_model else _Tuned.other_region
-        return cls(frame.ids, sizes, places, own, rim, links, strengths, paths, looks, other)
+        return cls(frame.ids, sizes, places, own, rim, links, strengths, paths, tree, looks)
 
     def log_shares(self, classes: Integers, cells: Integers, strokes: Integers) -> Floats | None:
         """(k, Z, Y, X), from the classes, (3, n) cells and stroke numbers of painted pixels.
@@ -118,18 +140,11 @@ class Scene:
         None if the strokes are too close together for each class to have a superpixel.
         """
         seeds = self._seeds(classes, self.ids[*cells], strokes)
-        painted = [np.flatnonzero(seeds == each) for each in range(classes.max() + 1)]
-        if not all(map(len, painted)):
+        painted = [np.flatnonzero(seeds == each).tolist() for each in range(classes.max() + 1)]
+        if not all(painted):
             return None
-        reaches = [[self._reach(seed) for seed in each.tolist()] for each in painted]
-        remoteness = np.array([_nearest(each) for each in reaches])
-        # The class that the rim is most like surrounds the others, and takes what none reaches.
-        to_rim = [np.min([one.remoteness[self.rim] for one in each], axis=0) for each in reaches]
-        votes = softmax(-_Tuned.vote_sharpness * np.array(to_rim)).mean(axis=1)
-        doubt = _Tuned.doubt * (1 - np.tanh(_Tuned.sureness * (2 * votes.max() - 1)))
-        outer, (from_rim, standing_out) = votes.argmax(), self._against_rim
-        remoteness[outer] = np.minimum(remoteness[outer], from_rim + doubt) + standing_out
-        scores = -_Tuned.sharpness * remoteness
+        claims = np.array([reduce(np.maximum, map(self._claim, each)) for each in painted])
+        scores = scene_network.log_odds(claims, self.own_cues)
         shares = spread(scores, self.links, self.strengths, seeds, _Tuned.hold * self.sizes)
         by_superpixel = np.log(shares + 0.02).astype(np.float32)
         return gaussian_blur(by_superpixel.take(self.ids, axis=1), (0, _Tuned.blur, _Tuned.blur))
@@ -143,63 +158,83 @@ class Scene:
         return _majorities(ids[firm], classes[firm] + 1, len(self.sizes)) - 1
 
     @cached_property
-    def _reach(self) -> Callable[[int], _Reach]:
+    def _claim(self) -> Callable[[int], Floats]:
         """A further stroke measures only its own superpixels."""
-        return cache(self._measure_reach)
-
-    def _measure_reach(self, seed: int) -> _Reach:
-        is_other = self.regions != self.regions[seed]
-        unlike = np.square(self.looks - self.looks[seed]).sum(axis=1)
-        remoteness = np.log(_Tuned.near + dijkstra(self.paths, indices=seed))
-        remoteness += _Tuned.unlike * np.log(_Tuned.alike + unlike)
-        remoteness += self.other_region * is_other
-        distances = np.linalg.norm(self.places - self.places[seed], axis=1)
-        is_other[self.rim] = True
-        clearance = max(distances[is_other].min(), _Tuned.least_clearance)
-        return _Reach(remoteness, distances, clearance)
+        own = self.own_cues
+        return lru_cache(_REMEMBERED_SEEDS)(
+            lambda seed: scene_network.claim(self.pair_cues(seed), own[seed], own)
+        )
 
     @cached_property
-    def _against_rim(self) -> tuple[Floats, Floats]:
-        """How remote each superpixel is from the rim, and how it stands out if that is plain."""
-        depth = np.log(_Tuned.rim_near + dijkstra(self.paths, indices=self.rim, min_only=True))
-        norms = np.square(self.looks).sum(axis=1)
-        gaps = norms[:, None] + norms[self.rim] - 2 * self.looks @ self.looks[self.rim].T
-        likeness = np.exp(-gaps / _Tuned.rim_width).mean(axis=1) + 0.003
-        unlike, plainness = -np.log(likeness), likeness[self.rim].mean()
-        remoteness = _Tuned.rim_offset + _Tuned.rim_weight * depth + _Tuned.rim_likeness * unlike
-        enclosed = np.maximum(depth - _Tuned.least_depth, 0)
-        return remoteness, _Tuned.standing_out * plainness * enclosed * unlike
+    def _walk(self) -> Callable[[Floats], Floats]:
+        return smoother(len(self.sizes), self.links, self.strengths, _Tuned.walk_hold * self.sizes)
+
+    def _chances_of_ending(self, targets: Integers | int) -> Floats:
+        """How likely a random walk from each superpixel is to end in the targets."""
+        return self._walk(np.isin(np.arange(len(self.sizes)), targets)[:, None] * 1.0)[:, 0]
+
+    def pair_cues(self, seed: int) -> Floats:
+        """(n, D): how each superpixel relates to this one. All cues are of the order of 1."""
+        cost, area = self.tree.joining(seed)
+        cues = [
+            self.regions != self.regions[seed],
+            cost / 2,
+            np.log(area) / 2,
+            np.log(0.05 + dijkstra(self.paths, indices=seed).clip(max=1e3)) / 2,
+            np.log(1e-5 + self._chances_of_ending(seed) / self.sizes[seed]) / 2 + 4,
+            np.log(0.02 + np.linalg.norm(self.places - self.places[seed], axis=1)) + 1,
+            *(np.log(0.02 + _squared_gaps(look, [seed])[:, 0]) for look in self.looks),
+        ]
+        return np.array(cues, np.float32).T
+
+    @cached_property
+    def own_cues(self) -> Floats:
+        """(n, D): how each superpixel lies in its region, and how it stands out from the rim.
+
+        What is like the rim usually surrounds the things. A dab in the middle of a region means
+        all of it, and one near its edge only corrects that edge.
+        """
+        edges = self.links[:, np.not_equal(*self.regions[self.links])]
+        areas = np.bincount(self.regions, self.sizes) / len(self.sizes)
+        on_rim = np.bincount(self.regions[self.rim], minlength=len(areas)) / len(self.rim)
+        gaps = [_squared_gaps(look, self.rim) for look in self.looks]
+        gaps.append(np.sum(gaps, axis=0) / 3)
+        like_rim = [np.exp(-each / _Tuned.rim_width).mean(axis=1) for each in gaps]
+        cues = [
+            np.log(0.02 + self._distances(self.rim)) + 2,
+            np.log(0.02 + self._distances(np.union1d(self.rim, edges))) + 3,
+            np.log(0.002 + areas[self.regions]) + 2,
+            np.log(0.02 + on_rim[self.regions]) + 2,
+            np.log(0.05 + dijkstra(self.paths, indices=self.rim, min_only=True).clip(max=1e3)),
+            np.log(0.003 + self._chances_of_ending(self.rim)) + 3,
+            *(np.log(0.003 + each) / 2 + 1 for each in like_rim),
+            np.log(0.003 + like_rim[-1][self.rim].mean()) + 2,  # how plain the rim is
+            self.looks[-1].size > 0,
+        ]
+        return np.array(np.broadcast_arrays(*cues), np.float32).T
+
+    def _distances(self, targets: Integers) -> Floats:
+        return np.sqrt(_squared_gaps(self.places, targets).min(axis=1))
 
 
-def _nearest(reaches: list[_Reach]) -> Floats:
-    """The remoteness of one class.
-
-    A dab in the middle of a thing means all of it, and one near its edge only corrects that edge.
-    So each fades within a few times its clearance, and the class's deepest reaches further.
-    """
-    remoteness, distances, clearances = map(np.array, zip(*reaches, strict=True))
-    radii = _Tuned.reach * clearances + _Tuned.main_reach * (clearances / clearances.max()) ** 8
-    fading = _Tuned.fading * np.log1p(np.square(distances / radii[:, None]))
-    return (remoteness + fading).min(axis=0)
+def _squared_gaps(points: Floats, chosen: Integers | list[int]) -> Floats:
+    norms = np.einsum("ij,ij->i", points, points)
+    return np.maximum(norms[:, None] + norms[chosen] - 2 * points @ points[chosen].T, 0)
 
 
-def _border_heights(cues: MergeCues) -> Floats:
-    graph = cues.graph
-    final, ends = np.zeros(len(graph.first)), np.array([graph.first, graph.second])
-    pairs, costs = merge_order(graph, cues.cost._replace(thinnest=0.0))
-    for (kept, gone), cost in zip(pairs.tolist(), costs, strict=True):
-        final[ends[0] != ends[1]] = cost
-        ends[ends == gone] = kept
-    heights = _Tuned.own_cost * (border_costs(graph, cues.cost) - _Tuned.usual_cost)
-    return np.clip(heights + _Tuned.final_cost * (final - _Tuned.usual_cost), -9, 7)
+def _border_heights(cues: MergeCues, tree: _MergeTree) -> Floats:
+    own = border_costs(cues.graph, cues.cost) - _Tuned.usual_cost
+    final = tree.costs_between(np.array([cues.graph.first, cues.graph.second])) - _Tuned.usual_cost
+    return np.clip(_Tuned.own_cost * own + _Tuned.final_cost * final, -9, 7)
 
 
-def _looks(cues: MergeCues, smooth: Callable[[Floats], Floats]) -> Floats:
-    weights = {name: weight for name, weight in _Tuned.looks if name in cues.widths}
-    views = [smooth(cues.features(name)) for name in weights]
-    scales = np.divide([*weights.values()], [2 * each.var(axis=0).sum() + 1e-9 for each in views])
-    scales = np.sqrt(scales / sum(weights.values()))
-    return np.hstack([*map(np.multiply, views, scales)], dtype=np.float32)
+def _look(cues: MergeCues, name: str, smooth: Callable[[Floats], Floats]) -> Floats:
+    if name not in cues.widths:
+        return np.zeros((len(cues.graph.sums), 0), np.float32)
+    rows = cues.features(name).astype(np.float32)
+    rows -= rows.mean(axis=0)
+    rows = smooth(rows @ np.linalg.eigh(rows.T @ rows)[1][:, -_LOOK_RANK:])
+    return (rows / np.sqrt(2 * rows.var(axis=0).sum() + 1e-9)).astype(np.float32)
 
 
 def _majorities(ids: Integers, labels: Integers, count: int) -> Integers:

@@ -22,8 +22,8 @@ class _Tuned:
     near = 0.5  # distance within which all cells are about as near
     in_training = 0.3  # of its weight in the result
     margin = 2.0  # log odds by which a stroke should win on its own pixels
-    reserve = 2.0  # times what it lacks, since a claim fades before the thing's rim
-    claim = 30.0  # the most log odds that it gets for that
+    reserve = 1.5  # times what it lacks, since a claim fades before the thing's rim
+    claim = 15.0  # the most log odds that it gets for that
     twin_weight = 40.0  # between two classes that look the same
     twin_gap = 0.05
     twin_texture = 0.1

@@ -1,5 +1,7 @@
 """Spread labelled samples over a graph, so that each acts where it lies."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
@@ -28,22 +30,22 @@ def spread(
     """
     is_free = seeds < 0
     wanted = np.where(is_free, softmax(scores), np.arange(len(scores))[:, None] == seeds)
-    return smoothed(wanted.T, links, strengths, holds, is_free).T.clip(0, 1)
+    return smoother(len(seeds), links, strengths, holds, is_free)(wanted.T).T.clip(0, 1)
 
 
-def smoothed(
-    values: Floats,
+def smoother(
+    count: int,
     links: Integers,
     strengths: Floats,
     holds: Floats | float,
     is_free: Booleans | bool = True,
-) -> Floats:
-    """(n, D): each free sample becomes the weighted mean of its value and its neighbours."""
-    count = len(values)
+) -> Callable[[Floats], Floats]:
+    """For (count, D) values: a free one becomes the weighted mean of itself and its neighbours."""
     is_free = np.broadcast_to(is_free, count)
     first, second = np.hstack([links, links[::-1]])
     pulls = np.tile(strengths, 2) * is_free[first]
     own = np.where(is_free, holds, 1.0)
     system = sparse.diags_array(own + np.bincount(first, pulls, count))
     system -= sparse.coo_array((pulls, (first, second)), (count, count))
-    return splu(system.tocsc()).solve(own[:, None] * values)
+    factors = splu(system.tocsc())
+    return lambda values: factors.solve(own[:, None] * values)
