@@ -152,6 +152,24 @@ def test_a_ring_is_not_fused_with_what_lies_in_it():
     assert_array_equal(objects > 0, mask)
 
 
+@pytest.mark.parametrize("width", [1, 2, 8])
+@pytest.mark.parametrize("radius", [1, 2])
+def test_a_speck_in_a_ring_is_an_object_if_specks_are_kept(width, radius):
+    outer, inner, speck = (ball((70, 70), (35, 35), r) for r in (30, 30 - width, radius))
+    objects = cs.split_objects(outer & ~inner | speck, min_size=1)
+    assert objects.max() == 2
+    assert_array_equal(objects == objects[35, 35], speck)
+
+
+@pytest.mark.parametrize("length", [1, 8])
+def test_a_sliver_does_not_join_a_body_at_its_tip(length):
+    y, x = np.indices((40, 40))
+    body, sliver = (abs(y - 15) + abs(x - 15) < 9), (y == 16) & (x >= 24) & (x < 24 + length)
+    objects = cs.split_objects(body | sliver, min_size=1)
+    assert_array_equal(objects == objects[15, 15], body)
+    assert objects.max() == 2
+
+
 @pytest.mark.parametrize("n_beads", [5, 6, 12])
 def test_a_lone_ring_of_objects_is_not_one_hollow_object(n_beads):
     angles = np.arange(n_beads) * 2 * np.pi / n_beads

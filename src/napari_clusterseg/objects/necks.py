@@ -46,7 +46,7 @@ def cut_at_necks(distance: Floats, steps: Floats) -> Integers:
         _join(owners, pairs[cuts], widths[cuts], in_rod[cuts], radii, sums, usual_size)
 
     join(order[widths[order] > 0])
-    # A thin line holds together at corners, but not with a body that lies alongside it anywhere.
+    # A thin line holds together at corners, but not with a body, nor with a line alongside it.
     corners = np.flatnonzero(widths == 0)
     which = distinct_pairs(*owners[pairs[corners]].T)[1]
     join(corners[np.bincount(which, side_by_side[corners])[which] == 0])
@@ -100,7 +100,7 @@ def _is_neck(
     """Weigh a cut of this half-width, given the radii and the moments of its two sides."""
     n_across, thinner = len(one) - 2, min(radius, other_radius)
     if width == 0:
-        return thinner >= _THIN
+        return max(radius, other_radius) >= _THIN
     if max(radius, other_radius) - width < _RIPPLE / n_across:
         return False
     if one[0, 0] < other[0, 0]:

@@ -110,7 +110,7 @@ def objects_in(
     for done, (frame, output) in enumerate(zip(frames, objects, strict=True)):
         if frame.any():
             inner = within_several(progress, _STAGE, done, len(frames))
-            found = _split_frame(frame, image.spacing, inner)
+            found = _split_frame(frame, image.spacing, min_size or np.inf, inner)
             sizes = np.bincount(found.ravel())
             sizes[0] = 0
             is_small = _are_specks(sizes, found.ndim) if min_size is None else sizes < min_size
@@ -126,7 +126,7 @@ def objects_in(
     return image.to_user_axes(objects.astype(np.min_scalar_type(count)))
 
 
-def _split_frame(mask: Booleans, spacing: Spacing, progress: Progress) -> Integers:
+def _split_frame(mask: Booleans, spacing: Spacing, min_size: float, progress: Progress) -> Integers:
     progress(_STAGE, 0, 3)
     mask = mask[0] if len(mask) == 1 else mask
     steps = np.divide(spacing[-mask.ndim :], min(spacing[-mask.ndim :]))
@@ -134,7 +134,7 @@ def _split_frame(mask: Booleans, spacing: Spacing, progress: Progress) -> Intege
     if not len(regions.places):
         return cut_at_necks(distance, steps)
     progress(_STAGE, 1, 3)
-    is_filled, is_open = (each[regions.holes] for each in regions.filled(distance))
+    is_filled, is_open = (each[regions.holes] for each in regions.filled(distance, min_size))
     if is_filled.any():
         mask = mask.copy()
         mask.flat[regions.places[is_filled]] = True
@@ -161,10 +161,13 @@ class _Regions:
     def __init__(self, mask: Booleans, steps: Floats) -> None:
         self.mask, self.steps = mask, steps
         runs = firsts, lengths, are_inside = run_lengths(mask)
-        found = pieces_of_runs(runs, (1, *mask.shape)[-3:], corners=False)
+        shape = (1, *mask.shape)[-3:]
+        found = pieces_of_runs(runs, shape, corners=False)
         is_piece = by_label(found, are_inside)
         numbers = (1 + is_piece.argsort(stable=True).argsort()).astype(np.int32)[found]
         self.labels = numbers.repeat(lengths).reshape(mask.shape)
+        # The same for pieces that meet at corners.
+        self.clumps = by_label(numbers, pieces_of_runs(runs, shape, corners=True))
         self.is_piece = np.r_[False, np.sort(is_piece)]
         rim = np.concatenate([self.labels.take([0, -1], axis) for axis in range(mask.ndim)], None)
         self.is_outside = np.isin(np.arange(len(self.is_piece)), np.r_[0, rim]) & ~self.is_piece
@@ -202,7 +205,7 @@ class _Regions:
         sums = [np.bincount(groups, each) for each in self.sums.reshape(len(groups), -1).T]
         return groups, np.array(sums, float).T.reshape(-1, *self.sums.shape[1:])
 
-    def filled(self, distance: Floats) -> tuple[Booleans, Booleans]:
+    def filled(self, distance: Floats, min_size: float) -> tuple[Booleans, Booleans]:
         """The pinholes and rings' middles to fill; and the holes that stay open for now.
 
         Those lie in lines. A line may have breaks, so only the cuts show whether it parts objects.
@@ -211,12 +214,14 @@ class _Regions:
         is_small = self.sizes <= _Tuned.pinhole * ball(radius, len(self.steps)) / self.steps.prod()
         is_object = self.is_piece.copy()
         is_object[self.is_piece] = ~_are_specks(self.sizes[self.is_piece], len(self.steps))
+        is_object |= self.is_piece & (self.sizes >= min_size)
         is_middle, in_line = self._are_middles(distance), self._are_in_lines(radius)
         is_inner = self.is_hole & is_small | is_middle
         is_solid = np.bincount(self.labels[distance > _Tuned.solid], None, len(in_line)) > 0
-        # Mottling has no solid side, and at most one object besides the scraps of a ring.
-        n_unringed = self._count_beside(is_object & (self._count_beside(is_middle) == 0))
-        in_mottling = (self._count_beside(is_solid) == 0) & (n_unringed < 2)
+        # Mottling has no solid side, and at most one object. The scraps of a ring count as one.
+        is_scrap = self._count_beside(is_middle) > 0
+        names = np.where(is_scrap, len(is_scrap) + self.clumps, np.arange(len(is_scrap)))
+        in_mottling = (self._count_beside(is_solid) == 0) & ~self._parts(is_object, names)
         is_filled = is_inner & np.where(in_line, in_mottling, self._count_beside(is_object) < 2)
         return is_filled, is_inner & in_line & ~is_filled
 
@@ -225,6 +230,13 @@ class _Regions:
         pairs, at_face = self._contacts
         pairs = pairs[at_face]
         return np.bincount(pairs.ravel(), are_counted[pairs[:, ::-1]].ravel(), len(are_counted))
+
+    def _parts(self, are_counted: Booleans, names: Integers) -> Booleans:
+        """Whether each hole shares faces with such pieces under more than one name."""
+        pairs, at_face = self._contacts
+        holes, pieces = pairs[at_face & are_counted[pairs[:, 1]]].T
+        holes = np.unique(np.c_[holes, names[pieces]], axis=0)[:, 0]
+        return np.bincount(holes, minlength=len(names)) > 1
 
     def _are_in_lines(self, radius: float) -> Booleans:
         """A slanting line between objects is a chain of gaps that meet at corners."""
