@@ -1,6 +1,7 @@
 """Measuring and correcting any labels."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -122,6 +123,51 @@ def test_a_merged_object_keeps_the_notes_of_the_part_that_had_any(dock, boxes, p
     settle()
     assert press("Merge", 2, 7)["note"].to_dict() == {1: "a", 7: "c"}
     assert press(dock.steps.undo_button)["note"].to_dict() == {1: "a", 2: "", 7: "c"}
+
+
+@pytest.mark.parametrize("by_bucket", [False, True])
+def test_a_merged_object_quotes_the_notes_that_differ(dock, boxes, press, settle, by_bucket):
+    own = {"note": ["a", "b", "c"], "score": [1, 2, 3], "dose": [0.5, 4, 4]}
+    feature_tables.set_features(boxes, dock.sheet.rows[["label"]].assign(**own))
+    settle()
+    boxes.fill((25, 70), 2) if by_bucket else press("Merge", 2, 7)
+    assert settle()[["note", "score", "merged_notes"]].to_numpy().tolist() == [
+        ["a", 1, ""],
+        ["b", 2, "[from 7, note: c, score: 3]"],
+    ]
+    boxes.data_setitem(np.nonzero(boxes.data == 2), 9)
+    assert settle()["merged_notes"].to_dict() == {1: "", 9: "[from 7, note: c, score: 3]"}
+    boxes.undo()
+    settle()
+    boxes.undo() if by_bucket else press(dock.steps.undo_button)
+    assert settle()[[*own]].to_dict("list") == own
+    assert not any(settle()["merged_notes"])
+
+
+def test_an_object_without_a_row_quotes_one_that_it_takes_in(viewer, press, settle):
+    layer = viewer.add_labels(BOXES.copy(), features={"index": [7], "note": ["c"]})
+    press("Measure")
+    layer.fill((25, 70), 2)
+    assert settle()["merged_notes"].to_dict() == {1: "", 2: "[from 7, note: c]"}
+
+
+def test_nothing_is_exported_or_filtered_by_a_table_that_is_behind(dock, boxes, settle, tmp_path):
+    feature_tables.set_features(boxes, dock.sheet.rows[["label"]].assign(note=["a", "b", "c"]))
+    settle()
+    path, outlines = tmp_path / "a.csv", partial(dock.saving.export_outlines, tmp_path / "a.zip")
+    for stroke in (partial(boxes.fill, (25, 25), 0), boxes.undo):
+        stroke()
+        for action in (partial(dock.table.export, path), dock.remove_rejected, outlines):
+            with pytest.raises(ValueError, match="still being measured"):
+                action()
+        settle()
+    boxes.refresh()  # As a slider does.
+    boxes.features.loc[2, "note"] = "typed"
+    dock.table.export(path)
+    assert pd.read_csv(path)["note"].tolist() == ["a", "typed", "c"]
+    dock.filters.limits.value = 350, None
+    dock.remove_rejected()
+    assert (settle().index.tolist(), dock.runner.message) == ([2], "Removed 2 objects.")
 
 
 def test_a_correction_in_another_frame_goes_there(viewer, press):

@@ -103,7 +103,7 @@ class Children:
             live.count(step.name, children)
 
     def export(self, path: str | Path, *, overwrite: bool = False) -> None:
-        found, name = self._sheet.measurements, self._step().name
+        found, name = self._sheet.current(), self._step().name
 
         def work(progress: Any) -> None:
             table = with_units(found.child_table(name, progress), found.unit)
@@ -116,7 +116,7 @@ class Children:
         return CountChildren.checked(values | {"name": values["child_kind"]})
 
     def _ask(self) -> None:
-        if (name := self._step().name) not in self._sheet.measurements.children:
+        if (name := self._step().name) not in self._sheet.current().children:
             raise ValueError(f"No {name} have been counted yet. Press Count first.")
         proposed = f"{self._sheet.file_stem} {name}.csv"
         if path := ask_to_save(self._dock, "Export CSV", proposed, "CSV (*.csv)"):

@@ -224,12 +224,13 @@ class FindObjects(Dock):
         self.steps.edit(*_deletions(chosen, self.sheet.rows), message=message)
 
     def merge(self) -> None:
+        measured = self.sheet.current().table
         chosen = self._chosen("two or more objects", least=2)
         frames = chosen["frame"].unique().tolist() if "frame" in chosen else [None]
         if len(frames) > 1:
             raise ValueError("Only objects of one frame can be merged.")
         # The first keeps its number, and so its notes.
-        notes = chosen.drop(columns=self.sheet.measurements.table.columns).astype("string")
+        notes = chosen.drop(columns=measured.columns).astype("string")
         n_blanks = notes.fillna("").eq("").sum(axis=1).to_numpy()
         labels = chosen["label"].iloc[n_blanks.argsort(kind="stable")]
         self.steps.edit(edits.Merge(labels=tuple(labels.tolist()), frame=frames[0]))
@@ -237,8 +238,9 @@ class FindObjects(Dock):
 
     def remove_rejected(self) -> None:
         """A filter on a column that only this layer has, such as a note, is a correction."""
-        found, steps = self.sheet.measurements, list[edits.Edit]()
+        found, steps = self.sheet.current(), list[edits.Edit]()
         counts = tuple(f"{name}_count" for name in self.sheet.live.counted)
+        self.filters.preview()  # A limit may only just have been typed.
         for step in self.filters.steps():
             if step.column in found.table and not step.column.endswith(counts):
                 steps.append(step)

@@ -63,9 +63,9 @@ class Filters:
             *(self.column, self.plot, self.limits, self.edge),
             *(self.problem, self.remove_button),
         )
-        timer = dock.timer(self._preview)
+        timer = dock.timer(self.preview)
         self.limits.changed.connect(lambda: timer.start(_TYPING))
-        self.edge.changed.connect(self._preview)
+        self.edge.changed.connect(self.preview)
         self.column.changed.connect(self._follow_column)
 
     def steps(self) -> list[Filter]:
@@ -78,7 +78,7 @@ class Filters:
 
     def clear(self) -> None:
         self.limits.value, self.edge.value = (None, None), False
-        self._preview()
+        self.preview()
 
     def set_table(self, table: pd.DataFrame, headings: Mapping[str, str]) -> None:
         self._table, self._headings = table, dict(headings)
@@ -88,13 +88,13 @@ class Filters:
         offer(self.column, [(headings[name], name) for name in names], first)
         if self.column.value != before:
             self.limits.value = None, None
-        self._preview()
+        self.preview()
 
     def _follow_column(self) -> None:
         self.limits.value = None, None
-        self._preview()
+        self.preview()
 
-    def _preview(self) -> None:
+    def preview(self) -> None:
         self.rejected, problem = np.zeros(len(self._table), bool), ""
         try:
             for step in self.steps() if len(self._table) else ():

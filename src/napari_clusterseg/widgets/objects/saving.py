@@ -25,7 +25,7 @@ class Saving:
         self.widgets = button("Save labels…", save, "To carry on another day."), row(*exports)
 
     def export_outlines(self, path: str | Path, *, overwrite: bool = False) -> None:
-        found, rows = self._sheet.measurements, self._sheet.rows
+        found, rows = self._sheet.current(), self._sheet.rows
         types = None
         if TYPE in rows:
             types = rows[TYPE].astype(object).map("type {}".format, na_action="ignore")

@@ -50,7 +50,7 @@ class ObjectSheet:
         """As in the table, but with no units in the columns' names."""
         self.count = text_label()
         self.count.setStyleSheet("font-weight: bold")
-        self.table = Table(runner, rounded)
+        self.table = Table(runner, rounded, self.current)
         self.table.view.setMinimumHeight(106)
         self._filled_from: tuple[object, object] = None, None
         self._chosen = Highlight(dock, "chosen", "white")
@@ -86,10 +86,13 @@ class ObjectSheet:
     def live(self) -> LiveMeasurements:
         return LiveMeasurements.of(self._viewer, self._layer.required())
 
-    @property
-    def measurements(self) -> Measurements:
-        if (found := self.live.measurements) is None or self.live.is_behind:
+    def current(self) -> Measurements:
+        """The measurements of the layer as it is this moment. The rows are brought up to date."""
+        if (found := self.live.measurements) is None or not self.live.is_true():
             raise ValueError("The objects are still being measured. Try again in a moment.")
+        if self._timer.isActive() or self._was_typed_in():
+            self.refill()
+            self.live.follow_types()
         return found
 
     @property
@@ -136,11 +139,13 @@ class ObjectSheet:
         """napari's Features table changes a layer's features without a word."""
         if self.is_measured:
             self._poll.start(_POLLING)
-            own = feature_tables.own_columns(self._layer.value)
-            is_same = self._own is None if own is None else own.equals(self._own)
-            if self.is_current and not is_same:
+            if self.is_current and self._was_typed_in():
                 self.refill()
                 self.live.follow_types()
+
+    def _was_typed_in(self) -> bool:
+        own = feature_tables.own_columns(self._layer.value)
+        return not (self._own is None if own is None else own.equals(self._own))
 
     @staticmethod
     def _rows_of(layer: Any, measured: pd.DataFrame) -> pd.DataFrame:
@@ -165,7 +170,7 @@ class ObjectSheet:
     def go_to(self, position: int) -> None:
         layer, row = self._layer.value, self.rows.iloc[position]
         layers.bring_into_sight(self._viewer.layers, layer)
-        image, frames = self.measurements.objects.labels, frame_numbers(layer)
+        image, frames = layers.calibrated_history(layer).result.image, frame_numbers(layer)
         place = np.argwhere(frames == row.get("frame", 0))[0].astype(float)
         axes = layers.placement_of(layer).axes
         for axis, step in zip("ZYX", image.spacing, strict=True):

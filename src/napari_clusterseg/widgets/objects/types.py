@@ -31,7 +31,7 @@ class Types:
         self.widgets = self.method, self.count, row(self.button, more)
 
     def sort(self) -> None:
-        objects, live = self._sheet.measurements.objects, self._sheet.live
+        objects, live = self._sheet.current().objects, self._sheet.live
         method = multiview_method(
             self.method.value, "objects or whole images", n_clusters=self.count.value
         )

@@ -72,7 +72,7 @@ def _join(layer: Any, columns: "DataFrame", how: Any, follow: _Follow) -> None:
         keys = [key for key in ("label", "frame") if key in columns]
         notes = follow(old.drop(columns=columns.columns.difference(keys), errors="ignore"))
         keys = [key for key in keys if key in notes]
-        order = dict.fromkeys([*keys, *old, *columns])
+        order = dict.fromkeys([*keys, *old, *notes, *columns])
         columns = notes.merge(columns, how=how, on=keys)[list(order)]
     layer.features = as_features(columns)
 

@@ -94,9 +94,23 @@ class LiveMeasurements(QObject):
             self.notice()
             return
         layer = self._layer
-        state = layer.metadata["run"], layers.placement_of(layer).calibration, *self.counted
         history = layers.calibrated_history(layer)
-        self.jobs.start(partial(self._work, layer, dict(self.counted), state, history), self._show)
+        work = partial(self._work, layer, dict(self.counted), self._state(), history)
+        self.jobs.start(work, self._show)
+
+    def _state(self) -> tuple[Any, ...]:
+        layer = self._layer
+        return layer.metadata["run"], layers.placement_of(layer).calibration, *self.counted
+
+    def _has_seen(self, state: tuple[Any, ...], arrays: list[AnyArray]) -> bool:
+        return state == self._seen[0] and all(map(np.array_equal, arrays, self._seen[1]))
+
+    def is_true(self) -> bool:
+        """Whether the measurements are those of the pixels, even just after a stroke."""
+        if not self.is_running:
+            return True
+        arrays = [layers.shown_labels(self._layer), *map(layers.labels_of, self.counted.values())]
+        return self._has_seen(self._state(), arrays)
 
     def _work(
         self,
@@ -111,7 +125,7 @@ class LiveMeasurements(QObject):
             layers.snapshot(layer),
             *(np.array(layers.labels_of(c)) for c in counted.values()),
         ]
-        if state == self._seen[0] and all(map(np.array_equal, arrays, self._seen[1])):
+        if self._has_seen(state, arrays):
             return None
         self.jobs.post(self._set_behind, True)
         result = history.seeing(arrays[0]).current

@@ -1,5 +1,7 @@
 """The user's columns stay with their objects' pixels, since a number may be used again."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from napari_clusterseg.core.arrays import Integers
 from napari_clusterseg.objects.compartments import Measurements
 
 _PIXEL = "pixel of the object"
+_MERGED = "merged_notes"
 
 
 def _frames(found: Measurements) -> Integers:
@@ -43,6 +46,10 @@ def _renumbered(rows: pd.DataFrame, frames: Integers) -> pd.DataFrame:
     return rows.assign(label=now).iloc[np.argsort(now != labels, kind="stable")]
 
 
+def _place(row: dict[Any, Any]) -> tuple[int, int]:
+    return row.get("frame", 0), row[_PIXEL]
+
+
 class Notes:
     """Sets aside the rows of objects that end, and gives them to those that begin in their place.
 
@@ -52,6 +59,8 @@ class Notes:
 
     def __init__(self) -> None:
         self._aside: pd.DataFrame | None = None
+        self._quotes: dict[tuple[int, int], str] = {}
+        """What other objects quote of the rows that are set aside, by their places."""
 
     def follow(
         self,
@@ -76,4 +85,30 @@ class Notes:
             _renumbered(self._aside, _frames(after)).merge(objects[is_new]).drop_duplicates(keys)
         )
         staying = notes[stays & ~_is_among(notes, found, keys)]
-        return pd.concat([staying, found.reindex(columns=notes.columns)]) if len(found) else staying
+        if len(found):
+            staying = pd.concat([staying, found.reindex(columns=notes.columns)])
+        notes = staying.reset_index(drop=True)
+        for row in found.to_dict("records"):
+            if (quote := self._quotes.pop(_place(row), "")) and _MERGED in notes:
+                at = notes[_MERGED].notna() & (notes.get("frame", 0) == row.get("frame", 0))
+                notes.loc[at, _MERGED] = notes.loc[at, _MERGED].str.replace(quote, "").str.strip()
+        return self._quoting(notes, leaving.dropna(subset=_PIXEL), _frames(after), keys)
+
+    def _quoting(
+        self, notes: pd.DataFrame, ended: pd.DataFrame, frames: Integers, keys: list[str]
+    ) -> pd.DataFrame:
+        """An object that takes in another quotes those of its notes that differ."""
+        for row in ended.to_dict("records"):
+            frame, pixel = map(int, _place(row))
+            if not (label := int(frames[frame, pixel])):
+                continue
+            is_host = (notes["label"] == label) & (notes.get("frame", 0) == frame)
+            at = is_host.idxmax() if is_host.any() else len(notes)
+            host = notes.reindex([at]).astype(object).iloc[0].dropna()
+            given = pd.Series(row, dtype=object).drop([*keys, _PIXEL]).dropna().items()
+            if lost := [f"{name}: {x}" for name, x in given if x not in ("", host.get(name))]:
+                quote = self._quotes[frame, pixel] = f"[from {row['label']}, {', '.join(lost)}]"
+                text = f"{host.get(_MERGED, '')} {quote}".strip()
+                notes = notes.astype({_MERGED: object} if _MERGED in notes else {})
+                notes.loc[at, [*keys, _MERGED]] = *(label, frame)[: len(keys)], text
+        return notes

@@ -175,8 +175,15 @@ class Table(QWidget):
     selected = Signal(int)
     """The position in the frame of the row that the user went to."""
 
-    def __init__(self, runner: Runner, fraction: Callable[[Any], str] = "{:.4f}".format) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        fraction: Callable[[Any], str] = "{:.4f}".format,
+        catch_up: Callable[[], Any] = lambda: None,
+    ) -> None:
         super().__init__()
+        self._catch_up = catch_up
+        """Called before the rows are copied or exported."""
         self.file_name = "table.csv"
         """What the dialog for exporting proposes."""
         self._runner = runner
@@ -195,9 +202,11 @@ class Table(QWidget):
         self._model.modelReset.connect(lambda: self.choose(self._chosen))
         shortcut = QShortcut(QKeySequence(QKeySequence.StandardKey.Copy), self.view)
         shortcut.setContext(Qt.ShortcutContext.WidgetShortcut)
-        shortcut.activated.connect(self.copy)
+        shortcut.activated.connect(runner.guarded(self.copy))
         self.footer = row(
-            button("Copy", self.copy, "Copy the table, to paste into a spreadsheet."),
+            button(
+                "Copy", runner.guarded(self.copy), "Copy the table, to paste into a spreadsheet."
+            ),
             button("Export CSV…", runner.guarded(self._ask_and_export)),
         )
         column(self.view, self.footer, within=self).layout().setStretch(0, 1)
@@ -264,6 +273,7 @@ class Table(QWidget):
         )
 
     def _with_rows(self, work: Callable[[Any], Any], on_done: Callable[[Any], Any]) -> None:
+        self._catch_up()
         rows = self.frame.iloc[self._model.order]
         if rows.size <= _MOST_AT_ONCE:
             on_done(work(rows))
