@@ -92,7 +92,8 @@ class Notes:
             if (quote := self._quotes.pop(_place(row), "")) and _MERGED in notes:
                 at = notes[_MERGED].notna() & (notes.get("frame", 0) == row.get("frame", 0))
                 notes.loc[at, _MERGED] = notes.loc[at, _MERGED].str.replace(quote, "").str.strip()
-        return self._quoting(notes, leaving.dropna(subset=_PIXEL), _frames(after), keys)
+        is_homeless = leaving[_PIXEL].notna() & ~_is_among(leaving, found, [_PIXEL, *keys[1:]])
+        return self._quoting(notes, leaving[is_homeless], _frames(after), keys)
 
     def _quoting(
         self, notes: pd.DataFrame, ended: pd.DataFrame, frames: Integers, keys: list[str]
@@ -106,7 +107,8 @@ class Notes:
             at = is_host.idxmax() if is_host.any() else len(notes)
             host = notes.reindex([at]).astype(object).iloc[0].dropna()
             given = pd.Series(row, dtype=object).drop([*keys, _PIXEL]).dropna().items()
-            if lost := [f"{name}: {x}" for name, x in given if x not in ("", host.get(name))]:
+            differing = ((name, x) for name, x in given if not np.array_equal(x, host.get(name)))
+            if lost := [f"{name}: {x}" for name, x in differing if str(x)]:
                 quote = self._quotes[frame, pixel] = f"[from {row['label']}, {', '.join(lost)}]"
                 text = f"{host.get(_MERGED, '')} {quote}".strip()
                 notes = notes.astype({_MERGED: object} if _MERGED in notes else {})
