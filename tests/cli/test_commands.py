@@ -41,6 +41,14 @@ def test_evaluate_prints_the_scores_as_text_or_json(call):
     assert json.loads(ignoring.out)["n_scored"] == 8
 
 
+def test_evaluate_scores_frames_as_frames_if_only_the_truth_says_so(call):
+    truth = np.zeros((2, 20, 20), np.uint8)
+    truth[0, 5:15, 5:15] = 1
+    tifffile.imwrite("truth.tif", truth, imagej=True, metadata={"axes": "TYX"})
+    tifffile.imwrite("late.tif", truth[::-1], imagej=True, metadata={"axes": "ZYX"})
+    assert json.loads(call("evaluate", "late.tif", "truth.tif", "--json").out)["boundary_f1"] == 0
+
+
 def test_evaluate_takes_a_folder_and_leaves_out_what_was_masked(call):
     Path("truth").mkdir()
     for seed in range(2):

@@ -127,11 +127,17 @@ def _series_of(
 def _score(
     labels: Path, truth: Path | None, options: TruthOptions, series: str | None, tolerance: float
 ) -> "Scores":
+    from napari_clusterseg.io.folders import is_image
+    from napari_clusterseg.io.images import list_entries
     from napari_clusterseg.io.truths import read_labels, read_truth
     from napari_clusterseg.workflows.folders.inputs import read_partner
     from napari_clusterseg.workflows.folders.outputs import is_as_written
 
     stored = read_labels(labels, series)
+    # Other programs save frames as slices, so the truth may know better.
+    if not stored.note and stored.axes == "ZYX" and truth and is_image(truth):
+        axes = list_entries(truth, as_labels=True)[0].series.axes
+        stored = replace(stored, axes=axes) if axes == "TYX" else stored
     # A 0 that was painted is background, and not a pixel that the run left out.
     is_untouched = stored.note and (stored.note.seal is None or is_as_written(stored))
     return cs.evaluate(

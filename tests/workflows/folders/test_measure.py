@@ -70,6 +70,10 @@ def test_labels_are_measured_in_the_slices_and_the_unit_that_they_were_made_in(p
     tifffile.imwrite("theirs.tif", np.array(planes))
     assert main(["measure", "theirs.tif", "stack.tif", "-o", "theirs.csv", "--per-slice"]) == 0
     assert pd.read_csv("theirs.csv")["frame"].tolist() == [0, 1, 1, 1]
+    assert pd.read_csv("theirs-report/results.csv")["n_labels"].tolist() == [4]
+    tifffile.imwrite("out/stack.labels.tif", np.array(planes))  # as a correction
+    run = cs.segment_files("stack.tif", "out", recipe, spacing=(3, 2, 2), unit="um")
+    assert run.table["n_labels"] == [run.plate.count] == [4]
 
 
 def test_a_pixel_size_that_contradicts_the_labels_is_named(plate):

@@ -292,7 +292,7 @@ class FileJob:
             if outputs.recorded_source(path) is None:
                 outputs.record_source(path, self._content)
             story = {"is_corrected": True, "warnings": (_KEPT.format(path.name), *messages)}
-        counts = count_labels(labels.data, labels.axes, progress)
+        counts = count_as(self.recipe, labels, progress)
         with notices.collecting() as on_reading:
             references = self._references(entry, labels)
         story["warnings"] = tuple(dict.fromkeys([*story["warnings"], *on_reading]))
@@ -415,3 +415,16 @@ class FileJob:
                     outcome, scores=scores, truth_as=truths[0].reading if truths else ""
                 )
         return replace(outcome, warnings=(*outcome.warnings, *messages))
+
+
+def count_as(recipe: Recipe, labels: StoredImage, progress: Progress) -> Counts:
+    """Where each slice has its own objects, a number that is used again is another object."""
+    axes = labels.axes
+    if not (recipe.finds_objects and recipe.method.per_slice and "Z" in axes):
+        return count_labels(labels.data, axes, progress)
+    counts, depth = Counts(), labels.data.shape[axes.index("Z")]
+    for z in range(depth):
+        plane = labels.data[*[slice(None)] * axes.index("Z"), z]
+        for (frame, label), size in count_labels(plane, axes.replace("Z", ""), progress).items():
+            counts[frame, label and label * depth + z] += size
+    return counts

@@ -11,13 +11,12 @@ from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.io import folders
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.images import Entry
-from napari_clusterseg.io.labels import count_labels
 from napari_clusterseg.io.stored import Note, StoredImage
 from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile
-from napari_clusterseg.workflows.folders.job import FileJob, Outcome, as_integers
+from napari_clusterseg.workflows.folders.job import FileJob, Outcome, as_integers, count_as
 from napari_clusterseg.workflows.folders.objects import Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
 from napari_clusterseg.workflows.folders.run import Summary, plan_jobs, run_jobs, summed_up
@@ -45,13 +44,13 @@ class _MeasureJob(FileJob):
             LabelledImage.on(image, numbers)
             if not recipe.has_method:
                 numbers = objects_in(numbers, image, path)
-            counts = count_labels(numbers, stored.label_axes, progress)
+            labels = replace(stored, data=numbers, axes=stored.label_axes)
+            counts = count_as(recipe, labels, progress)
             if not recipe.finds_objects or all(label for _, label in counts):
                 notices.warn(
                     f"{path.name} holds classes, or has no background of 0. Each of its numbers is "
                     "taken for one object. To count what is in a class, use cs.split_objects first."
                 )
-            labels = replace(stored, data=numbers, axes=stored.label_axes)
             outcome = self.outcome(entry, path, labels, counts, is_given=True)
             self.record(
                 entry,
