@@ -19,8 +19,15 @@ from napari_clusterseg.hints.scene_share import SceneCues
 from tests.benchmarks import cutouts, strokes
 from tests.benchmarks.harness import parser
 
-N_PHOTOGRAPHS, GREY_EVERY, N_OF_A_SET, N_MATERIALS = 64, 4, 6, 18
+N_PHOTOGRAPHS, GREY_EVERY, N_OF_A_SET, N_MATERIALS = 64, 8, 6, 18
 RANDOM_DABS, CORRECTIONS = (1, 2, 4, 8), 4
+SMALL_THINGS = (
+    "bbbc010_worms",
+    "chase_vessels",
+    "deepcell_ecoli",
+    "emps_particles",
+    "usiigaci_phase",
+)
 SHARES = 0, 1
 LEAST_LACK = 0.03  # of IoU; the truth is no better than this
 
@@ -53,7 +60,7 @@ def cases(folder):
     photographs = itertools.islice(cutouts.bsds_objects(folder, "train"), N_PHOTOGRAPHS)
     for at, (image, classes) in enumerate(photographs):
         yield image if at % GREY_EVERY else rgb2gray(image), classes
-    for name in strokes.CLASSES:
+    for name in (*strokes.CLASSES, *SMALL_THINGS):
         yield from itertools.islice(strokes.cases(folder, name), 0, 2 * N_OF_A_SET, 2)
     yield from map(materials, range(N_MATERIALS))
 

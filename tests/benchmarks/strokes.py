@@ -37,7 +37,7 @@ def cases(folder, name):
         if image.ndim == 3:
             grey = (image[..., :3] == image[..., :1]).all()
             image = image[..., 0] if grey else image[..., :3]
-        yield image, CLASSES[name](truth).astype(np.uint8)
+        yield image, CLASSES.get(name, _foreground)(truth).astype(np.uint8)
 
 
 def dabs(classes, seed, count=4, radius=4, depth=0):

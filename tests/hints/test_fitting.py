@@ -254,6 +254,18 @@ def test_in_a_scene_a_correction_takes_its_own_thing_and_nothing_else():
     assert np.mean((result.labels == before)[things != 4]) > 0.99
 
 
+def test_aiming_at_classes_never_takes_an_image_for_a_scene(monkeypatch):
+    monkeypatch.setattr(fitting, "scene_share", lambda *_, **__: 1)
+    y, x = np.indices((96, 96))
+    classes = 1 + (np.hypot(y % 24 - 12, x % 24 - 12) < 7).astype(np.uint8)
+    image, hints = picture(classes, (60, 180)), dabs(classes, 0, count=1, depth=5)
+    by_region, by_class = (
+        np.mean(cs.segment(image, "nystrom", aim=aim, hints=hints).labels[classes == 2] == 2)
+        for aim in ("regions", "classes")
+    )
+    assert by_region < 0.5 < 0.95 < by_class
+
+
 def test_many_like_things_in_colour_are_all_found_from_one_dab():
     y, x = np.indices((192, 192))
     classes = 1 + (np.hypot(y % 24 - 12, x % 24 - 12) < 7).astype(np.uint8)

@@ -200,16 +200,17 @@ def _learn(unpainted: Unpainted, pixels: _Gathered) -> HintedModel:
 
     strokes, priors = _strokes(painted.places[0], cells, classes), {}
     n_strokes = np.bincount(by_label(strokes, classes)).min()
-    wants_things = unpainted.method.finds_regions and unpainted.image.rgb
+    rgb, finds_regions = unpainted.image.rgb, unpainted.method.finds_regions
+    wants_classes = getattr(unpainted.method, "aim", None) == "classes"
     for frame, near in nearness.items():
         here, there = painted.places[0] == frame, others.places[0] == frame
         odds = near.log_odds(discriminant.scores(painted.features[:, here]), strokes[here])
         priors[frame] = FramePrior(odds, unpainted.nearness_cell, 1)
-        if not np.isin(classes, classes[here]).all():
+        if wants_classes or not np.isin(classes, classes[here]).all():
             continue
         seen, near_odds = others.where(there), odds[:, *other_cells[:, there]]
         cues = SceneCues.of(discriminant, seen.features, kinds, near_odds, seen.places[2:])
-        share = scene_share(cues, n_strokes, wants_things=wants_things)
+        share = scene_share(cues, n_strokes, rgb=rgb, finds_regions=finds_regions)
         if share and (scene := unpainted.scene(frame)):
             places = painted.cells(unpainted.scene_cell)[:, here]
             if (shares := scene.log_shares(classes[here], places, strokes[here])) is not None:

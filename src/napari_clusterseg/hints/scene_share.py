@@ -15,7 +15,7 @@ from napari_clusterseg.numerics.kmeans import group_means
 
 _GRID = 6  # parts along each side
 _FLOOR = 0.01  # under a logarithm
-_FOR_THINGS = 1.5  # log odds
+_FOR_REGIONS, _FOR_GREY = 1.5, -1.5  # log odds, not fitted; a grey image is seldom a photograph
 _SHARPNESS = 2.0  # times the log odds, since a blend is seldom as good as the better of the two
 _NEGLIGIBLE = 0.05  # A smaller share is not worth building the scene for.
 
@@ -63,15 +63,15 @@ class SceneCues(NamedTuple):
         )
 
 
-_BIAS, _WEIGHTS = 8.58, SceneCues(uneven_classes=4.26, uneven_looks=2.94, doubt=1.24, hues=0.48)
+_BIAS, _WEIGHTS = 5.81, SceneCues(uneven_classes=4.83, uneven_looks=2.26, doubt=0.94, hues=0.42)
 
 
-def scene_share(cues: SceneCues, n_strokes: int, *, wants_things: bool) -> float:
+def scene_share(cues: SceneCues, n_strokes: int, *, rgb: bool, finds_regions: bool) -> float:
     """0 where classes are materials or many small things, and 1 where they are whole things.
 
-    Whoever runs a method for regions on a colour picture probably `wants_things`. That counts
-    the less, the more the cues rest on: `n_strokes` is the least that any class has.
+    Whoever runs a method for regions on a colour picture probably wants things. That counts the
+    less, the more the cues rest on: `n_strokes` is the least that any class has.
     """
-    presumed = wants_things * _FOR_THINGS / n_strokes
+    presumed = finds_regions * _FOR_REGIONS / n_strokes if rgb else _FOR_GREY
     share = expit(_SHARPNESS * (_BIAS + np.dot(_WEIGHTS, cues) + presumed))
     return float(share) if share > _NEGLIGIBLE else 0
