@@ -7,6 +7,7 @@ import pytest
 import tifffile
 
 import napari_clusterseg as cs
+from napari_clusterseg.io.labels import write_labels
 from napari_clusterseg.methods import resolve
 from tests.pictures import read_rows, snapshot, two_levels, write_image, write_wells
 
@@ -60,6 +61,37 @@ def test_evaluate_takes_a_folder_and_leaves_out_what_was_masked(call):
     ((name, scores),) = json.loads(done.out).items()
     assert (done.status, name, scores["accuracy"]) == (1, "1.labels.tif", 1)
     assert scores["n_scored"] == np.tri(40, 48, 20).sum()
+
+
+def test_evaluate_scores_corrected_labels_within_their_mask(call):
+    def scores(*more):
+        done = call("evaluate", "out", "truth.tif", "--json", *more)
+        found = json.loads(done.out)["a.labels.tif"]
+        return found["n_scored"], round(found["n_scored"] * (1 - found["accuracy"])), done.err
+
+    tifffile.imwrite("truth.tif", write_image(Path("a.tif")))
+    tifffile.imwrite("mask.tif", mask := np.tri(40, 48, 20, np.uint8))
+    call("segment", "fcm", "a.tif", "-o", "out", "--mask", "mask.tif")
+    stored = cs.read_labels(path := "out/a.labels.tif")
+    labels = np.array(stored.data)
+    labels[0, 0], labels[1, 0] = 3 - labels[0, 0], 0
+    write_labels(path, labels, "YX", recipe_json=stored.note.recipe, overwrite=True)
+    assert scores()[:2] == (mask.sum() - 1, 1)
+    assert "If you erased" in scores()[2]
+    assert scores("--mask", "mask.tif")[:2] == (mask.sum(), 2)
+    tifffile.imwrite(path, labels)
+    assert "lost its recipe" in scores()[2]
+    assert scores("--mask", "mask.tif")[:2] == (mask.sum(), 2)
+
+
+def test_evaluate_asks_for_the_mask_where_0_is_also_background(call):
+    tifffile.imwrite("truth.tif", write_image(Path("a.tif")))
+    tifffile.imwrite("mask.tif", mask := np.tri(40, 48, 20, np.uint8))
+    recipe = cs.Recipe(cs.methods.resolve("otsu"), edits=(cs.edits.MakeBackground(labels=(1,)),))
+    cs.segment_files("a.tif", "b.tif", recipe, mask="mask.tif")
+    assert "Give the run's --mask" in call("evaluate", "b.tif", "truth.tif").err
+    scores = json.loads(call("evaluate", "b.tif", "truth.tif", "--json", "--mask", "mask.tif").out)
+    assert (scores["n_scored"], scores["accuracy"]) == (mask.sum(), 1)
 
 
 def test_compare_writes_a_row_for_each_run(call):

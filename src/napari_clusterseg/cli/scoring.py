@@ -14,10 +14,13 @@ from cyclopts import Parameter
 import napari_clusterseg as cs
 from napari_clusterseg.cli import terminal
 from napari_clusterseg.cli.terminal import Flags, Several, Switch
+from napari_clusterseg.core import notices
 from napari_clusterseg.core.progress import silent
 from napari_clusterseg.workflows.folders.options import ImageOptions, TruthOptions
 
 if TYPE_CHECKING:
+    from napari_clusterseg.core.arrays import AnyArray
+    from napari_clusterseg.io.stored import StoredImage
     from napari_clusterseg.metrics import Scores
 
 
@@ -29,6 +32,7 @@ def evaluate(
     as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     series: str | None = None,
     tolerance: float = 2.0,
+    mask: Path | None = None,
     scoring: Flags[TruthOptions] | None = None,
 ) -> int:
     """Score labels against a truth or a clean image, whatever their numbering.
@@ -46,6 +50,8 @@ def evaluate(
         in a name like a.series-2.labels.tif.
     tolerance
         How many pixels apart two boundaries may lie and still match.
+    mask
+        Score only where this is not 0: a file, or a folder of files named alike.
     """
     from napari_clusterseg.io.folders import is_folder
     from napari_clusterseg.workflows.folders.inputs import judge_reading
@@ -53,7 +59,7 @@ def evaluate(
     options = scoring or TruthOptions()
     if truth is None and options.clean is None:
         raise ValueError("There is nothing to score against. Give a truth, or --clean.")
-    paths, truths, cleans = _pair_labels(labels, truth, options.clean)
+    paths, (truths, cleans, masks) = _pair_labels(labels, truth, options.clean, mask)
     if options.truth_as == "auto":
         options = replace(
             options, truth_as=judge_reading(truths, truth, options.ignore, series, silent)
@@ -65,9 +71,13 @@ def evaluate(
                 raise ValueError("No truth is named like it.")
             if options.clean and path not in cleans:
                 raise ValueError("No clean image is named like it.")
+            if mask and path not in masks:
+                raise ValueError("No mask is named like it.")
             own = replace(options, clean=cleans.get(path))
             chosen = _series_of(path, truths.get(path), series, is_one_of_many=is_folder(labels))
-            found[path.name] = _score(path, truths.get(path), own, chosen, tolerance)
+            found[path.name] = _score(
+                path, truths.get(path), masks.get(path), own, chosen, tolerance
+            )
         except (ValueError, OSError) as error:
             if not is_folder(labels):
                 raise
@@ -85,27 +95,23 @@ def evaluate(
     return terminal.DONE if len(found) == len(paths) else terminal.FAILED
 
 
-def _pair_labels(
-    labels: Path, truth: Path | None, clean: Path | None
-) -> tuple[list[Path], dict[Path, Path], dict[Path, Path]]:
-    """The files to score, their truths and their clean images."""
+def _pair_labels(labels: Path, *places: Path | None) -> tuple[list[Path], list[dict[Path, Path]]]:
+    """The files to score, and their partners in each place, such as their truths."""
     from napari_clusterseg.io import folders
 
     every = folders.list_labels(labels) if folders.is_folder(labels) else [labels]
     paths = list(filter(folders.is_marked, every)) or every  # Ours may lie among their images.
-    truths, cleans = (
-        folders.pair_truths(paths, where) if where else {} for where in (truth, clean)
-    )
-    for where, pairs in ((truth, truths), (clean, cleans)):
+    partners = [folders.pair_truths(paths, where) if where else {} for where in places]
+    for where, pairs in zip(places, partners, strict=True):
         if where and not pairs:
             raise ValueError(f"No file in {where} is named like the labels in {labels}.")
-    explained = {*paths, *truths.values(), *cleans.values()}
+    explained = {*paths, *(path for pairs in partners for path in pairs.values())}
     stems = set(map(folders.image_stem, paths))
     others = [
         f for f in every if f not in explained and not {f.name, folders.image_stem(f)} & stems
     ]
     folders.pass_over(others, "only the files named NAME.labels are scored here")
-    return paths, truths, cleans
+    return paths, partners
 
 
 def _series_of(
@@ -125,21 +131,24 @@ def _series_of(
 
 
 def _score(
-    labels: Path, truth: Path | None, options: TruthOptions, series: str | None, tolerance: float
+    labels: Path,
+    truth: Path | None,
+    mask: Path | None,
+    options: TruthOptions,
+    series: str | None,
+    tolerance: float,
 ) -> "Scores":
     from napari_clusterseg.io.folders import is_image
     from napari_clusterseg.io.images import list_entries
-    from napari_clusterseg.io.truths import read_labels, read_truth
+    from napari_clusterseg.io.truths import read_guide, read_labels, read_truth
     from napari_clusterseg.workflows.folders.inputs import read_partner
-    from napari_clusterseg.workflows.folders.outputs import is_as_written
 
     stored = read_labels(labels, series)
     # Other programs save frames as slices, so the truth may know better.
     if not stored.note and stored.axes == "ZYX" and truth and is_image(truth):
         axes = list_entries(truth, as_labels=True)[0].series.axes
         stored = replace(stored, axes=axes) if axes == "TYX" else stored
-    # A 0 that was painted is background, and not a pixel that the run left out.
-    is_untouched = stored.note and (stored.note.seal is None or is_as_written(stored))
+    inside = read_guide(mask, "mask", series, stored) if mask else None
     return cs.evaluate(
         stored.data,
         truth and read_truth(truth, series, stored),
@@ -148,9 +157,45 @@ def _score(
         tolerance=tolerance,
         axes=stored.axes,
         spacing=stored.spacing,
-        scored=stored.scored if is_untouched else None,
+        scored=_scored(labels, stored, inside),
         clean=options.clean and read_partner(options.clean, series, stored),
     )
+
+
+def _scored(path: Path, labels: "StoredImage", inside: "AnyArray | None") -> "AnyArray | None":
+    """The pixels that count. A 0 may have been left out by the run, or be background."""
+    import numpy as np
+
+    from napari_clusterseg.metrics.truth import both
+    from napari_clusterseg.workflows.folders import outputs
+
+    note, recipe = labels.note, outputs.recipe_in(labels.note)
+    is_untouched = note and (note.seal is None or outputs.is_as_written(labels))
+    known = labels.scored if is_untouched else None
+    if inside is not None:
+        shape = labels.data.shape
+        if inside.shape != shape[-inside.ndim :]:
+            raise ValueError(f"The mask has the shape {inside.shape}, and the labels {shape}.")
+        return both(known, np.broadcast_to(inside, shape))
+    if known is not None or labels.data.all():
+        return known
+    if recipe and recipe.source and "mask" in recipe.source.guides:
+        if not recipe.skips_zero:
+            raise ValueError(
+                f"{path.name} was made with a mask, and its 0 may be background or lie outside "
+                "that mask. Give the run's --mask."
+            )
+        notices.warn(
+            f"{path.name} was made with a mask and then saved again, so no 0 is scored. "
+            "If you erased pixels within the mask, give the run's --mask."
+        )
+        return labels.data != 0
+    if recipe is None and outputs.recorded_source(path):
+        notices.warn(
+            f"{path.name} has lost its recipe, so each 0 is scored as background. "
+            "If its run had a mask, give that --mask."
+        )
+    return None
 
 
 def _with_nulls(scores: Mapping[str, float]) -> dict[str, float | None]:

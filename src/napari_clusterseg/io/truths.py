@@ -84,7 +84,7 @@ def _axes_of(entry: Entry) -> str | None:
     return names if colours is None else f"{names[:colours]}C{names[colours:]}"
 
 
-def read_guide(path: Path, name: str, series: int | None, like: Like = None) -> AnyArray:
+def read_guide(path: Path, name: str, series: str | int | None, like: Like = None) -> AnyArray:
     """The "mask", "hints" or "superpixels" of `segment`."""
     if suffix_of(path) in (".jpg", ".jpeg"):
         if name != "mask":

@@ -1,7 +1,6 @@
 """Measure any labels, and grow cells around them."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,8 +40,7 @@ def labelled_image(
     given = reading if image is None else image_arguments(image, per_slice, **reading)
     checked = LabelledImage.from_arrays(objects, **given, per_slice=per_slice)
     # Classes of a noisy image may be measured, unless the other array is more like labels.
-    _refuse_picture(checked, "The first array", allows_noise=not _is_like_labels(checked.image))
-    return checked
+    return as_objects(checked, "The first array", allows_noise=not _is_like_labels(checked.image))
 
 
 def _is_like_labels(image: Image | None) -> bool:
@@ -53,28 +51,25 @@ def _is_like_labels(image: Image | None) -> bool:
     return bool(plane.min() == 0 and n_borders < _MOST_BORDER * np.count_nonzero(plane))
 
 
-def _refuse_picture(objects: LabelledImage, name: str, *, allows_noise: bool = False) -> None:
-    if is_picture(objects.labels.data, allows_noise=allows_noise):
-        raise ValueError(f"{name} {LIKE_A_PICTURE} Give the labels first, and then the image.")
-
-
-def objects_in(numbers: AnyArray, image: Image, path: Path) -> AnyArray:
-    """From another program's file. A mask, also one with soft edges, gives its connected pieces."""
+def as_objects(given: LabelledImage, name: str, *, allows_noise: bool = False) -> LabelledImage:
+    """Labels from elsewhere. A mask, also one with soft edges, gives its connected pieces."""
+    numbers, image = given.array, given.labels
     values, sizes = census(numbers)
     if (cut := cut_if_soft(numbers, values, sizes)) is not None:
-        numbers, values = cut, census(cut)[0]
-    _refuse_picture(LabelledImage.on(image, numbers), path.name)
+        given, values = given.beside(cut, name), census(cut)[0]
+    if is_picture(given.labels.data, allows_noise=allows_noise):
+        raise ValueError(f"{name} {LIKE_A_PICTURE} Give the labels first, and then the image.")
     if np.count_nonzero(values) != 1:
-        return numbers
+        return given
     require_memory(_BYTES_A_PIXEL * image.n_pixels, "Numbering a mask", "Measure a part of it.")
-    pieces = split_pieces(np.asarray(numbers), image)
-    if pieces.max() == 1:  # It may be labels with one object, which keeps its number.
-        return numbers
+    pieces = split_pieces(np.asarray(given.array), image)
+    if pieces.max() <= 1:  # It may be labels with one object, which keeps its number.
+        return given
     notices.warn(
-        f"{path.name} is a mask, so each connected piece is taken for one object. "
+        f"{name} is a mask, so each connected piece is taken for one object. "
         "To part objects that touch, use cs.split_objects first."
     )
-    return pieces
+    return given.beside(pieces, name)
 
 
 def measure_objects(
@@ -99,6 +94,7 @@ def measure_objects(
     ----------
     objects : integer array
         0 for background, and a number for each object. A dask array is read tile by tile.
+        A mask, with one value beside 0, gives its connected pieces, and a warning.
     image : array, StoredImage or path, optional
         The image under the objects, for their intensities.
     axes, spacing, rgb, channel_names, progress : optional
@@ -134,16 +130,20 @@ def measure_objects(
     checked = labelled_image(objects, image, per_slice, **reading)
     if not isinstance(children, Mapping | None):
         raise TypeError('Give the children a name, as in children={"spots": labels}.')
+
+    def others(labels: Any, name: str) -> LabelledImage:
+        return as_objects(checked.beside(labels, name), f"The array of {name}", allows_noise=True)
+
     measured = Compartments(
         checked,
         None if cells is None else _around(checked, checked.beside(cells, "cells")),
         None if ring is None else grown(checked, None, ring, {}, progress),
-        children or {},
+        {name: others(labels, name).array for name, labels in (children or {}).items()},
         centerlines,
     ).measure(progress)
     if parents is None:
         return measured.table
-    return with_parents(measured, Compartments(checked.beside(parents, "parents")))
+    return with_parents(measured, Compartments(others(parents, "parents")))
 
 
 def _around(objects: LabelledImage, cells: LabelledImage) -> AnyArray:

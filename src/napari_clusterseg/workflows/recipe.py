@@ -166,6 +166,11 @@ class Recipe:
         )
 
     @property
+    def skips_zero(self) -> bool:
+        """Whether it gives 0 only to pixels that it leaves out. Else 0 may be a class too."""
+        return not (self.edits or self.finds_objects)
+
+    @property
     def needs_file(self) -> bool:
         """Whether `to_python` and `to_command` must load the saved recipe, for model or edits."""
         from_hints = self.source is not None and "hints" in self.source.guides

@@ -354,6 +354,14 @@ def test_typed_names_stay_until_their_label_is_renamed():
         assert "".join(feature_tables.names_in(layer).values()) == shown
 
 
+def test_a_mask_is_measured_as_its_pieces_and_stays_as_it_is(viewer, dock, press):
+    viewer.add_image(IMAGE, name="image")
+    mask = viewer.add_labels(255 * (BOXES > 0).astype(np.uint8))
+    press("Measure")
+    assert dock.sheet.rows["mean_intensity"].tolist() == [10, 20, 70]
+    assert (dock.layer.value.data.max(), mask.data.max()) == (3, 255)
+
+
 def test_a_mask_that_opened_as_an_image_is_split_as_a_copy(viewer, dock, press):
     viewer.add_image(IMAGE, name="image", scale=(2, 2))
     mask = viewer.add_image(255 * (BOXES > 0).astype(np.uint8), name="image mask")

@@ -113,3 +113,34 @@ def test_classes_do_not_pass_for_objects(plate):
     tifffile.imwrite("classes.tif", np.uint8(tifffile.imread("masks/c_cp_masks.tif") == 0) + 1)
     (warning,) = cs.measure_files("classes.tif", "in/c.tif", "cells.csv").table["warnings"]
     assert "holds classes" in warning
+
+
+def test_python_takes_a_mask_as_the_command_does(plate):
+    labels = tifffile.imread("masks/c_cp_masks.tif").astype("u1")
+    tifffile.imwrite("mask.tif", mask := np.uint8(labels > 0) * 255)
+    cs.measure_files("mask.tif", "in/c.tif", "cells.csv")
+    field = np.ones_like(mask)
+    with pytest.warns(cs.ClusterSegWarning, match="each connected piece"):
+        table = cs.measure_objects(mask, "in/c.tif")
+    for found in (table, pd.read_csv("cells.csv")):
+        assert found[["label", "mean_intensity_GFP"]].values.tolist() == [[1, 10], [2, 20], [3, 30]]
+    with pytest.warns(cs.ClusterSegWarning, match="array of spots is a mask"):
+        assert cs.measure_objects(field, children={"spots": mask})["spots_count"].tolist() == [3]
+    with pytest.warns(cs.ClusterSegWarning, match="array of parents is a mask"):
+        assert cs.measure_objects(labels, parents=mask)["parent"].tolist() == [1, 2, 3]
+
+
+def test_labels_that_lost_their_recipe_get_the_cells_of_the_others(plate):
+    def recipe(distance):
+        steps = cs.edits.SplitObjects(), cs.edits.GrowCells(distance=distance)
+        return cs.Recipe(cs.methods.resolve("otsu", channel=0), edits=steps)
+
+    run = cs.segment_files("in", "out", recipe(1))
+    tifffile.imwrite("out/c.labels.tif", tifffile.imread("out/c.labels.tif"))
+    summary = cs.measure_files("out", "in", "cells.csv")
+    assert "measured by that of the others" in summary.table["warnings"][2]
+    table = pd.read_csv("cells.csv")
+    assert (table["cell_area (µm²)"] > table["area (µm²)"]).all()
+    assert table.equals(pd.read_csv(run.plate.table_path))
+    cs.segment_files("in/a.tif", "out", recipe(2), overwrite=True)
+    assert "none of a recipe's" in cs.measure_files("out", "in", "cells.csv").table["warnings"][2]

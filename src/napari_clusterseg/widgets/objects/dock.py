@@ -186,7 +186,7 @@ class FindObjects(Dock):
         given = GivenLayer.of(self.viewer, layer, source, self._is_sliced)
 
         def work(progress: Progress) -> Result:
-            result = given.result(progress)
+            result = given.result(progress, splits_mask=True)
             result.measure(progress)
             return result
 

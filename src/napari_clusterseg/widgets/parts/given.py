@@ -140,7 +140,7 @@ class GivenLayer:
         noted, names = Noted.of(layer), feature_tables.names_in(layer)
         return cls(layer, labels, source, placement, noted, names, per_slice)
 
-    def result(self, progress: Progress) -> Result:
+    def result(self, progress: Progress, *, splits_mask: bool = False) -> Result:
         """For the worker."""
         progress("Reading", 0, 1)
         labels, recipe, source = np.asarray(self.labels), self._recipe(), self.source
@@ -157,6 +157,7 @@ class GivenLayer:
             reading = {"axes": axes, **self.placement.calibration.image_arguments(sizes, per_slice)}
         else:
             image = layers.calibrated_image(source.image(per_slice), self.placement)
+        reading["mask_name"] = f'"{self.layer.name}"' if splits_mask else None
         result = result_of_labels(
             labels, image, recipe, background=self.noted.background, progress=progress, **reading
         )
@@ -206,5 +207,5 @@ class GivenLayer:
         """Strokes since the click count as paint, unless the layer has a slider for channels."""
         shown = self.placement.fit(result.labels)
         if self.placement.channels is None:
-            return shown.shape == self.layer.data.shape
+            return shown.shape == self.layer.data.shape and np.array_equal(shown, self.labels)
         return np.array_equal(shown, self.layer.data)

@@ -243,7 +243,7 @@ class FileJob:
             recipe_json=result.recipe.to_json(),
             image=(name := outputs.as_text(self.file.path.name)),
             job=checksum,
-            skips_zero=not (self.recipe.edits or self.recipe.finds_objects),  # else 0 is a class
+            skips_zero=self.recipe.skips_zero,
             background=result.background_labels,
             sealed=True,
             overwrite=self.options.overwrite,
@@ -351,9 +351,10 @@ class FileJob:
             )
         numbers = as_integers(labels.data, path)
         if self.recipe.finds_objects and labels.note is None:
-            from napari_clusterseg.workflows.measure import objects_in
+            from napari_clusterseg.objects.measurements import LabelledImage
+            from napari_clusterseg.workflows.measure import as_objects
 
-            numbers = objects_in(numbers, image, path)
+            numbers = as_objects(LabelledImage.on(image, numbers), path.name).array
         return replace(stored, data=numbers, axes=stored.label_axes, note=None)
 
     def _needed(self, path: Path | None, what: str) -> Path:

@@ -1,7 +1,6 @@
 """Measure labels that were made elsewhere, as a folder run measures its own."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.io import folders
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.images import Entry
-from napari_clusterseg.io.stored import Note, StoredImage
+from napari_clusterseg.io.stored import StoredImage
 from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.workflows.folders import outputs
@@ -21,7 +20,7 @@ from napari_clusterseg.workflows.folders.objects import Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
 from napari_clusterseg.workflows.folders.run import Summary, plan_jobs, run_jobs, summed_up
 from napari_clusterseg.workflows.given_labels import result_of_labels
-from napari_clusterseg.workflows.measure import objects_in
+from napari_clusterseg.workflows.measure import as_objects
 from napari_clusterseg.workflows.recipe import Recipe
 
 
@@ -29,21 +28,25 @@ from napari_clusterseg.workflows.recipe import Recipe
 class _MeasureJob(FileJob):
     """Its file's `truth` is the labels to measure."""
 
+    usual: tuple[Recipe, ...] = ()
+    """The distinct recipes of the objects that are measured with it."""
+
     def resume(self, entry: Entry, progress: Progress) -> Outcome:
         if (path := self.file.truth_of(entry)) is None:
             raise ValueError(f"No labels in {self.options.truth} are named like it.")
         with notices.collecting() as messages:
             note = folders.note_of(path)
-            recipe = self._recipe_in(note)
+            own = outputs.recipe_in(note)
+            recipe = self._with_asked(own or self._in_place_of_lost(path))
             stored = self.read(entry)[0]
             (given,) = self.file.read_truth(entry, self.options.series, stored)
             numbers = as_integers(given, path)
             if note and self.options.spacing is None:
                 stored = _calibrated(stored, note.calibration, path)
             image = stored.to_image(recipe.method.per_slice)
-            LabelledImage.on(image, numbers)
-            if not recipe.has_method:
-                numbers = objects_in(numbers, image, path)
+            checked = LabelledImage.on(image, numbers)
+            if not (own and own.has_method):
+                numbers = as_objects(checked, path.name).array
             labels = replace(stored, data=numbers, axes=stored.label_axes)
             counts = count_as(recipe, labels, progress)
             if not recipe.finds_objects or all(label for _, label in counts):
@@ -62,15 +65,36 @@ class _MeasureJob(FileJob):
             )
         return replace(outcome, warnings=tuple(messages))
 
-    def _recipe_in(self, note: Note | None) -> Recipe:
+    def _with_asked(self, saved: Recipe | None) -> Recipe:
         """The cells and children that the labels were saved with, and then those asked for now."""
-        with suppress(ValueError):
-            if note and note.recipe:
-                saved = Recipe.from_json(note.recipe)
-                per_slice = saved.method.per_slice or self.recipe.method.per_slice
-                method = saved.method.changed(per_slice=per_slice)
-                return replace(saved, method=method, edits=saved.edits + self.recipe.edits)
-        return self.recipe
+        if saved is None:
+            return self.recipe
+        per_slice = saved.method.per_slice or self.recipe.method.per_slice
+        method = saved.method.changed(per_slice=per_slice)
+        return replace(saved, method=method, edits=saved.edits + self.recipe.edits)
+
+    def _in_place_of_lost(self, path: Path) -> Recipe | None:
+        """Other programs drop the recipe when they save a correction."""
+        if len(self.usual) == 1:
+            notices.warn(f"{path.name} holds no recipe, so it is measured by that of the others.")
+            return self.usual[0]
+        if self.usual or outputs.recorded_source(path):
+            notices.warn(
+                f"{path.name} holds no recipe, and no other labels settle which it had, so it gets "
+                "none of a recipe's cells or spots. For those, repeat the run that made it."
+            )
+        return None
+
+
+def _distinct_recipes(files: Sequence[InputFile]) -> tuple[Recipe, ...]:
+    """Of those labels that are objects, less what belongs to one image."""
+    found: list[Recipe] = []
+    for path in dict.fromkeys(file.truth for file in files):
+        recipe = outputs.recipe_in(folders.note_of(path)) if path else None
+        if recipe and recipe.finds_objects:
+            shared = recipe.for_other_images().without_model()
+            found += [shared] * (shared not in found)
+    return tuple(found)
 
 
 def _calibrated(image: StoredImage, made_with: Calibration, labels: Path) -> StoredImage:
@@ -132,9 +156,9 @@ def measure_files(
     records = Records(output.with_name(f"{output.stem}-report"))
     recipe = Recipe(GivenLabels(per_slice=per_slice))
     jobs = plan_jobs(_MeasureJob, images, records.folder, recipe, chosen)
-    asked = jobs[0].recipe.to_json()
-    jobs = [replace(job, recipe_json=asked) for job in jobs]
     files = [job.file for job in jobs]
+    asked, usual = jobs[0].recipe.to_json(), _distinct_recipes(files)
+    jobs = [replace(job, recipe_json=asked, usual=usual) for job in jobs]
     inputs = [path for file in files for path in (file.path, file.truth) if path]
     outputs.protect(inputs, [output, *(outputs.overlay_path(job.output) for job in jobs)])
     if output.exists() and not (chosen.overwrite or _goes_on(records, output, files)):

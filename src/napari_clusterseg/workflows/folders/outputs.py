@@ -6,6 +6,7 @@ import threading
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from napari_clusterseg.core import notices
@@ -13,8 +14,9 @@ from napari_clusterseg.io import folders
 from napari_clusterseg.io.formats import UNREAD_SUFFIXES, stem_of, suffix_of
 from napari_clusterseg.io.images import list_entries
 from napari_clusterseg.io.labels import check_writable, pixel_checksum
-from napari_clusterseg.io.stored import StoredImage, UnreadableError
+from napari_clusterseg.io.stored import Note, StoredImage, UnreadableError
 from napari_clusterseg.io.truths import read_labels
+from napari_clusterseg.workflows.recipe import Recipe
 
 OBJECTS_NAME, SHEET_NAME = "objects.csv", f"{folders.SHEET_STEM}.png"
 RECORDS = ".objects"
@@ -120,6 +122,13 @@ def is_as_written(labels: StoredImage) -> bool:
     if note is None or note.seal is None:  # Version 0.1.0 noted only the job.
         return note is not None and note.job is not None
     return note.seal == pixel_checksum(labels.data, labels.axes)
+
+
+def recipe_in(note: Note | None) -> Recipe | None:
+    """None also for one that this version cannot read."""
+    with suppress(ValueError):
+        return Recipe.from_json(note.recipe) if note and note.recipe else None
+    return None
 
 
 def record_source(labels: Path, content: str) -> None:
