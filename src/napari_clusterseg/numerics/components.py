@@ -98,6 +98,24 @@ def split_pieces(clusters: Integers, image: Image) -> Integers:
     return image.to_user_axes(pieces.astype(np.min_scalar_type(pieces.max()), copy=False))
 
 
+def mask_pieces(mask: Booleans, image: Image) -> Integers:
+    """As `split_pieces`, but thin lines hold together at corners.
+
+    Thicker pieces do not, since a slanting gap of one pixel may be all that parts them.
+    """
+    pieces = image.from_user_axes(split_pieces(mask.astype(np.uint8), image))
+    for frame in pieces:
+        is_inner = scipy.ndimage.minimum_filter(frame > 0, (1, 3, 3), mode="constant")
+        is_thick = np.bincount(frame[is_inner], minlength=int(frame.max()) + 1) > 0
+        kinds = np.where(is_thick, np.arange(len(is_thick)), -1)
+        kinds[0] = 0
+        runs = _, lengths, values = run_lengths(kinds[frame])
+        joined = (pieces_of_runs(runs, frame.shape, corners=True) + 1) * (values != 0)
+        numbers = np.unique(np.r_[0, joined], return_inverse=True)[1][1:]
+        frame[...] = numbers.astype(frame.dtype).repeat(lengths).reshape(frame.shape)
+    return image.to_user_axes(pieces)
+
+
 def _ranked_pieces(labels: Integers, keys: Floats | None = None) -> Integers:
     """Face-connected pieces from 1, in the order of their labels or those labels' keys. 0 stays."""
     runs = _, lengths, values = run_lengths(labels)

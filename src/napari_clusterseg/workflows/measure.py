@@ -20,7 +20,7 @@ from napari_clusterseg.metrics.colours import (
     is_picture,
     middle_of,
 )
-from napari_clusterseg.numerics.components import split_pieces
+from napari_clusterseg.numerics.components import mask_pieces
 from napari_clusterseg.objects.cells import grown
 from napari_clusterseg.objects.compartments import Compartments, with_parents
 from napari_clusterseg.objects.measurements import LabelledImage
@@ -62,7 +62,7 @@ def as_objects(given: LabelledImage, name: str, *, allows_noise: bool = False) -
     if np.count_nonzero(values) != 1:
         return given
     require_memory(_BYTES_A_PIXEL * image.n_pixels, "Numbering a mask", "Measure a part of it.")
-    pieces = split_pieces(np.asarray(given.array), image)
+    pieces = mask_pieces(np.asarray(given.array) != 0, image)
     if pieces.max() <= 1:  # It may be labels with one object, which keeps its number.
         return given
     notices.warn(

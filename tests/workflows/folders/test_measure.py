@@ -144,3 +144,12 @@ def test_labels_that_lost_their_recipe_get_the_cells_of_the_others(plate):
     assert table.equals(pd.read_csv(run.plate.table_path))
     cs.segment_files("in/a.tif", "out", recipe(2), overwrite=True)
     assert "none of a recipe's" in cs.measure_files("out", "in", "cells.csv").table["warnings"][2]
+
+
+@pytest.mark.parametrize("value", [np.uint8(255), np.int8(-1)])
+def test_a_slanting_line_is_one_piece_and_a_slanting_gap_parts_two(value):
+    mask = np.zeros((20, 44), bool)
+    mask[:, :20], mask[:, 24:] = np.eye(20), 1 - np.eye(20)
+    with pytest.warns(cs.ClusterSegWarning, match="each connected piece"):
+        table = cs.measure_objects(np.stack([mask, mask]) * value, axes="TYX")
+    assert table[["label", "area"]].values.tolist() == [[1, 20], [2, 190], [3, 190]] * 2
