@@ -138,16 +138,13 @@ def _score(
     series: str | None,
     tolerance: float,
 ) -> "Scores":
-    from napari_clusterseg.io.folders import is_image
-    from napari_clusterseg.io.images import list_entries
     from napari_clusterseg.io.truths import read_guide, read_labels, read_truth
-    from napari_clusterseg.workflows.folders.inputs import read_partner
+    from napari_clusterseg.workflows.folders.inputs import holds_frames, read_partner
 
     stored = read_labels(labels, series)
     # Other programs save frames as slices, so the truth may know better.
-    if not stored.note and stored.axes == "ZYX" and truth and is_image(truth):
-        axes = list_entries(truth, as_labels=True)[0].series.axes
-        stored = replace(stored, axes=axes) if axes == "TYX" else stored
+    if not stored.note and stored.axes == "ZYX" and truth and holds_frames(truth):
+        stored = replace(stored, axes="TYX")
     inside = read_guide(mask, "mask", series, stored) if mask else None
     return cs.evaluate(
         stored.data,

@@ -153,3 +153,18 @@ def test_a_slanting_line_is_one_piece_and_a_slanting_gap_parts_two(value):
     with pytest.warns(cs.ClusterSegWarning, match="each connected piece"):
         table = cs.measure_objects(np.stack([mask, mask]) * value, axes="TYX")
     assert table[["label", "area"]].values.tolist() == [[1, 20], [2, 190], [3, 190]] * 2
+
+
+def test_images_without_axes_or_pixel_size_are_measured_as_their_run_read_them(plate):
+    frames = np.stack([tifffile.imread("masks/c_cp_masks.tif") > 0] * 5).astype("u1")
+    (plate / "plain").mkdir()
+    for name in "ab":
+        tifffile.imwrite(f"plain/{name}.tif", frames)
+    steps = cs.edits.SplitObjects(), cs.edits.GrowCells(distance=1)
+    recipe = cs.Recipe(cs.methods.resolve("otsu"), edits=steps)
+    run = cs.segment_files("plain", "out", recipe, axes="TYX", spacing=(0.5, 0.5), unit="um")
+    tifffile.imwrite("out/b.labels.tif", tifffile.imread("out/b.labels.tif"))
+    assert cs.measure_files("out", "plain", "cells.csv").table["n_labels"] == [3] * 10
+    assert pd.read_csv("cells.csv").equals(pd.read_csv(run.plate.table_path))
+    cs.write_labels("frames.tif", tifffile.imread("out/a.labels.tif"), "TYX")
+    assert cs.measure_files("frames.tif", "plain/a.tif", "a.csv").table["n_labels"] == [3] * 5

@@ -83,6 +83,11 @@ def read_partner(
     )
 
 
+def holds_frames(labels: Path) -> bool:
+    """Whether their file says that a stack of labels is a time-lapse."""
+    return folders.is_image(labels) and list_entries(labels, as_labels=True)[0].series.axes == "TYX"
+
+
 def judge_reading(
     truths: Mapping[Path, Path | None],
     where: Path | None,

@@ -10,11 +10,11 @@ from napari_clusterseg.core.progress import Progress, silent
 from napari_clusterseg.io import folders
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.images import Entry
-from napari_clusterseg.io.stored import StoredImage
+from napari_clusterseg.io.stored import Note, StoredImage
 from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.workflows.folders import outputs
-from napari_clusterseg.workflows.folders.inputs import InputFile
+from napari_clusterseg.workflows.folders.inputs import InputFile, holds_frames
 from napari_clusterseg.workflows.folders.job import FileJob, Outcome, as_integers, count_as
 from napari_clusterseg.workflows.folders.objects import Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
@@ -38,7 +38,7 @@ class _MeasureJob(FileJob):
             note = folders.note_of(path)
             own = outputs.recipe_in(note)
             recipe = self._with_asked(own or self._in_place_of_lost(path))
-            stored = self.read(entry)[0]
+            stored = self._image_of(entry, path, recipe, note)
             (given,) = self.file.read_truth(entry, self.options.series, stored)
             numbers = as_integers(given, path)
             if note and self.options.spacing is None:
@@ -64,6 +64,17 @@ class _MeasureJob(FileJob):
                 recipe.to_json() + stored.calibration.model_dump_json(),
             )
         return replace(outcome, warnings=tuple(messages))
+
+    def _image_of(self, entry: Entry, path: Path, recipe: Recipe, note: Note | None) -> StoredImage:
+        """Where its file is silent, it is read as it was for its labels."""
+        source = recipe.source
+        if source and note:  # Its pixel size may have been set after that run.
+            source = source.model_copy(update={"spacing": ()})
+        stored = replace(self, recipe=replace(self.recipe, source=source)).read(entry)[0]
+        is_guessed = stored.label_axes == "ZYX" and "Q" in entry.series.axes
+        if is_guessed and not self.options.axes and holds_frames(path):
+            return replace(stored, axes=stored.axes.replace("Z", "T"))
+        return stored
 
     def _with_asked(self, saved: Recipe | None) -> Recipe:
         """The cells and children that the labels were saved with, and then those asked for now."""
