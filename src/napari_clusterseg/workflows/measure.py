@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 
 _BYTES_A_PIXEL = 24
+_WHITES = 255, 65535
 _MOST_BORDER = 0.4  # steps along the rows of labels, for each labelled pixel
 
 
@@ -51,15 +52,20 @@ def _is_like_labels(image: Image | None) -> bool:
     return bool(plane.min() == 0 and n_borders < _MOST_BORDER * np.count_nonzero(plane))
 
 
-def as_objects(given: LabelledImage, name: str, *, allows_noise: bool = False) -> LabelledImage:
-    """Labels from elsewhere. A mask, also one with soft edges, gives its connected pieces."""
+def as_objects(
+    given: LabelledImage, name: str, *, allows_noise: bool = False, is_numbered: bool = False
+) -> LabelledImage:
+    """Labels from elsewhere. A mask, also one with soft edges, gives its connected pieces.
+
+    Where they are known to number their objects, only a white one is a mask.
+    """
     numbers, image = given.array, given.labels
     values, sizes = census(numbers)
     if (cut := cut_if_soft(numbers, values, sizes)) is not None:
         given, values = given.beside(cut, name), census(cut)[0]
     if is_picture(given.labels.data, allows_noise=allows_noise):
         raise ValueError(f"{name} {LIKE_A_PICTURE} Give the labels first, and then the image.")
-    if np.count_nonzero(values) != 1:
+    if np.count_nonzero(values) != 1 or (is_numbered and values[-1] not in _WHITES):
         return given
     require_memory(_BYTES_A_PIXEL * image.n_pixels, "Numbering a mask", "Measure a part of it.")
     pieces = mask_pieces(np.asarray(given.array) != 0, image)

@@ -168,3 +168,12 @@ def test_images_without_axes_or_pixel_size_are_measured_as_their_run_read_them(p
     assert pd.read_csv("cells.csv").equals(pd.read_csv(run.plate.table_path))
     cs.write_labels("frames.tif", tifffile.imread("out/a.labels.tif"), "TYX")
     assert cs.measure_files("frames.tif", "plain/a.tif", "a.csv").table["n_labels"] == [3] * 5
+
+
+@pytest.mark.parametrize(("value", "count"), [(1, 1), (255, 2)])
+def test_a_lone_object_in_two_pieces_is_read_like_the_rest_of_its_plate(plate, value, count):
+    pieces = tifffile.imread("masks/a_cp_masks.tif") > 0
+    tifffile.imwrite("masks/b_cp_masks.tif", pieces * np.uint16(value))
+    assert cs.measure_files("masks", "in", "cells.csv").table["n_labels"] == [2, count, 3]
+    tifffile.imwrite("masks/a_cp_masks.tif", pieces * np.uint16(value))
+    assert cs.measure_files("masks", "in", "cells.csv").table["n_labels"] == [2, 2, 3]

@@ -1,9 +1,12 @@
 """Measure labels that were made elsewhere, as a folder run measures its own."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from napari_clusterseg.core import notices
 from napari_clusterseg.core.progress import Progress, silent
@@ -11,7 +14,9 @@ from napari_clusterseg.io import folders
 from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.images import Entry
 from napari_clusterseg.io.stored import Note, StoredImage
+from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.methods.given_labels import GivenLabels
+from napari_clusterseg.metrics.colours import census
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile, holds_frames
@@ -23,6 +28,8 @@ from napari_clusterseg.workflows.given_labels import result_of_labels
 from napari_clusterseg.workflows.measure import as_objects
 from napari_clusterseg.workflows.recipe import Recipe
 
+_MOST_JUDGES = 16  # files that tell whether a folder holds masks
+
 
 @dataclass(frozen=True, eq=False)
 class _MeasureJob(FileJob):
@@ -30,6 +37,8 @@ class _MeasureJob(FileJob):
 
     usual: tuple[Recipe, ...] = ()
     """The distinct recipes of the objects that are measured with it."""
+    are_numbered: bool = False
+    """Whether the labels that are measured with it number their objects, and are no masks."""
 
     def resume(self, entry: Entry, progress: Progress) -> Outcome:
         if (path := self.file.truth_of(entry)) is None:
@@ -46,7 +55,7 @@ class _MeasureJob(FileJob):
             image = stored.to_image(recipe.method.per_slice)
             checked = LabelledImage.on(image, numbers)
             if not (own and own.has_method):
-                numbers = as_objects(checked, path.name).array
+                numbers = as_objects(checked, path.name, is_numbered=self.are_numbered).array
             labels = replace(stored, data=numbers, axes=stored.label_axes)
             counts = count_as(recipe, labels, progress)
             if not recipe.finds_objects or all(label for _, label in counts):
@@ -106,6 +115,16 @@ def _distinct_recipes(files: Sequence[InputFile]) -> tuple[Recipe, ...]:
             shared = recipe.for_other_images().without_model()
             found += [shared] * (shared not in found)
     return tuple(found)
+
+
+def _are_numbered(files: Sequence[InputFile], series: str | None) -> bool:
+    """Whether most labels that hold anything hold several numbers."""
+    paths, counts = list(dict.fromkeys(file.truth for file in files if file.truth)), []
+    for path in paths[:: 1 + len(paths) // _MOST_JUDGES] if paths[1:] else ():
+        with suppress(ValueError, TypeError, OSError), notices.collecting():  # Its job will say.
+            numbers = as_integers(read_labels(path, series).data, path)
+            counts.append(np.count_nonzero(census(numbers)[0]))
+    return sum(count > 1 for count in counts) > counts.count(1)
 
 
 def _calibrated(image: StoredImage, made_with: Calibration, labels: Path) -> StoredImage:
@@ -169,7 +188,9 @@ def measure_files(
     jobs = plan_jobs(_MeasureJob, images, records.folder, recipe, chosen)
     files = [job.file for job in jobs]
     asked, usual = jobs[0].recipe.to_json(), _distinct_recipes(files)
-    jobs = [replace(job, recipe_json=asked, usual=usual) for job in jobs]
+    # Among a run's own labels, a correction may well be a mask.
+    numbered = not usual and _are_numbered(files, chosen.series)
+    jobs = [replace(job, recipe_json=asked, usual=usual, are_numbered=numbered) for job in jobs]
     inputs = [path for file in files for path in (file.path, file.truth) if path]
     outputs.protect(inputs, [output, *(outputs.overlay_path(job.output) for job in jobs)])
     if output.exists() and not (chosen.overwrite or _goes_on(records, output, files)):
