@@ -365,8 +365,8 @@ def test_a_mask_is_measured_as_its_pieces_and_stays_as_it_is(viewer, dock, press
 def test_a_mask_that_opened_as_an_image_is_split_as_a_copy(viewer, dock, press):
     viewer.add_image(IMAGE, name="image", scale=(2, 2))
     mask = viewer.add_image(255 * (BOXES > 0).astype(np.uint8), name="image mask")
-    assert press("Measure").index.tolist() == [255]
-    assert sorted(press("Split into objects")["area"]) == [400, 1200, 1600]
+    for button in ("Measure", "Split into objects"):
+        assert sorted(press(button)["area"]) == [400, 1200, 1600]
     assert (mask.visible, mask.data.max()) == (False, 255)
 
 
