@@ -176,6 +176,26 @@ def test_the_classes_label_another_folder(taught, tmp_path):
     assert not found.is_done
 
 
+def test_own_images_keep_their_corrections_when_their_folder_is_named(taught):
+    taught.add_object("day 2/é.png", stroke(np.s_[:3], 1), "ball")
+    taught.mark_done("day 2/é.png")
+    for folder in (taught.folder, taught.folder / "day 2", taught.folder.parent):
+        *_, found = taught.labelled(folder)
+        assert found.is_done
+        assert_array_equal(found.labels, taught.labels("day 2/é.png"))
+        assert_array_equal(found.objects, stroke(np.s_[:3], 1))
+
+
+def test_labelling_another_folder_names_the_work_that_it_lacks(project, truths, tmp_path):
+    project.paint("a.png", truths["a.png"])
+    scenes.save(tmp_path / "more/c.png", scenes.picture(7))
+    (project.folder / "a.png").unlink()
+    with cs.Project.open(project.path) as again:
+        with pytest.warns(cs.ClusterSegWarning, match="teaches nothing: a.png"):
+            (found,) = again.labelled(tmp_path / "more")
+        assert not found.labels.any()
+
+
 def test_classes_keep_their_ids(project):
     added = project.add_class(" path ")
     assert (added.id, added.name, added.key) == (4, "path", "4")

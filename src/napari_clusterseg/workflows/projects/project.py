@@ -278,20 +278,27 @@ class Project:
     def labelled(
         self, images: str | Path | None = None, progress: Progress = silent
     ) -> Iterator[Labelled]:
-        """The labels of each image, or of each in another folder. A warning names any left out."""
+        """The labels of each image, or of each in another folder. A warning names any left out.
+
+        The project's own images keep their corrections, whichever folder leads to them.
+        """
         self.wait(progress)
         catalogue = self._state.catalogue
+        own_names = {path: name for name, path in catalogue.paths.items()}
         if images is not None:
             catalogue = Catalogue(_require_pictures(_resolved(images)), self.learned)
+            for name in sorted(self.problems.keys() & self._store.contents().by_image.keys()):
+                notices.warn(f"The work on an image teaches nothing: {self.problems[name]}")
         for name in sorted(catalogue.problems.keys() - catalogue.paths):
             notices.warn(f"Left out: {missing(name)}")
         for done, (name, path) in enumerate(catalogue.paths.items()):
             progress("Labelling", done, len(catalogue.paths))
             try:
-                description = catalogue.description(name)
-                if images is None:
-                    found = self.labels(name), self.objects(name), name in self.done
+                if own := own_names.get(path):
+                    self._description(own)  # A done image has labels even if its file has changed.
+                    found = self.labels(own), self.objects(own), own in self.done
                 else:
+                    description = catalogue.description(name)
                     classes = self._state.teaching().classes_of(description, None)
                     labels = catalogue.enlarged(name, description, classes)
                     found = labels, np.zeros(labels.shape, np.uint16), False
