@@ -190,6 +190,9 @@ def test_nothing_of_the_users_is_replaced(project, tmp_path):
     refused("turned.json has been changed", "labelme", out)
     for pictures in (project.folder, project.folder / "images", project.folder.parent):
         refused("holds pictures", "masks", pictures)
+    other = shutil.copytree(project.folder / "images", tmp_path / "other")
+    for pictures in (other, project.folder / "images"):
+        refused("holds pictures", "coco", pictures, images=other)
     refused("masks, coco, yolo", "voc", out)
 
 

@@ -94,6 +94,13 @@ def test_missing_changed_and_broken_images_are_named_and_the_rest_go_on(taught, 
         assert "a.png" not in again.problems
 
 
+def test_an_image_that_went_while_the_project_was_open_counts_as_left_out(taught, tmp_path):
+    (taught.folder / "b.png").unlink()
+    with pytest.warns(cs.ClusterSegWarning, match="b.png"):
+        found = taught.export("masks", tmp_path / "out")
+    assert (found.n_predicted, found.n_left_out) == (2, 1)
+
+
 def test_two_viewers_keep_all_of_each_others_work(project):
     def work(viewer, rows):
         return [viewer.add_object("a.png", stroke(np.s_[row], 1), 1).number for row in rows]

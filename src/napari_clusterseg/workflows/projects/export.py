@@ -47,8 +47,6 @@ def write_dataset(
     """
     if format not in WRITERS:
         raise ValueError(f"There is no format {format!r}. Choose one of: {', '.join(WRITERS)}.")
-    if any(path.is_relative_to(out) for path in pictures.values()):
-        raise ValueError(f"{out} holds pictures that are being labelled. Export to a new folder.")
     # A checksum, so that a data set which is passed on does not tell where it was made.
     source = hashlib.sha256(b"\0".join(map(os.fsencode, sources))).hexdigest()
     destination, stems = (

@@ -323,14 +323,20 @@ class Project:
         left_out = None if background is None else class_among(self.classes, background)
         folder = self.folder if images is None else _resolved(images)
         with notices.collecting():  # They come again when the folder is labelled.
-            pictures = _require_pictures(folder)
-        if images is None:
-            if pictures.keys() - self.names:
-                self.rescan()
-            pictures = {name: folder / name for name in self.problems} | pictures
+            own = _require_pictures(self.folder)
+            pictures = own if images is None else _require_pictures(folder)
+        out = _resolved(out)
+        if any(path.is_relative_to(out) for path in (*own.values(), *pictures.values())):
+            raise ValueError(
+                f"{out} holds pictures that are being labelled. Export to a new folder."
+            )
+        if own.keys() - self.names:
+            self.rescan()
+        if images is None:  # Those that are gone count as left out.
+            pictures = {name: folder / name for name in (*self.names, *self.problems)} | own
         return write_dataset(
             format,
-            _resolved(out),
+            out,
             self.labelled(images, progress),
             pictures=pictures,
             classes=[each for each in self.classes if each != left_out],
