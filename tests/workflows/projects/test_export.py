@@ -217,6 +217,21 @@ def test_cancelling_leaves_the_earlier_export(project, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+def test_the_next_export_removes_what_a_killed_one_left(project, tmp_path, monkeypatch):
+    def stop(stage, done, total):
+        if (stage, done) == ("Labelling", 2):
+            raise cs.Cancelled
+
+    with monkeypatch.context() as killed:
+        killed.setattr(shutil, "rmtree", lambda *_, **__: None)
+        with pytest.raises(cs.Cancelled):
+            project.export("labelme", tmp_path / "out", progress=stop)
+    assert contents(tmp_path / "out")
+    for out in ("out", "fresh"):
+        project.export("labelme", tmp_path / out)
+    assert contents(tmp_path / "out").keys() == contents(tmp_path / "fresh").keys()
+
+
 def test_the_command(project, tmp_path, capsys):
     assert main(["export", str(project.path), "--format", "coco", "-o", str(tmp_path)]) == 0
     assert "1 finished and 4 predicted" in capsys.readouterr().out

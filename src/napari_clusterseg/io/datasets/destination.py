@@ -13,6 +13,7 @@ from napari_clusterseg.io.folders import EXPORT_RECORD
 from napari_clusterseg.io.writing import naming, writing
 
 _ADVICE = "Export to another folder."
+_DRAFTS = ".clusterseg-"
 
 
 class _Contents(BaseModel):
@@ -33,7 +34,7 @@ class Destination:
 
     def __init__(self, folder: Path, format: str, source: str) -> None:
         self._folder, self._contents = folder, _Contents(format=format, source=source)
-        self._drafts = folder / f".clusterseg-{secrets.token_hex(4)}"
+        self._drafts = folder / f"{_DRAFTS}{secrets.token_hex(4)}"
         self._names: list[str] = []
         self._earlier = self._replaceable()
 
@@ -49,6 +50,10 @@ class Destination:
     def replacing(self) -> Iterator[None]:
         """If the block succeeds, its files take the place of the earlier export's."""
         is_new = not self._folder.exists()
+        for abandoned in self._folder.glob(
+            _DRAFTS + "[0-9a-f]" * 8
+        ):  # by an export that was killed
+            shutil.rmtree(abandoned, ignore_errors=True)
         try:
             with naming(self._folder):
                 self._drafts.mkdir(parents=True)
