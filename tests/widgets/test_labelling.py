@@ -255,6 +255,7 @@ def test_closing_loses_nothing_and_the_next_dock_goes_on_there(user, viewer, qtb
     moved = folder.rename(folder.with_name("moved"))
     user.run()
     assert user.dock.runner.has_failed
+    folder.mkdir()  # as when the pictures are moved, and not their folder
     form.folder.value = moved
     assert form.project.value is None
     form.project.value = path

@@ -55,8 +55,11 @@ def test_images_that_moved_alone_are_found_once_named(taught, tmp_path):
     taught.folder.rename(tmp_path / "elsewhere")
     with pytest.raises(FileNotFoundError, match="no longer in"):
         cs.Project.open(taught.path)
+    with pytest.raises(ValueError, match="none of the images"):
+        cs.Project.open(taught.path, images=tmp_path)
     cs.Project.open(taught.path, images=tmp_path / "elsewhere").close()
     with cs.Project.open(taught.path) as again:
+        assert not again.problems
         assert_array_equal(all_labels(again), labels)
 
 

@@ -73,7 +73,10 @@ class FolderForm(QWidget):
         if path is None or (folder is None and not Project.exists(path)):
             raise ValueError("Choose the folder of pictures first.")
         if Project.exists(path):
-            return partial(_open, partial(_reopen, path, None if folder == path else folder))
+            folder = None if folder == path else folder
+            if self.project.value and not self._filled_in:  # The user has paired them.
+                return partial(_open, partial(Project.open, path, folder, hurry=True))
+            return partial(_open, partial(_reopen, path, folder))
         if not (names := class_names(self.classes.value)):
             raise ValueError("Type the names of the classes first, with commas between them.")
         assert folder is not None
@@ -124,7 +127,7 @@ class FolderForm(QWidget):
 
 
 def _reopen(path: Path, folder: Path | None) -> Project:
-    """It moves to the chosen folder only if its own is gone."""
+    """It moves to this folder only if its own is gone."""
     try:
         return Project.open(path, hurry=True)
     except FileNotFoundError:

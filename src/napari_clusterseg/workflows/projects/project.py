@@ -109,16 +109,22 @@ class Project:
         path = _resolved(path)
         path = path.parent if path.name == FILE_NAME else path
         store = Store(path)
+        known = store.contents().known
         if images is not None:
             with notices.collecting():
-                _require_pictures(folder := _resolved(images))
+                pictures = _require_pictures(folder := _resolved(images))
+            # A wrong folder's pictures would be taken in, and be missed ever after.
+            if known and known.keys().isdisjoint(pictures):
+                raise ValueError(
+                    f"{folder} holds none of the images of {path}, such as {min(known)}. "
+                    "Choose the folder that they were moved to."
+                )
             store.move_images(folder)
             return cls(path, store, folder, hurry)
         if not (places := list(filter(os.path.isdir, store.places))):
             raise FileNotFoundError(
                 f"The images of {path} are no longer in {store.places[-1]}. Say where they are now."
             )
-        known = store.contents().known
         folder = max(places, key=lambda place: sum(os.path.exists(place / name) for name in known))
         return cls(path, store, folder, hurry)
 
