@@ -202,6 +202,21 @@ def test_a_stroke_ends_on_the_image_that_it_began_on(user, monkeypatch, qtbot):
     assert not user.layers.corrections.data.any()
 
 
+def test_the_canvas_follows_a_file_that_changes_while_it_shows(user, folder):
+    user.press("d")
+    name = user.sight.name
+    turned = user.project.image(name)[::-1, ::-1]
+    PIL.Image.fromarray(turned).save(folder / name)
+    user.press("w")
+    assert np.array_equal(user.layers.image.data[0], turned)
+    user.click(20, 5)
+    (folder / name).unlink()
+    user.press("q", "q")
+    user.press("z", held=CTRL)
+    assert not user.kinds
+    assert f"cannot be shown. {name}" in user.dock.runner.message
+
+
 def test_further_clicks_correct_an_object(user, monkeypatch):
     def pick(image, inside, outside):
         mask = np.zeros(image.shape[:2], bool)

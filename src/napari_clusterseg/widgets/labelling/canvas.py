@@ -93,7 +93,13 @@ class ProjectLayers(QObject):
 
     def can_show(self, sight: Sight) -> bool:
         """A stroke or a click ends on the image that it began on."""
-        return not (self._adding.isActive() or (sight.name != self.name and _is_dragging()))
+        return not (self._adding.isActive() or (self.is_new(sight) and _is_dragging()))
+
+    def is_new(self, sight: Sight) -> bool:
+        """Whether it is of another picture. The file under one name may have been replaced."""
+        if self._sight is None or sight.name != self.name:
+            return True
+        return not np.array_equal(sight.preview, self._sight.preview)
 
     def bind(self, keys: Mapping[str, Callable[[], Any]]) -> None:
         """The keys belong to these layers, so they act only while one of them is selected."""
@@ -123,7 +129,7 @@ class ProjectLayers(QObject):
 
     def show(self, sight: Sight, *, is_editable: bool) -> None:
         """The image's preview. If it is showing at full size, that stays until `sharpen`."""
-        is_new, shape = sight.name != self.name, sight.corrections.shape
+        is_new, shape = self.is_new(sight), sight.corrections.shape
         if is_new:
             self.flush()
             self.name, self.is_sharp = sight.name, False

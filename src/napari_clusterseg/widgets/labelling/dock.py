@@ -113,6 +113,8 @@ class LabelFolder(Dock):
         """Go to where an action was, so that nothing changes unseen."""
         if action is None:
             raise ValueError(f"There is nothing to {verb}.")
+        if problem := self.session.project.problems.get(action.image):
+            self.runner.say(f"That step was on an image that cannot be shown. {problem}")
         is_answer = action.kind in ("answer", "pass")
         self.session.go(page="Questions" if is_answer else "Review", image=action.image)
 

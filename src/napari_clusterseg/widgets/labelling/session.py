@@ -162,7 +162,7 @@ class Session(QObject):
             self._held_back = sight
             self._show_soon.start(_RETRY)
             return
-        is_new = sight.name != self.layers.name
+        is_new = self.layers.is_new(sight)
         self.layers.colour(self.project.classes)
         self.layers.show(sight, is_editable=sight.name not in self.project.done)
         self.sight, self.bookmark = sight, self.bookmark.model_copy(update={"image": sight.name})
