@@ -229,6 +229,7 @@ def test_further_clicks_correct_an_object(user, monkeypatch):
     QTest.keyClicks(user.dock.classes.new, "<b>car\r")
     user.wait()
     assert user.dock.classes.buttons[3].text() == "3 <b>car"
+    assert "Class 3: &lt;b&gt;car." in user.dock.classes.buttons[3].toolTip()
     user.press("t", "3")
     monkeypatch.setattr("napari_clusterseg.prepare.learned.find_spec", lambda _: None)
     user.click(10, 10)

@@ -1,5 +1,6 @@
 """The class list: a button for each class, with its colour and its key."""
 
+import html
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -87,7 +88,8 @@ class ClassButtons(QWidget):
 
     def _button(self, each: LabelClass) -> QPushButton:
         text = f"{each.key or ' '} {each.name}".replace("&", "&&")
-        tooltip = f"Class {each.id}. Right-click to change its name or colour."
+        name = html.escape(each.name)  # The button cuts a long one short.
+        tooltip = f"<p>Class {each.id}: {name}. Right-click to change its name or colour.</p>"
         push = key_button(text, partial(self._choose, each.id), tooltip)
         swatch = QPixmap(_SWATCH, _SWATCH)
         swatch.fill(QColor(each.colour))
