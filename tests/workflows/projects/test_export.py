@@ -14,6 +14,7 @@ from skimage.measure import points_in_poly
 import napari_clusterseg as cs
 from napari_clusterseg.cli import main
 from napari_clusterseg.io.datasets.writers import WRITERS, unique_stems
+from napari_clusterseg.io.writing import writing
 
 CLASSES = ["=dark", "no", 'Straße: "a", b']
 SHAPE = 36, 48
@@ -228,7 +229,9 @@ def test_the_next_export_removes_what_a_killed_one_left(project, tmp_path, monke
             project.export("labelme", tmp_path / "out", progress=stop)
     assert contents(tmp_path / "out")
     for out in ("out", "fresh"):
-        project.export("labelme", tmp_path / out)
+        with writing(tmp_path / out / "notes.txt", overwrite=False) as draft:
+            draft.write_text("being written meanwhile")
+            project.export("labelme", tmp_path / out)
     assert contents(tmp_path / "out").keys() == contents(tmp_path / "fresh").keys()
 
 

@@ -13,7 +13,7 @@ from napari_clusterseg.io.folders import EXPORT_RECORD
 from napari_clusterseg.io.writing import naming, writing
 
 _ADVICE = "Export to another folder."
-_DRAFTS = ".clusterseg-"
+_DRAFTS = ".clusterseg-export-"  # Unlike those of `writing`, which another program may be using.
 
 
 class _Contents(BaseModel):
@@ -50,9 +50,7 @@ class Destination:
     def replacing(self) -> Iterator[None]:
         """If the block succeeds, its files take the place of the earlier export's."""
         is_new = not self._folder.exists()
-        for abandoned in self._folder.glob(
-            _DRAFTS + "[0-9a-f]" * 8
-        ):  # by an export that was killed
+        for abandoned in self._folder.glob(f"{_DRAFTS}*"):  # by an export that was killed
             shutil.rmtree(abandoned, ignore_errors=True)
         try:
             with naming(self._folder):
