@@ -13,7 +13,7 @@ from napari_clusterseg.finish.object_edits import CountChildren, GrowCells
 from napari_clusterseg.methods.base import Report
 from napari_clusterseg.methods.given_labels import GivenLabels, GivenModel
 from napari_clusterseg.objects.measurements import LabelledImage, as_numbered, labels_as_image
-from napari_clusterseg.workflows.measure import as_objects
+from napari_clusterseg.workflows.measure import as_objects, warn_unless_objects
 from napari_clusterseg.workflows.recipe import Recipe
 from napari_clusterseg.workflows.result import Result
 from napari_clusterseg.workflows.segment import first_draft
@@ -44,7 +44,7 @@ def result_of_labels(
     background : sequence of int
         For clusters, the labels that were known to be background.
     mask_name : str, optional
-        If given, a mask gives its connected pieces, and a warning that calls it so.
+        If given, a mask gives its connected pieces, and warnings call the labels so.
     progress : callable, optional
         As for `segment`.
     **reading
@@ -66,7 +66,9 @@ def result_of_labels(
         image = replace(plain, data=plain.data[:, :0], channel_names=(), **reading)
     given = LabelledImage.on(image, labels)
     if mask_name and not recipe.has_method:
-        labels = as_objects(given, mask_name, allows_noise=True).array
+        given = as_objects(given, mask_name, allows_noise=True)
+        warn_unless_objects(given, mask_name)
+        labels = given.array
     method, highest = recipe.method, int(labels.max())
     # No pixel is known to have been left out, so each has a class: background, or not.
     clusters = np.where(np.isin(labels, background), np.uint8(1), np.uint8(2))

@@ -78,6 +78,33 @@ def as_objects(
     return given.beside(pieces, name)
 
 
+def _count_pieces(plane: np.ndarray) -> int:
+    from skimage.measure import label
+
+    return int(label(plane, return_num=True)[1])
+
+
+def is_like_classes(numbers: AnyArray) -> bool:
+    """Whether it has several numbers, and these recur in separate places."""
+    plane = middle_of(numbers)
+    return 1 < int(np.count_nonzero(np.unique(plane))) <= _count_pieces(plane) / 2
+
+
+def warn_unless_objects(given: LabelledImage, name: str, *, is_classes: bool = False) -> None:
+    """For labels from elsewhere, whose rows would pass for objects whatever they hold."""
+    plane = middle_of(given.labels.data)
+    is_lit = plane != 0
+    if is_classes or is_like_classes(plane):
+        notices.warn(
+            f"{name} holds classes, or has no background of 0. Each of its numbers is taken for "
+            "one object. To count what is in a class, use cs.split_objects first."
+        )
+    elif is_lit.mean() > 0.5 and _count_pieces(~is_lit) > _count_pieces(plane) == 1:
+        notices.warn(
+            f"{name} is one large object with holes. If its black parts are the objects, invert it."
+        )
+
+
 def measure_objects(
     objects: Any,
     image: Any = None,

@@ -177,3 +177,25 @@ def test_a_lone_object_in_two_pieces_is_read_like_the_rest_of_its_plate(plate, v
     assert cs.measure_files("masks", "in", "cells.csv").table["n_labels"] == [2, count, 3]
     tifffile.imwrite("masks/a_cp_masks.tif", pieces * np.uint16(value))
     assert cs.measure_files("masks", "in", "cells.csv").table["n_labels"] == [2, 2, 3]
+
+
+def test_a_plate_of_soft_grey_masks_gives_their_pieces(plate):
+    for path in plate.glob("masks/*"):
+        tifffile.imwrite(path, gaussian_filter(np.uint8(tifffile.imread(path) > 0) * 200, 0.8))
+    assert cs.measure_files("masks", "in", "cells.csv").table["n_labels"] == [2, 0, 3]
+
+
+def test_a_plate_of_classes_on_a_background_is_not_taken_for_numbered_objects(plate):
+    for name, classes in {"a": [1, 1, 1, 1], "b": [1, 2, 1, 2], "c": [2, 2, 2, 1]}.items():
+        labels = np.zeros((60, 100), np.uint8)
+        labels[20:30, 10:90:20] = classes
+        tifffile.imwrite(f"masks/{name}_cp_masks.tif", labels)
+    table = cs.measure_files("masks", "in", "cells.csv").table
+    assert table["n_labels"] == [4, 2, 2]
+    assert ["holds classes" in each for each in table["warnings"]] == [False, True, True]
+
+
+def test_black_objects_on_white_do_not_pass_for_one_object(plate):
+    PIL.Image.fromarray(tifffile.imread("masks/c_cp_masks.tif") == 0).save("mask.png")
+    (warning,) = cs.measure_files("mask.png", "in/c.tif", "cells.csv").table["warnings"]
+    assert "invert it" in warning

@@ -16,7 +16,7 @@ from napari_clusterseg.io.images import Entry
 from napari_clusterseg.io.stored import Note, StoredImage
 from napari_clusterseg.io.truths import read_labels
 from napari_clusterseg.methods.given_labels import GivenLabels
-from napari_clusterseg.metrics.colours import census
+from napari_clusterseg.metrics.colours import census, cut_if_soft
 from napari_clusterseg.objects.measurements import LabelledImage
 from napari_clusterseg.workflows.folders import outputs
 from napari_clusterseg.workflows.folders.inputs import InputFile, holds_frames
@@ -25,7 +25,7 @@ from napari_clusterseg.workflows.folders.objects import Records, save_plate
 from napari_clusterseg.workflows.folders.options import FolderOptions, MeasureOptions
 from napari_clusterseg.workflows.folders.run import Summary, plan_jobs, run_jobs, summed_up
 from napari_clusterseg.workflows.given_labels import result_of_labels
-from napari_clusterseg.workflows.measure import as_objects
+from napari_clusterseg.workflows.measure import as_objects, is_like_classes, warn_unless_objects
 from napari_clusterseg.workflows.recipe import Recipe
 
 _MOST_JUDGES = 16  # files that tell whether a folder holds masks
@@ -54,15 +54,15 @@ class _MeasureJob(FileJob):
                 stored = _calibrated(stored, note.calibration, path)
             image = stored.to_image(recipe.method.per_slice)
             checked = LabelledImage.on(image, numbers)
-            if not (own and own.has_method):
-                numbers = as_objects(checked, path.name, is_numbered=self.are_numbered).array
+            is_from_elsewhere = not (own and own.has_method)
+            if is_from_elsewhere:
+                checked = as_objects(checked, path.name, is_numbered=self.are_numbered)
+                numbers = checked.array
             labels = replace(stored, data=numbers, axes=stored.label_axes)
             counts = count_as(recipe, labels, progress)
-            if not recipe.finds_objects or all(label for _, label in counts):
-                notices.warn(
-                    f"{path.name} holds classes, or has no background of 0. Each of its numbers is "
-                    "taken for one object. To count what is in a class, use cs.split_objects first."
-                )
+            is_classes = not recipe.finds_objects or all(label for _, label in counts)
+            if is_classes or is_from_elsewhere:
+                warn_unless_objects(checked, path.name, is_classes=is_classes)
             outcome = self.outcome(entry, path, labels, counts, is_given=True)
             self.record(
                 entry,
@@ -118,13 +118,16 @@ def _distinct_recipes(files: Sequence[InputFile]) -> tuple[Recipe, ...]:
 
 
 def _are_numbered(files: Sequence[InputFile], series: str | None) -> bool:
-    """Whether most labels that hold anything hold several numbers."""
-    paths, counts = list(dict.fromkeys(file.truth for file in files if file.truth)), []
+    """Whether most labels that hold anything hold several objects, each with its own number."""
+    paths, votes = list(dict.fromkeys(file.truth for file in files if file.truth)), []
     for path in paths[:: 1 + len(paths) // _MOST_JUDGES] if paths[1:] else ():
         with suppress(ValueError, TypeError, OSError), notices.collecting():  # Its job will say.
             numbers = as_integers(read_labels(path, series).data, path)
-            counts.append(np.count_nonzero(census(numbers)[0]))
-    return sum(count > 1 for count in counts) > counts.count(1)
+            values, sizes = census(numbers)
+            if count := np.count_nonzero(values):
+                is_mask = count == 1 or cut_if_soft(numbers, values, sizes) is not None
+                votes.append(not (is_mask or is_like_classes(numbers)))
+    return 2 * sum(votes) > len(votes)
 
 
 def _calibrated(image: StoredImage, made_with: Calibration, labels: Path) -> StoredImage:
