@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 import pytest
 import roifile
 from matplotlib.backend_bases import MouseEvent
@@ -365,9 +366,38 @@ def test_a_mask_is_measured_as_its_pieces_and_stays_as_it_is(viewer, dock, press
 def test_a_mask_that_opened_as_an_image_is_split_as_a_copy(viewer, dock, press):
     viewer.add_image(IMAGE, name="image", scale=(2, 2))
     mask = viewer.add_image(255 * (BOXES > 0).astype(np.uint8), name="image mask")
-    for button in ("Measure", "Split into objects"):
-        assert sorted(press(button)["area"]) == [400, 1200, 1600]
+    assert press("Measure").index.tolist() == [1, 2, 3]
+    assert sorted(press("Split into objects")["area"]) == [400, 1200, 1600]
     assert (mask.visible, mask.data.max()) == (False, 255)
+
+
+def _imagej_mask(mask):
+    picture = PIL.Image.fromarray(np.uint8(mask) * 255)
+    picture.putpalette(np.arange(255, -1, -1).repeat(3).tolist())
+    return picture
+
+
+def _paint_layer(colour, mask):
+    return PIL.Image.fromarray(np.uint8(np.dstack([np.full((*mask.shape, 3), colour), mask * 255])))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "picture"),
+    [
+        ("png", partial(_paint_layer, (255, 0, 0))),
+        ("png", partial(_paint_layer, 0)),
+        ("png", _imagej_mask),
+        ("png", PIL.Image.fromarray),
+        ("tif", lambda mask: PIL.Image.fromarray(np.float32(mask))),
+    ],
+)
+def test_a_mask_file_is_measured_as_the_command_reads_it(
+    viewer, dock, press, tmp_path, suffix, picture
+):
+    picture(BOXES > 0).save(path := tmp_path / f"mask.{suffix}")
+    viewer.add_image(IMAGE, name="image")
+    viewer.open(path, plugin="napari")
+    assert press("Measure")["area"].tolist() == [100, 400, 300]
 
 
 def test_labels_that_do_not_fit_name_the_images_that_do(viewer, dock, press):

@@ -14,6 +14,7 @@ from napari_clusterseg.finish.edits import Rename
 from napari_clusterseg.io.folders import note_of
 from napari_clusterseg.methods.given_labels import GivenLabels
 from napari_clusterseg.metrics.colours import colors_as_ids
+from napari_clusterseg.metrics.truth import whole_numbers
 from napari_clusterseg.widgets.parts import feature_tables, layers
 from napari_clusterseg.widgets.parts.channels import channel_layers
 from napari_clusterseg.widgets.parts.origin import axes_of, origin_of, truth_of
@@ -136,7 +137,10 @@ class GivenLayer:
             placement = replace(own, part=placement.part, channels=placement.channels)
         labels = as_array(truth_of(layer), "labels")
         require_memory(3 * labels.nbytes, f'Measuring "{layer.name}"', "Work on a part of it.")
-        labels = colors_as_ids(labels, False) if getattr(layer, "rgb", False) else labels.copy()
+        if labels.ndim > layer.ndim:
+            labels = colors_as_ids(labels, has_alpha=labels.shape[-1] == 4)
+        is_whole = labels.dtype.kind in "iu"  # Fiji saves floats, and a 1-bit mask is boolean.
+        labels = labels.copy() if is_whole else whole_numbers(labels, f'layer "{layer.name}"')[0]
         noted, names = Noted.of(layer), feature_tables.names_in(layer)
         return cls(layer, labels, source, placement, noted, names, per_slice)
 
