@@ -5,6 +5,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import tifffile
+from scipy.ndimage import gaussian_filter
 
 import napari_clusterseg as cs
 from napari_clusterseg.io.labels import write_labels
@@ -40,6 +41,24 @@ def test_evaluate_prints_the_scores_as_text_or_json(call):
     assert "0.7500  higher is better" in call("evaluate", "labels.tif", "truth.png").out
     ignoring = call("evaluate", "labels.tif", "truth.png", "--json", "--ignore", "255")
     assert json.loads(ignoring.out)["n_scored"] == 8
+
+
+@pytest.mark.parametrize("name", ["mask.jpg", "soft.png"])
+def test_another_program_s_blurred_mask_is_scored_as_a_mask(call, name):
+    y, x = np.mgrid[:96, :96]
+    truth = np.uint8(np.hypot(y % 32 - 16, x % 32 - 16) < 9) * 255
+    tifffile.imwrite("truth.tif", truth)
+    PIL.Image.fromarray(gaussian_filter(truth, 0.6 * ("soft" in name))).save(name)
+    assert json.loads(call("evaluate", name, "truth.tif", "--json").out)["accuracy"] == 1
+    for given in (("truth.tif", "truth.tif"), (truth, truth)):
+        assert list(cs.compare(*given, [], results={"theirs": name})["accuracy"]) == [1]
+
+
+def test_evaluate_says_if_its_labels_are_an_image(call):
+    y, x = np.mgrid[:96, :96]
+    tifffile.imwrite("image.tif", np.random.default_rng(0).poisson(20 + x).astype(np.uint8))
+    tifffile.imwrite("truth.tif", np.uint8(y > 40))
+    assert "looks like an image" in call("evaluate", "image.tif", "truth.tif").err
 
 
 def test_evaluate_scores_frames_as_frames_if_only_the_truth_says_so(call):

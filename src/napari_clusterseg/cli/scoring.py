@@ -138,10 +138,10 @@ def _score(
     series: str | None,
     tolerance: float,
 ) -> "Scores":
-    from napari_clusterseg.io.truths import read_guide, read_labels, read_truth
+    from napari_clusterseg.io.truths import read_guide, read_to_score, read_truth
     from napari_clusterseg.workflows.folders.inputs import holds_frames, read_partner
 
-    stored = read_labels(labels, series)
+    stored = read_to_score(labels, series)
     # Other programs save frames as slices, so the truth may know better.
     if not stored.note and stored.axes == "ZYX" and truth and holds_frames(truth):
         stored = replace(stored, axes="TYX")

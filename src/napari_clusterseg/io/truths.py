@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from napari_clusterseg.core import notices
 from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.io.formats import suffix_of
 from napari_clusterseg.io.images import (
@@ -17,7 +18,13 @@ from napari_clusterseg.io.images import (
 )
 from napari_clusterseg.io.orientation import Like, warn_if_turned
 from napari_clusterseg.io.stored import StoredImage
-from napari_clusterseg.metrics.colours import census, colors_as_ids, cut_if_soft
+from napari_clusterseg.metrics.colours import (
+    LIKE_A_PICTURE,
+    census,
+    colors_as_ids,
+    cut_if_soft,
+    is_picture,
+)
 
 
 def read_labels(
@@ -60,6 +67,18 @@ def read_labels(
     picture = np.moveaxis(stored.data, stored.axes.index("C"), -1)
     ids = colors_as_ids(without_nan(picture), entry.series.has_alpha)
     return replace(stored, data=ids, axes=stored.label_axes, levels=())
+
+
+def read_to_score(path: Path, series: str | int | None = None, like: Like = None) -> StoredImage:
+    """Labels to score. Another program may have blurred its mask, like a truth's."""
+    stored = read_labels(path, series, like)
+    if stored.note or stored.data.dtype.kind not in "iu":
+        return stored
+    if (cut := cut_if_soft(stored.data, *census(stored.data))) is not None:
+        return replace(stored, data=cut, levels=())
+    if is_picture(stored.data, allows_noise=True):
+        notices.warn(f"{path.name} {LIKE_A_PICTURE} Each value is scored as a label.")
+    return stored
 
 
 def without_nan(numbers: AnyArray) -> AnyArray:

@@ -15,7 +15,7 @@ from napari_clusterseg.io.calibration import Calibration
 from napari_clusterseg.io.images import choose_entries, image_arguments, list_entries, only_entry
 from napari_clusterseg.io.stored import StoredImage
 from napari_clusterseg.io.tables import TABLE_SUFFIXES, Tables, read_clusters, read_tables
-from napari_clusterseg.io.truths import read_guide, read_labels
+from napari_clusterseg.io.truths import read_guide, read_to_score
 from napari_clusterseg.methods.base import Task
 from napari_clusterseg.metrics import Reading
 from napari_clusterseg.workflows.cluster import as_views, named_tables, paired_by_index
@@ -33,7 +33,7 @@ from napari_clusterseg.workflows.folders.options import FolderOptions
 def _read_result(path: Path, like: StoredImage | None = None) -> Any:
     if folders.is_folder(path):
         raise ValueError(f"{path} is a folder. For an image in memory, give one file or an array.")
-    return read_labels(path, like=like).data
+    return read_to_score(path, like=like).data
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +181,7 @@ def _read_image(file: InputFile, options: FolderOptions, mask: Any) -> ComparedI
     def read_result(where: Path) -> Any:
         if (path := file.views[options.extra_views.index(where)]) is None:
             raise ValueError(f"No file in {where} has its name.")
-        return read_labels(path, options.series, stored).data
+        return read_to_score(path, options.series, stored).data
 
     return ComparedInput(
         image_arguments(stored, mask=mask),
