@@ -27,7 +27,7 @@ def turned(planes: Tensor) -> Tensor:
     """Each picture in one of the square's eight positions."""
     planes = torch.where(chance(planes, 0.5), planes.flip(2), planes)
     planes = torch.where(chance(planes, 0.5), planes.flip(3), planes)
-    return torch.where(chance(planes, 0.5), planes.transpose(2, 3), planes)
+    return torch.where(chance(planes, 0.5), planes.transpose(2, 3), planes).contiguous()
 
 
 def _smoothed(images: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ def _grain(images: Tensor) -> Tensor:
     """Noise of about unit deviation: white, smoothed, or enlarged as a zoom enlarges it."""
     # Where few photons are counted, the noise has a long bright tail.
     skew = torch.where(chance(images, 0.25), between(images, 0.2, 1), 0.01)
-    white = ((skew * torch.randn_like(images) - skew**2 / 2).exp() - 1) / skew / (1 + skew)
+    white = ((skew * torch.randn(images.shape) - skew**2 / 2).exp() - 1) / skew / (1 + skew)
     part = int(images.shape[2] / amount(images, 1.1, 2.5)[0])
     enlarged = functional.interpolate(white[..., :part, :part], images.shape[2:], mode="bilinear")
     smoothed = torch.lerp(
@@ -86,4 +86,5 @@ def photographed(images: Tensor, most_noise: Tensor, keeps_scale: Tensor) -> Ten
     gain = torch.where(is_typical, amount(images, 0.6, 1.5), amount(images, 0.07, 3))
     images = images * (gain / span) + between(images, -0.5, 0.5) * between(images, 0, 1) ** 3
     impulses = torch.rand_like(images) < amount(images, 1e-4, 0.02) * chance(images, 0.12)
-    return torch.where(impulses, 1.5 * torch.randn_like(images), images)
+    heat = torch.where(chance(images, 0.5), 1.5, amount(images, 1.5, 15))
+    return torch.where(impulses, heat * torch.randn(images.shape), images)

@@ -7,6 +7,7 @@ object is there and the usual width. Some of the scout's pictures are inverted, 
 find nothing: that is how polarity is told.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,6 @@ from torch.nn import functional
 
 from training import camera
 from training.pictures import SPECIMENS
-from training.unet import UNet
 
 
 class Batch(NamedTuple):
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     is_stained: Tensor
 
 
-def loss(network: UNet, batch: Batch) -> Tensor:
+def loss(network: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], batch: Batch) -> Tensor:
     planes = camera.turned(batch.planes)
     keeps_scale = (batch.is_stained > 0) | (batch.kind == list(SPECIMENS).index("spots"))
     pictures = camera.photographed(planes[:, :1], batch.noise, keeps_scale)

@@ -15,9 +15,11 @@ from training.pictures import SPECIMENS, example
 from training.pictures.canvas import SHAPE
 from training.unet import UNet
 
-_SHARES = {"nuclei": 0.38, "cells": 0.25, "rods": 0.14, "spots": 0.11, "lines": 0.12}
+_SHARES = {"nuclei": 0.42, "cells": 0.23, "rods": 0.15, "spots": 0.09, "lines": 0.11}
 _ANY_WIDTH = 0.17
-_N_CROPS, _CROP = 12, 128
+# Their number and side, in turn. In small crops alone the coarsest maps would always feel the
+# border, and be at a loss inside a large image.
+_CROPS = ((12, 128), (5, 192), (5, 192))
 _POOL = 4000
 _FIRST_PICTURES = 300
 _WARM_STEPS = 100
@@ -61,9 +63,10 @@ class _Pool:
         self.n_added += 1
 
     def batch(self) -> lessons.Batch:
-        chosen = torch.randint(min(self.n_added, _POOL), (_N_CROPS,))
-        crops = self.planes.unfold(2, _CROP, 1).unfold(3, _CROP, 1)
-        top, left = torch.randint(crops.shape[2], (2, _N_CROPS))
+        n_crops, side = _CROPS[self.n_added % len(_CROPS)]
+        chosen = torch.randint(min(self.n_added, _POOL), (n_crops,))
+        crops = self.planes.unfold(2, side, 1).unfold(3, side, 1)
+        top, left = torch.randint(crops.shape[2], (2, n_crops))
         facts = self.facts[chosen].T[..., None, None, None]
         return lessons.Batch(crops[chosen, :, top, left].float(), *facts)
 
@@ -106,8 +109,15 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def train(network: UNet, n_steps: int, seed: int) -> None:
+def train(network: UNet, n_steps: int, seed: int, *, in_bfloat16: bool) -> None:
     """The rate falls in a straight line to 0."""
+    precision = torch.autocast("cpu", torch.bfloat16, enabled=in_bfloat16)
+
+    def answers(pictures: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
+        with precision:
+            maps, opinion = network(pictures, conditions)
+        return maps.float(), opinion.float()
+
     pictures, pool = _new_pictures(seed), _Pool()
     for _ in range(_FIRST_PICTURES):
         pool.add(*next(pictures))
@@ -116,10 +126,11 @@ def train(network: UNet, n_steps: int, seed: int) -> None:
     for step in range(1, n_steps + 1):
         pool.add(*next(pictures))
         network.zero_grad()
-        loss = lessons.loss(network, pool.batch())
+        loss = lessons.loss(answers, pool.batch())
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimiser.step(min(step / _WARM_STEPS, 1 - step / (n_steps + 1)))
+        with precision:
+            optimiser.step(min(step / _WARM_STEPS, 1 - step / (n_steps + 1)))
         losses.append(loss.item())
         if step % _WARM_STEPS == 0:
             _log.info("Step %d: loss %.4f", step, np.mean(losses[-_WARM_STEPS:]))

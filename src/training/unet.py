@@ -25,7 +25,7 @@ class UNet(nn.Module):
     size and the scout's two at an eighth, with shares as logits.
     """
 
-    def __init__(self, channels: Sequence[int] = (16, 32, 48, 64, 80)) -> None:
+    def __init__(self, channels: Sequence[int] = (16, 32, 48, 80, 112)) -> None:
         super().__init__()
         self.stem = nn.Sequential(
             nn.Conv2d(8, channels[0], 3, padding=1, bias=False), nn.BatchNorm2d(channels[0])

@@ -10,6 +10,7 @@ from napari_clusterseg.numerics.filters import (
     neighbour_weights,
     reach_of,
     resampled,
+    resized,
     spread,
 )
 
@@ -59,3 +60,11 @@ def test_neighbours_weigh_the_same_in_planes_and_volumes():
     assert plane[0, 1].tolist() == [0.5, 0, 0.5]
     assert volume.sum() == pytest.approx(plane.sum())
     assert volume[0, 1, 1] < volume[1, 0, 1]
+
+
+def test_resized_interpolates_between_pixel_centres_and_averages_as_it_shrinks():
+    planes = np.random.default_rng(0).random((2, 3, 8, 10), np.float32)
+    expected = zoom(planes, (1, 1, 2, 3), order=1, mode="nearest", grid_mode=True)
+    assert_allclose(resized(planes, 16, 30), expected, atol=1e-6)
+    stripes = np.tile(np.float32([0, 0, 0, 1]), (8, 10))
+    assert_allclose(resized(stripes, 2, 10)[:, 1:-1], 0.25, atol=1e-6)

@@ -70,7 +70,7 @@ def test_an_empty_field_has_no_objects(kind, noise, slope):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("flaw", ["vignette", "margin", "jpeg"])
+@pytest.mark.parametrize("flaw", ["vignette", "margin", "corners", "stripes", "jpeg"])
 def test_a_flawed_empty_field_has_no_objects(kind, flaw):
     y, x = np.mgrid[-1:1:200j, -1:1:260j]
     field = np.random.default_rng(0).normal(150, 3, y.shape)
@@ -78,6 +78,10 @@ def test_a_flawed_empty_field_has_no_objects(kind, flaw):
         field *= 1 - 0.35 * (x**2 + y**2)
     elif flaw == "margin":
         field *= (abs(x) < 0.8) & (y < 0.7)
+    elif flaw == "corners":
+        field = ndimage.rotate(field, 20, reshape=False, order=0)
+    elif flaw == "stripes":
+        field += np.random.default_rng(1).normal(0, 2, (len(field), 1))
     field = field.astype(np.uint8)
     if flaw == "jpeg":
         PIL.Image.fromarray(field).save(saved := io.BytesIO(), "JPEG")
@@ -121,6 +125,15 @@ def test_stained_nuclei_are_told_from_eosin():
     assert dice(labels, mask) > 0.9
 
 
+def test_the_black_corners_of_a_rotated_section_are_no_nuclei():
+    mask = np.pad(discs(18), 70)
+    light = np.multiply.outer([0.9, 0.7, 1], 330 - photographed(mask, noise=0.02)).astype(np.uint8)
+    turned = ndimage.rotate(light, 20, (1, 2), reshape=False, order=0)
+    detector, labels = find(Block(turned[:, None], rgb=True))
+    assert labels.max() == 16
+    assert Detector.model_validate_json(detector.model_dump_json()) == detector
+
+
 def test_rods_and_lines():
     y, x = np.ogrid[:160, :200]
     rods = np.hypot(y % 40 - 20, (abs(x % 100 - 50) - 20).clip(0)) < 5
@@ -129,6 +142,16 @@ def test_rods_and_lines():
     _, labels = find(plane(photographed(cross)), "lines")
     assert labels.max() == 1
     assert dice(labels, cross) > 0.85
+
+
+def test_worms_that_cross_are_whole():
+    y, x = np.ogrid[:180, :360]
+    down, along = y - 90, x % 180 - 90
+    first = np.hypot(down, (abs(along) - 60).clip(0)) < 5
+    second = np.hypot(along - down / 3, (abs(down) - 60).clip(0)) < 5
+    detector, labels = find(plane(-photographed(first | second)), "rods")
+    assert detector.elongation > 5
+    assert labels.max() == 4
 
 
 def test_spots_are_counted_inside_and_outside_cells():
@@ -140,6 +163,12 @@ def test_specks_of_one_grey_level_are_not_spots():
     specks = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(96, 96)), 2) > 0.25
     spots = 150 * ndimage.gaussian_filter(discs(4).astype(float), 1.5)
     assert find(plane((specks + spots).astype(np.uint8)), "spots")[1].max() == 16
+
+
+def test_hot_pixels_are_not_spots():
+    image = photographed(discs(5), blur=1.2)
+    image[5::24, 2::24] += 400
+    assert find(plane(image), "spots")[1].max() == 16
 
 
 def test_single_photons_in_a_stack_are_not_spots():

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+import PIL.Image
 
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import Shape, Spacing
-from napari_clusterseg.core.threads import map_strips
+from napari_clusterseg.core.threads import map_strips, map_threads
 from napari_clusterseg.numerics.compiled import kernel
 
 _TRUNCATE = 3  # sigmas
@@ -170,6 +171,20 @@ def spread(planes: Floats, down: Floats, along: Floats, n_levels: int) -> Floats
             lines[..., :-step, :] += flow
             links[axis] = link[..., step:, :] * link[..., :-step, :]
     return planes
+
+
+def resized(planes: Floats, height: int, width: int) -> Floats:
+    """Interpolate the last two axes, averaging where they shrink."""
+    if planes.shape[-2:] == (height, width):
+        return planes
+    result = np.empty((*planes.shape[:-2], height, width), np.float32)
+
+    def resize(index: tuple[int, ...]) -> None:
+        plane = PIL.Image.fromarray(planes[index])
+        result[index] = np.asarray(plane.resize((width, height), PIL.Image.Resampling.BILINEAR))
+
+    map_threads(resize, list(np.ndindex(planes.shape[:-2])))
+    return result
 
 
 def resampled(grid: Floats, cell: Sequence[float], origin: Shape, shape: Shape) -> Floats:

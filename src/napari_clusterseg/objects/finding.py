@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
-import PIL.Image
 import scipy
 from pydantic import Field
 
@@ -20,14 +19,14 @@ from napari_clusterseg.core.image import Block, Shape, Spacing
 from napari_clusterseg.core.parameters import Parameters
 from napari_clusterseg.core.progress import Progress, silent, within_several
 from napari_clusterseg.core.sampling import evenly
-from napari_clusterseg.core.threads import map_threads
 from napari_clusterseg.numerics.components import holes
-from napari_clusterseg.numerics.filters import gaussian_blur, local_mean
+from napari_clusterseg.numerics.filters import gaussian_blur, local_mean, resized
 from napari_clusterseg.numerics.median import ADAPTIVE_REACH
 from napari_clusterseg.objects.brightness import Brightness
+from napari_clusterseg.objects.crossings import joined_across
 from napari_clusterseg.objects.instances import Rules, label_objects
 from napari_clusterseg.objects.network import GRID, REACH, Kind, Subject, finder_maps
-from napari_clusterseg.objects.sizing import PlaneSample, width_and_polarity
+from napari_clusterseg.objects.sizing import PlaneSample, Sizer
 from napari_clusterseg.prepare.denoising import noise_level
 
 Polarity: TypeAlias = Literal["bright", "dark"]
@@ -36,10 +35,13 @@ _SIDES = [(0, 1, 2), (1, 0, 2), (2, 0, 1)]  # from above, then from the two side
 _SAMPLE_PLANES = 8
 _SPOT_DEPTH, _MOST_SLICES_BLURRED = 3, 0.7  # deviations along Z, in pixels and in slices
 _MOST_ZOOM = 3
+_FURTHER = 0.6  # the second look's zoom, beside the first's
 _CLEAR = 0.72  # a confidence that the blocks of a JPEG seldom reach
 _BEARABLE_NOISE = 0.12
+_DOUBT_IN_NOISE = 0.12  # the confidence that true objects lose in that much noise
 _NEGLIGIBLE_STEP = 0.002  # of the range
 _TINY, _TINY_CONFIDENCE = 5, 0.55  # An object of so few pixels is all edge, and never certain.
+_WORMLIKE = 5  # Bacteria are less elongated. They seldom cross, and line up by chance.
 _LEAST_SLICES = 8  # Fewer show nothing from the side.
 _LEAST_SLICES_AN_OBJECT = 2.5
 
@@ -49,11 +51,12 @@ class _Tuned(NamedTuple):
 
     narrowest: float
     """Objects are enlarged until they are this many pixels wide."""
-    widest: tuple[float, ...]
-    """Or reduced to this. A second zoom's maps are averaged in: faint things show from afar."""
+    widest: float
+    """Or reduced to this."""
     rules: Rules
-    twice_from: float = 0
-    """The width below which the second zoom would cost more time than it is worth."""
+    twice_from: float = math.inf
+    """From this width on, a look from further away is averaged in: faint things show from afar.
+    Below it, that would cost more time than it is worth."""
     is_compact: bool = False
     """Whether an object of a volume looks from the side as it does from above."""
     stacked: Rules | None = None
@@ -64,27 +67,25 @@ class _Tuned(NamedTuple):
 _TUNED: dict[str, _Tuned] = {
     "nuclei": _Tuned(
         9,
-        (24, 14),
-        Rules(0.51, 0.4, 0.8, 0.79, 0.3),
+        28,
+        Rules(0.5, 0.46, 0.8, 0.78, 0.25),
         twice_from=28,
         is_compact=True,
-        stacked=Rules(0.55, 0.42, 2, 0.66, 0.35),
+        stacked=Rules(0.61, 0.42, 2, 0.66, 0.35),
     ),
-    "cells": _Tuned(
-        14, (32, 20), Rules(0.26, 0.66, 0.4, 0.56, 0.68), twice_from=38, is_compact=True
-    ),
-    "rods": _Tuned(7, (13, 9), Rules(0.33, 0.6, 0.2, 0.75, 1.3)),
+    "cells": _Tuned(14, 30, Rules(0.36, 0.46, 0.5, 0.66, 0.6), twice_from=24, is_compact=True),
+    "rods": _Tuned(11, 13, Rules(0.4, 0.66, 0.55, 0.77, 0.58)),
     "spots": _Tuned(
         4,
-        (6,),
+        6,
         Rules(0.35, 0.35, 0.5, 0.5, 0.3),
         is_compact=True,
         stacked=Rules(0.55, 0.5, 1.5, 0.78, 0.7),
     ),
-    "lines": _Tuned(3, (6, 4), Rules(0.6, math.inf, 0, 0.62, 1.8)),
+    "lines": _Tuned(3, 8, Rules(0.65, math.inf, 0, 0.62, 1.8), twice_from=0),
 }
 _STAINED = _TUNED["nuclei"]._replace(
-    widest=(20, 13), rules=Rules(0.45, 0.5, 0.7, 0.69, 0.3), twice_from=0
+    widest=22, rules=Rules(0.53, 0.46, 0.7, 0.68, 0.3), twice_from=0
 )
 
 
@@ -98,6 +99,8 @@ class Detector(Parameters):
     size: float = Field(gt=0)
     """The objects' usual width in the spacing's units: that of the widest disc inside one."""
     polarity: Polarity
+    elongation: float = Field(1, ge=1)
+    """How many times longer than wide rods usually are."""
     brightness: Brightness
     noise: float = Field(0, ge=0)
     """Its deviation, as a share of the range of brightness."""
@@ -121,24 +124,26 @@ class Detector(Parameters):
         brightness, pixel = Brightness.fit(blocks, kind), _pixel_size(blocks[0].spacing)
         if polarity == "auto" and brightness.white:
             polarity = "dark"
-        samples = _sample_planes(blocks, brightness, kind)
+        samples = _sample_planes(list(map(brightness.field, blocks)), brightness, kind)
         noise = noise_level(
             [plane[None, None] for plane, _ in samples],
             [None if valid is None else valid[None] for _, valid in samples],
         )
-        seems_empty = False
+        subject = Subject(kind, bool(brightness.white) and polarity == "dark")
+        sizer, seems_empty, elongation = Sizer(samples, subject), False, 1.0
         if size is None or polarity == "auto":
             given = size and size / pixel, None if polarity == "auto" else polarity == "bright"
-            subject = Subject(kind, bool(brightness.white) and polarity == "dark")
-            found = width_and_polarity(samples, subject, *given)
+            found = sizer.width_and_polarity(*given)
             seems_empty = found is None
-            width, is_bright = found or (_TUNED[kind].widest[0], polarity != "dark")
-            size, polarity = (
-                size or float(f"{width * pixel:.3g}"),
-                "bright" if is_bright else "dark",
-            )
+            width, is_bright = found or (_TUNED[kind].widest, polarity != "dark")
+            size = size or float(f"{width * pixel:.3g}")
+            polarity = "bright" if is_bright else "dark"
+        if kind == "rods":
+            elongation = sizer.elongation(size / pixel, polarity == "bright")
         decided = {"size": size, "polarity": polarity, "brightness": brightness, "noise": noise}
-        return cls.checked({"kind": kind, "seems_empty": seems_empty, **decided})
+        return cls.checked(
+            {"kind": kind, "seems_empty": seems_empty, "elongation": elongation, **decided}
+        )
 
     def halo(self, spacing: Spacing, depth: int) -> Shape:
         """The margin along Z, Y and X within which a tile's maps differ from the whole frame's.
@@ -184,8 +189,8 @@ class Detector(Parameters):
             # Where the noise is less than a grey level, rounding leaves specks on a flat ground.
             width = self.size / _pixel_size(block.spacing)
             maps[0] *= _rise(signal, width) > 1.2 * self.brightness.step
-        if block.valid is not None:
-            maps[0] *= block.valid
+        if (valid := self.brightness.field(block).valid) is not None:
+            maps[0] *= valid
         return maps
 
     def objects(self, maps: Floats, spacing: Spacing) -> Integers:
@@ -197,13 +202,20 @@ class Detector(Parameters):
             rules = self._tuned.stacked
         if self.seems_empty:
             rules = rules._replace(confidence=max(rules.confidence, _CLEAR))
+        elif self.kind == "nuclei":
+            doubt = _DOUBT_IN_NOISE * min(self.noise / _BEARABLE_NOISE, 1) ** 2
+            rules = rules._replace(confidence=rules.confidence - doubt)
         if self.kind == "cells":
             maps = _with_holes_filled(
                 maps, rules.foreground, (self.size / _pixel_size(spacing)) ** 2 / 2
             )
         narrowest = rules.speck * self.size / np.array(spacing)
         slices = np.clip(2 / 3 * narrowest[0], 1, maps.shape[1])
-        return label_objects(maps, rules, math.pi / 4 * narrowest[1] * narrowest[2] * slices)
+        least_area = math.pi / 4 * narrowest[1] * narrowest[2] * self.elongation
+        labels = label_objects(maps, rules, least_area * slices)
+        if self.elongation > _WORMLIKE and len(labels) == 1:
+            return joined_across(labels[0], self.size / _pixel_size(spacing))[None]
+        return labels
 
     @property
     def _subject(self) -> Subject:
@@ -214,8 +226,10 @@ class Detector(Parameters):
         return _STAINED if self._subject.is_stained else _TUNED[self.kind]
 
     def _zooms(self, spacing: Spacing) -> tuple[float, ...]:
-        is_wide = self.size / _pixel_size(spacing) >= self._tuned.twice_from
-        return self._tuned.widest if is_wide else self._tuned.widest[:1]
+        width, widest = self.size / _pixel_size(spacing), self._tuned.widest
+        if width < self._tuned.twice_from:
+            return (widest,)
+        return widest, _FURTHER * min(width, widest)
 
     def _periods(self, spacing: Spacing, widest: float) -> list[int]:
         """How many pixels along each axis become `GRID` of the network's, which are square."""
@@ -272,7 +286,7 @@ def _in_focus(signal: Floats, widths: Sequence[float]) -> Floats:
 def _sample_planes(
     blocks: Sequence[Block], brightness: Brightness, kind: Kind
 ) -> list[PlaneSample]:
-    slices = [(block, z) for block in blocks for z in range(block.shape[0])]
+    slices = [(block, z) for block in blocks if not block.is_empty for z in range(block.shape[0])]
     samples = []
     for block, z in (slices[index] for index in evenly(len(slices), _SAMPLE_PLANES)):
         slab = replace(block, pixels=block.pixels[:, max(0, z - 1) : z + 2], mask=None)
@@ -298,21 +312,7 @@ def _zoomed_maps(
     ]
     padded = np.pad(planes, [(0, 0), *margins], "symmetric")
     height, length = padded.shape[1:]
-    zoomed = _resized(padded, height * GRID // grid[0][0], length * GRID // grid[1][0])
+    zoomed = resized(padded, height * GRID // grid[0][0], length * GRID // grid[1][0])
     maps = finder_maps(zoomed, subject, width, progress)
     (top, bottom), (left, right) = margins
-    return _resized(maps, height, length)[..., top : height - bottom, left : length - right]
-
-
-def _resized(planes: Floats, height: int, length: int) -> Floats:
-    """Interpolate the last two axes, averaging where they shrink."""
-    if planes.shape[-2:] == (height, length):
-        return planes
-    resized = np.empty((*planes.shape[:-2], height, length), np.float32)
-
-    def resize(index: tuple[int, ...]) -> None:
-        plane = PIL.Image.fromarray(planes[index])
-        resized[index] = np.asarray(plane.resize((length, height), PIL.Image.Resampling.BILINEAR))
-
-    map_threads(resize, list(np.ndindex(planes.shape[:-2])))
-    return resized
+    return resized(maps, height, length)[..., top : height - bottom, left : length - right]

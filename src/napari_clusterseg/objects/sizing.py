@@ -14,7 +14,9 @@ import PIL.Image
 import scipy
 
 from napari_clusterseg.core.arrays import Booleans, Floats
-from napari_clusterseg.numerics.filters import gaussian_blur
+from napari_clusterseg.numerics.distance import distance_map
+from napari_clusterseg.numerics.filters import gaussian_blur, resized
+from napari_clusterseg.objects.instances import Rules, label_objects
 from napari_clusterseg.objects.network import (
     GRID,
     SCOUT_CELL,
@@ -31,9 +33,9 @@ _BIN = 1 / 8  # octaves
 _N_BINS = 80
 _AGREEMENT = 0.4  # octaves, within which two votes support each other
 _POWER = 8  # A vote counts by this power of its probability.
-_CONTACT_REACH = 1.7
-_CREDIBLE = (0.8, 2.2)  # times the voted width; beyond, the finder has outlined something else
-_LEAST_SUPPORT = 0.03  # A lone, clear object has ten times as much.
+_PROBE = 1.5  # The finder is told to expect them wider than voted, as ragged things are voted low.
+_RULES = Rules(0.45, 0.5, 0.5, 0.65, 0.3)
+_CREDIBLE = (0.7, 2.2)  # times the voted width; beyond, the finder has outlined something else
 # What fills the image's shorter side is a vignette, and what is huge and nearly fills it is a well.
 _HUGE, _MOST_FILLED = 340, (0.7, 0.87)
 
@@ -44,17 +46,18 @@ class _Zooms(NamedTuple):
     most_halvings: int
     trust: float
     """A vote's gain at each halving. A whole should beat its parts, but from afar all is spots."""
-    probe: float = 1
-    """How much wider than voted the finder is told to expect them, since ragged things are voted
-    low. 0 if the vote stands: most pixels of a tree of lines lie in its trunk."""
+    least_support: float = 0.05
+    """Of a field that is not empty. A lone, clear nucleus has six times as much."""
+    is_measured: bool = True
+    """Otherwise the vote stands: a tree of lines is one object, as wide as its trunk."""
 
 
 _ZOOMS: dict[Kind, _Zooms] = {
     "nuclei": _Zooms((8, 36), 5, 1.3),
-    "cells": _Zooms((10, 38), 5, 1, probe=1.9),
+    "cells": _Zooms((10, 38), 5, 1),
     "rods": _Zooms((5, 18), 5, 1),
-    "spots": _Zooms((3, 10), 2, 0.2),
-    "lines": _Zooms((3, 12), 5, 1.2, probe=0),
+    "spots": _Zooms((3, 10), 2, 0.2, least_support=0.008),
+    "lines": _Zooms((3, 12), 5, 1.2, is_measured=False),
 }
 
 PlaneSample = tuple[Floats, Booleans | None]
@@ -70,35 +73,69 @@ class _Window(NamedTuple):
     """False in the padding, and where the sample is not valid."""
 
 
-def width_and_polarity(
-    samples: Sequence[PlaneSample], subject: Subject, width: float | None, is_bright: bool | None
-) -> tuple[float, bool] | None:
-    """The width in pixels and whether objects are bright, or None if none are seen.
+class Sizer:
+    """Judges the objects of some samples. Widths are in pixels."""
 
-    What is given stands, and narrows the vote on the other.
-    """
-    windows = list(_windows(samples, _ZOOMS[subject.kind].most_halvings))
-    octaves = _BIN * (np.arange(_N_BINS) + 0.5)
-    votes = sum(_votes(window, subject) for window in windows)
-    support = votes @ np.exp(-0.5 * np.square((octaves[:, None] - octaves) / _AGREEMENT))
-    if support.max() < _LEAST_SUPPORT:
-        return None
-    if width is not None:
-        support *= np.exp(-np.square(octaves - math.log2(width)))
-    if is_bright is not None:
-        support[int(not is_bright)] = 0
-    if not support.any():
-        return None
-    polarity, best = np.unravel_index(support.argmax(), support.shape)
-    if width is None:
-        width = voted = float(2 ** octaves[best])
-        if _ZOOMS[subject.kind].probe:
-            measured = _measured(windows, subject, voted, bool(polarity))
-            width = float(np.clip(measured, *np.multiply(_CREDIBLE, voted)))
-        side = max(min(plane.shape) for plane, _ in samples)
-        if width > np.clip(_HUGE, *np.multiply(_MOST_FILLED, side)):
+    def __init__(self, samples: Sequence[PlaneSample], subject: Subject) -> None:
+        self._subject, self._zooms = subject, _ZOOMS[subject.kind]
+        self._windows = list(_windows(samples, self._zooms.most_halvings))
+        self._side = max(min(plane.shape) for plane, _ in samples)
+
+    def width_and_polarity(
+        self, width: float | None, is_bright: bool | None
+    ) -> tuple[float, bool] | None:
+        """The usual width and whether objects are bright, or None if none are seen.
+
+        What is given stands, and narrows the vote on the other.
+        """
+        octaves = _BIN * (np.arange(_N_BINS) + 0.5)
+        votes = sum(_votes(window, self._subject) for window in self._windows)
+        support = votes @ np.exp(-0.5 * np.square((octaves[:, None] - octaves) / _AGREEMENT))
+        if support.max() < self._zooms.least_support:
             return None
-    return width, bool(polarity)
+        if width is not None:
+            support *= np.exp(-np.square(octaves - math.log2(width)))
+        if is_bright is not None:
+            support[int(not is_bright)] = 0
+        if not support.any():
+            return None
+        polarity, best = np.unravel_index(support.argmax(), support.shape)
+        if width is None:
+            width = voted = float(2 ** octaves[best])
+            if self._zooms.is_measured and (usual := self._usual(_PROBE * voted, bool(polarity))):
+                width = float(np.clip(usual[0], *np.multiply(_CREDIBLE, voted)))
+            if width > np.clip(_HUGE, *np.multiply(_MOST_FILLED, self._side)):
+                return None
+        return width, bool(polarity)
+
+    def elongation(self, width: float, is_bright: bool) -> float:
+        """How many times longer than wide the objects usually are."""
+        usual = self._usual(width, is_bright)
+        return max(1, usual[1] / width**2) if usual else 1
+
+    def _usual(self, expected: float, is_bright: bool) -> tuple[float, float] | None:
+        """The width and area of what the finder outlines in a window, if it expects this width."""
+        low, high = self._zooms.clear
+        clear = (window for window in self._windows if expected / 2**window.halvings <= high)
+        halvings, signal, counts = next(clear, self._windows[-1])
+        scale = 2.0**halvings
+        if expected / scale < 1.5 * low:
+            counts, scale = counts.repeat(2, 0).repeat(2, 1), scale / 2
+            signal = resized(signal, *counts.shape)
+        maps = finder_maps(signal[None] * (1 if is_bright else -1), self._subject, expected / scale)
+        labels = label_objects(maps, _RULES, (_RULES.speck * expected / scale) ** 2)[0]
+        is_inner = scipy.ndimage.morphological_gradient(labels, 3) == 0
+        if not labels[counts].any() or is_inner.all():
+            return None
+        depths = np.zeros(labels.max() + 1, np.float32)
+        np.maximum.at(depths, labels.ravel(), distance_map(is_inner, np.ones(2)).ravel())
+        areas = np.bincount(labels[counts], minlength=len(depths))[1:]
+        radii = depths[1:] + 0.9  # The outermost pixels are not inner.
+        radius, area = (
+            float(np.quantile(each, 0.5, weights=areas**0.75, method="inverted_cdf"))
+            for each in (radii, areas)
+        )
+        return 2 * radius * scale, area * scale**2
 
 
 def _votes(window: _Window, subject: Subject) -> Floats:
@@ -114,26 +151,6 @@ def _votes(window: _Window, subject: Subject) -> Floats:
     votes = np.zeros((2, _N_BINS))
     np.add.at(votes, (np.arange(2)[:, None, None], bins), weights / math.sqrt(counts.size))
     return votes
-
-
-def _measured(windows: Sequence[_Window], subject: Subject, width: float, is_bright: bool) -> float:
-    """The usual width of what the finder outlines when it expects this one."""
-    clear = _ZOOMS[subject.kind].clear
-    expected = width * _ZOOMS[subject.kind].probe
-    window = next((w for w in windows if expected / 2**w.halvings <= clear[1]), windows[-1])
-    signal, scale = window.signal if is_bright else -window.signal, 2**window.halvings
-    probability, depth, contact = finder_maps(signal[None], subject, expected / scale)[:, 0]
-    inside = (probability > 0.5) & (contact < 0.5)
-    cores = inside & window.counts & (depth > 0.7) & (probability > 0.8)
-    if inside.all() or not cores.any():
-        return width
-    distances, nearest = scipy.ndimage.distance_transform_edt(inside, return_indices=True)
-    # The band of contact reaches into both objects.
-    distances = (
-        distances[cores] + _CONTACT_REACH * (probability * contact > 0.25)[*nearest[:, cores]]
-    )
-    widths = 2 * (distances - 0.3) / depth[cores]  # The depth is a share of the half-width.
-    return scale * float(np.median(widths))
 
 
 def _windows(samples: Sequence[PlaneSample], most_halvings: int) -> Iterator[_Window]:

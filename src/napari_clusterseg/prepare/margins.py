@@ -12,6 +12,7 @@ from napari_clusterseg.core.image import Block, Shape
 from napari_clusterseg.prepare.denoising import noise_level
 from napari_clusterseg.prepare.intensity import IntensityScale
 from napari_clusterseg.prepare.levelling import MAX_RADIUS, extreme
+from napari_clusterseg.prepare.pixel_samples import sample_places
 
 LEAST_ROUND_FIELD = 2 * MAX_RADIUS  # pixels; a smaller frame that a disc fills shows one object
 
@@ -150,6 +151,31 @@ class Padding(NamedTuple):
         squares = extreme(np.logical_and, blank[None], self.reach, overhang)
         inside = ~extreme(np.logical_or, squares, self.reach + max(self._rim, rim), -overhang)[0]
         return replace(block, mask=inside if block.valid is None else inside & block.valid)
+
+
+class BlankMargins(NamedTuple):
+    """Padding of one exact colour, with the scale on which it has that colour."""
+
+    padding: Padding
+    scale: IntensityScale
+
+    @classmethod
+    def find(
+        cls, blocks: Sequence[Block], raws: list[Floats], scale: IntensityScale
+    ) -> Self | None:
+        """`raws` are the blocks on that scale."""
+        for padding in Padding.blank(raws, scale):
+            fields = list(map(cls(padding, scale).field, blocks))
+            # Without noise, what lies on a blank ground was drawn.
+            is_photographed = noise_level(raws, [field.valid for field in fields]) > 0
+            if is_photographed and padding.leaves_a_field(fields, sample_places(raws, fields)[1]):
+                return cls(padding, scale)
+        return None
+
+    def field(self, block: Block) -> Block:
+        """The block, masked to what lies within them."""
+        raw = self.scale.apply(block)
+        return self.padding.field(block, raw, raw, self.scale)
 
 
 def _outline(planes: np.ndarray) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import PIL.Image
 
 from napari_clusterseg.core.arrays import Floats, Integers
 from napari_clusterseg.core.image import NO_USABLE_PIXEL, Image
 from napari_clusterseg.core.limits import require_memory
+from napari_clusterseg.numerics.filters import resized
 
 _THUMBNAIL = 128  # pixels along the longer side
 _SIDE = 64  # of the square that views are measured on
@@ -23,17 +23,10 @@ _GAP = 2  # pixels between the pictures of a montage
 _MONTAGE_SIDE = 8192  # pixels, about
 
 
-def _resized(picture: Floats, height: int, width: int) -> Floats:
-    planes: Any = (PIL.Image.fromarray(np.ascontiguousarray(plane)) for plane in picture)
-    return np.stack(
-        [plane.resize((width, height), PIL.Image.Resampling.BILINEAR) for plane in planes]
-    )
-
-
 def _within(picture: Floats, side: int) -> Floats:
     """Enlarged or reduced, so that its longer side has this length."""
     height, width = (max(1, round(n * side / max(picture.shape[1:]))) for n in picture.shape[1:])
-    return _resized(picture, height, width)
+    return resized(picture, height, width)
 
 
 def thumbnail(image: Image) -> Floats:
@@ -80,7 +73,7 @@ def _intensity(square: Floats) -> Floats:
 
 def _layout(square: Floats) -> Floats:
     """What lies where."""
-    return _resized(square, _LAYOUT_SIDE, _LAYOUT_SIDE).ravel()
+    return resized(square, _LAYOUT_SIDE, _LAYOUT_SIDE).ravel()
 
 
 def _shape(square: Floats) -> Floats:
@@ -116,7 +109,7 @@ VIEWS: dict[str, Callable[[Floats], Floats]] = {
 
 def describe(picture: Floats, views: Sequence[str]) -> list[Floats]:
     """One vector a view for a (C, Y, X) picture in 0..1."""
-    square = _resized(picture, _SIDE, _SIDE).clip(0, 1)
+    square = resized(picture, _SIDE, _SIDE).clip(0, 1)
     return [VIEWS[name](square) for name in views]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_clusterseg.core.arrays import Floats, Integers
-from training.pictures import cells, clutter, nuclei, slender, spots
+from training.pictures import cells, clutter, nuclei, particles, slender, spots, tissue
 from training.pictures.canvas import Depth, Draw, Picture, contacts, depth_of
 
 
@@ -22,8 +22,16 @@ class Specimens(NamedTuple):
     """The widths that the scout meets as it zooms out."""
 
 
+def _compact(draw: Draw, width: float) -> Picture:
+    looks = nuclei.fluorescent, tissue.picture, particles.picture, cells.bordered
+    look = looks[draw.rng.choice(4, p=[0.38, 0.34, 0.26, 0.02])]
+    # Tissue may be in grey, and other things in colour.
+    is_stained = draw.chance(0.88 if look is tissue.picture else 0.03)
+    return look(draw, width)._replace(is_stained=is_stained)
+
+
 SPECIMENS = {
-    "nuclei": Specimens(nuclei.picture, (7, 30), (2.5, 130)),
+    "nuclei": Specimens(_compact, (7, 30), (2.5, 130)),
     "cells": Specimens(cells.picture, (13, 34), (5, 130)),
     "rods": Specimens(slender.rods, (5, 16), (1.5, 60)),
     "spots": Specimens(spots.picture, (2.5, 9), (1.5, 30)),
@@ -44,10 +52,11 @@ class Example(NamedTuple):
 def example(kind: str, rng: np.random.Generator, *, any_width: bool = False) -> Example:
     draw, specimens = Draw(rng), SPECIMENS[kind]
     width = draw.amount(*(specimens.scouted if any_width else specimens.working))
-    picture = (clutter.empty_field if draw.chance(0.05) else specimens.picture)(draw, width)
-    if draw.chance(0.15 if width < 3 else 0.04):
+    is_empty = draw.chance(0.06)
+    picture = (clutter.empty_field if is_empty else specimens.picture)(draw, width)
+    if draw.chance(0.15 if width < 3 or is_empty else 0.04):
         picture = clutter.in_well(draw, picture, width, draw.sign())
-    if draw.chance(0.04):
+    if draw.chance(0.3 if is_empty else 0.04):
         picture = clutter.with_margin(draw, picture)
     if draw.chance(0.05):
         picture = picture._replace(image=clutter.compressed(draw, picture.image, 255))

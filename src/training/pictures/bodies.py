@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from scipy.ndimage import maximum_filter1d
 from scipy.spatial import cKDTree
 
 from napari_clusterseg.core.arrays import Floats, Integers
@@ -42,7 +43,8 @@ def ovals(draw: Draw, longest: float, roughness: float) -> Floats:
     """Nuclei: ellipses, some of them lobed or dented."""
     bank = []
     for _ in range(_BANK):
-        outline = _oval(draw.amount(1, longest)) * _ripples(draw, range(2, 8), roughness)
+        outline = _oval(draw.amount(1, longest), draw.between(1.6, 2.3))
+        outline *= _ripples(draw, range(2, 8), roughness * draw.amount(0.6, 1.6))
         if draw.chance(2 * roughness):
             dent = np.exp(-np.square((_ANGLES - draw.between(1, 2)) / draw.between(0.2, 0.5)))
             outline *= 1 - draw.between(0.2, 0.6) * dent
@@ -53,14 +55,14 @@ def ovals(draw: Draw, longest: float, roughness: float) -> Floats:
 def crystals(draw: Draw) -> Floats:
     """Particles: spheres, bars, polygons or rough grains, all alike or mixed."""
     bank, mixed, family = [], draw.chance(0.25), draw.rng.random()
-    length, corners = draw.amount(1.2, 11), int(draw.rng.choice([3, 4, 4, 5, 6, 6]))
+    length, corners = draw.amount(1.2, 14), int(draw.rng.choice([3, 4, 4, 5, 6, 6]))
     for _ in range(_BANK):
         if mixed:
             family, corners = draw.rng.random(), draw.count(3, 7)
-        if family < 0.35:
+        if family < 0.3:
             outline = _oval(draw.amount(1, 1.15))
         elif family < 0.55:
-            outline = _oval(max(1, length * draw.amount(0.7, 1.3)), draw.between(2.5, 6))
+            outline = _oval(max(1, length * draw.amount(0.7, 1.3)), draw.amount(2.5, 12))
         elif family < 0.8:
             normals = (np.arange(corners) + draw.rng.normal(0, 0.04, corners)) * 2 * np.pi / corners
             faces = np.cos(_ANGLES - normals[:, None]).clip(0) / draw.rng.uniform(
@@ -96,6 +98,26 @@ def spread_cells(draw: Draw) -> Floats:
     return np.array(bank)
 
 
+def taut_cells(draw: Draw) -> Floats:
+    """Fibroblasts: edges that sag between a few anchors, from fans to long spindles."""
+    bank, longest = [], draw.amount(1.5, 9)
+    for _ in range(_BANK):
+        n_anchors, length = draw.count(3, 7), draw.amount(1, longest)
+        turns = (np.arange(n_anchors) + draw.rng.normal(0, 0.17, n_anchors)) * 2 * np.pi / n_anchors
+        anchors = draw.rng.uniform(0.7, 1.3, n_anchors) * np.exp(1j * turns)
+        way = np.linspace(0, 1, 40, endpoint=False)[:, None]
+        sag = draw.rng.uniform(-0.25, 0.5, n_anchors) * np.sin(np.pi * way) ** 0.7
+        points = ((anchors * (1 - way) + np.roll(anchors, -1) * way) * (1 - sag)).ravel()
+        points = points.real * length + 1j * points.imag
+        outline = np.interp(_ANGLES, np.angle(points), np.abs(points), period=2 * np.pi)
+        # Anchors are blunt: the tip is cut off, and what is left of it widened.
+        outline = np.minimum(outline, np.quantile(outline, draw.between(0.93, 1)))
+        outline = maximum_filter1d(outline, draw.count(1, 10 / length + 1), mode="wrap")
+        outline /= np.quantile(outline, 0.3)
+        bank.append(np.minimum(outline, 9) * _ripples(draw, range(4, 30), draw.amount(0.005, 0.05)))
+    return np.array(bank)
+
+
 def scatter(
     draw: Draw,
     bank: Floats,
@@ -120,7 +142,7 @@ def scatter(
         n_odd = max(1, count // 30)
         radii[:n_odd] *= draw.rng.uniform(1.5, 3, n_odd)
         radii[n_odd : 4 * n_odd] *= draw.between(0.35, 0.7)
-    turns = draw.between(0, 7) + draw.rng.normal(0, 0.3 if draw.chance(0.2) else 9, count)
+    turns = draw.between(0, 7) + draw.rng.normal(0, 0.3 if draw.chance(0.3) else 9, count)
     shift = warp * width
     rows, columns = (axis + shift * draw.field(1.5 * width + 3) for axis in (ROWS, COLUMNS))
     bodies = Bodies(np.zeros(SHAPE, np.int32), np.ones(SHAPE, "f4"), np.full(SHAPE, 9, "f4"))

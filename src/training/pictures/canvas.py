@@ -138,6 +138,12 @@ def contacts(labels: Integers, reach: int) -> np.ndarray:
     return cv2.dilate(numbers, window) > cv2.erode(numbers - 1, window).astype(np.int32) + 1
 
 
+def grown(labels: Integers, reach: int) -> Integers:
+    """Each object extended over the ground."""
+    window = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
+    return np.where(labels > 0, labels, cv2.dilate(labels.astype(np.uint16), window))
+
+
 class Depth(NamedTuple):
     """How far inside its own object each pixel lies."""
 

@@ -32,6 +32,29 @@ def specks(draw: Draw, width: float) -> Floats:
     return draw.amount(0.15, 2.5) * draw.dots(draw.count(1, 40), sigma)
 
 
+def debris(draw: Draw, width: float) -> Floats:
+    """Ragged crumbs, scattered or in heaps, or nothing."""
+    if width < 9 or draw.chance(0.4):
+        return blank()
+    grain = max(1.5, width * draw.amount(0.06, 0.2))
+    crumbs = draw.patches(grain * draw.amount(1, 2.5), draw.amount(0.002, 0.05), 0.6)
+    if draw.chance(0.5):
+        heaps = draw.patches(width * draw.amount(0.5, 1.3), draw.amount(0.003, 0.04), 0.5)
+        crumbs = np.maximum(crumbs, heaps * draw.patches(grain, 0.6, 1))
+    crumbs *= np.exp(0.4 * draw.field(grain))
+    return draw.amount(0.1, 0.9) * crumbs + specks(draw, width) / 2
+
+
+def flares(draw: Draw, width: float) -> Floats:
+    """Bright dirt just out of focus, as wide as an object but with no edge, or nothing."""
+    if draw.chance(0.85):
+        return blank()
+    light = draw.dots(draw.count(1, 8), min(width * draw.amount(0.3, 0.9), 40))
+    light += 0.5 * blur(light, min(width, 40))
+    speckle = np.exp(draw.between(0.1, 0.6) * draw.field(max(1.5, width / 6)) * draw.chance(0.4))
+    return draw.amount(0.5, 8) * light * speckle
+
+
 def blurred_dirt(draw: Draw, width: float) -> Floats:
     """Things far out of focus, or nothing."""
     if draw.chance(0.85):
@@ -57,6 +80,10 @@ def empty_field(draw: Draw, width: float) -> Picture:
     """No objects, and so nothing but the ground and its noise to set the scale."""
     image = ground(draw, width) + 0.3 * blurred_dirt(draw, 2 * width + 10)
     image += draw.amount(0.01, 0.3) * draw.field(draw.amount(1, 2 + width / 2)) * draw.chance(0.6)
+    if draw.chance(0.2):  # A camera's rows differ in gain, or its quarters or a mosaic's tiles.
+        rows = draw.field(draw.amount(1, 6))[:, :1]
+        tiles = draw.rng.normal(size=(9, 9))[*(np.indices(SHAPE) + 20) // draw.count(32, 160)]
+        image += draw.amount(0.02, 0.5) * (rows if draw.chance(0.6) else tiles)
     if draw.chance(0.3):
         image = compressed(draw, image, draw.amount(4, 60))
     image /= image.std() * draw.amount(2, 8) + 1e-3
@@ -73,10 +100,10 @@ def compressed(draw: Draw, image: Floats, n_levels: float) -> Floats:
 
 def with_margin(draw: Draw, picture: Picture) -> Picture:
     """Blank strips or corners, as registration and stitching leave them."""
-    turn, outside = draw.between(-0.5, 0.5) * draw.chance(0.4), np.zeros(SHAPE, bool)
+    turn, outside = draw.between(-0.8, 0.8) * draw.chance(0.5), np.zeros(SHAPE, bool)
     for angle in turn + np.pi / 2 * draw.rng.choice(4, draw.count(1, 4), replace=False):
         distance = (ROWS - SIDE / 2) * np.sin(angle) + (COLUMNS - SIDE / 2) * np.cos(angle)
-        outside |= distance > SIDE * draw.between(0.1, 0.45)
+        outside |= distance > SIDE * draw.between(0.1, 0.55)
     sign = draw.sign()
     level = sign * (np.quantile(sign * picture.image[::4, ::4], 0.98) + draw.amount(0.05, 4))
     return picture._replace(
@@ -133,12 +160,14 @@ def lettered(draw: Draw, picture: Picture) -> Picture:
         weight = max(1, round(scale * draw.between(1, 3)))
         (length, height), _ = cv2.getTextSize(text, font, scale, weight)
         x, y = draw.rng.integers(0, SIDE - 10, 2).tolist()
-        if draw.chance(0.4):
+        if draw.chance(0.3):  # In a corner.
+            x, y = draw.rng.choice([2, SIDE - length]), draw.rng.choice([height + 2, SIDE - 4])
+        if draw.chance(0.55):
             pad = int(height * draw.between(0.3, 1))
             box = np.s_[max(0, y - height - pad) : y + 2 * pad, max(0, x - pad) : x + length + pad]
             image[box], labels[box] = paper, 0
         marks = np.zeros(SHAPE, np.uint8)
-        cv2.putText(marks, text, (x, y), font, scale, 255, weight, cv2.LINE_AA)
+        cv2.putText(marks, text, (int(x), int(y)), font, scale, 255, weight, cv2.LINE_AA)
         if draw.chance(0.5):
             top = y + height // 3
             marks[

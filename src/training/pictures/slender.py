@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_clusterseg.core.arrays import Floats
 from training.pictures import bodies, clutter, strokes
-from training.pictures.canvas import Draw, Picture, blank, blur, contacts, depth_of, mix
+from training.pictures.canvas import Draw, Picture, blank, blur, contacts, depth_of, grown, mix
 
 
 def _boulders(draw: Draw, width: float, cover: float) -> Floats:
@@ -17,7 +17,7 @@ def _boulders(draw: Draw, width: float, cover: float) -> Floats:
 
 
 def rods(draw: Draw, width: float) -> Picture:
-    are_worms = draw.chance(0.42)
+    are_worms = draw.chance(0.45)
     found = (strokes.worms if are_worms else strokes.bacteria)(draw, width)
     labels, boulders = found.labels, blank()
     if draw.chance(0.35):
@@ -36,21 +36,31 @@ def rods(draw: Draw, width: float) -> Picture:
     )
     if draw.chance(0.15):  # Only the wall takes the stain, or a gut runs down the middle.
         image *= 1 - draw.between(0.2, 0.8) * np.exp(-np.square(radius / draw.between(0.3, 0.7)))
-    if draw.chance(0.3 if are_worms else 0.7):
+    if draw.chance(0.3 if are_worms else 0.55):
         image *= 1 - draw.between(0.2, 0.9) * blur(contacts(labels, 1), 0.5 + width / 20)
     if not are_worms and draw.chance(0.4):  # Cells about to divide are pinched, and yet one.
         image *= 1 - draw.between(0.05, 0.25) * draw.patches(width, 0.1, 1)
+    if not are_worms and draw.chance(0.35):  # Nucleoids, and granules at the poles.
+        lumps = draw.field(width * draw.amount(0.5, 1.2)) * np.minimum(2 * depth.share, 1)
+        image *= np.exp(draw.between(0.08, 0.3) * lumps)
     image += draw.amount(0.5, 2) * boulders + 0.5 * clutter.specks(draw, 1.3 * width)
-    if draw.chance(0.15 if are_worms else 0.55):  # The halo of phase contrast.
+    if are_worms and draw.chance(0.6):  # Eggs and dirt, as wide as a worm but not long.
+        eggs = _boulders(draw, width * draw.amount(0.6, 1.6), draw.amount(0.002, 0.02))
+        eggs = blur(eggs * np.exp(0.3 * draw.field(width / 2)), width * draw.amount(0.05, 0.3))
+        image = np.maximum(image, draw.amount(0.2, 1.1) * eggs)
+    image += clutter.debris(draw, 2.5 * width) * (labels == 0) * draw.chance(0.6)
+    if draw.chance(0.15 if are_worms else 0.62):  # The halo of phase contrast.
         image = blur(image, width * draw.amount(0.04, 0.2))
         image = 2 * (image - draw.between(0.5, 1.15) * blur(image, width * draw.amount(0.3, 1.5)))
+        image -= draw.between(0, 1) * blur(labels > 0, width * draw.amount(1, 4))
         image = np.where(image > 0, np.tanh(image), image * draw.amount(1, 3))
+        labels = grown(labels, int(width / 14 + draw.between(0, 1)))
     elif draw.chance(0.1):
         image = 0.2 * image + width / 2 * draw.slope(blur(image, 1))
     else:
         image = mix(image, clutter.glow(draw, image, width), 0.3 if are_worms else 1)
     image += clutter.ground(draw, 2 * width, 0.8) + 0.3 * clutter.blurred_dirt(draw, width / 2)
-    drawn = Picture(clutter.focused(draw, image, 0.6 + width / 7), labels, min(0.5, width / 22))
+    drawn = Picture(clutter.focused(draw, image, 0.6 + width / 5), labels, min(0.5, width / 22))
     return (
         clutter.in_well(draw, drawn, width, 1)
         if draw.chance(0.45 if are_worms else 0.05)
@@ -61,7 +71,7 @@ def rods(draw: Draw, width: float) -> Picture:
 def lines(draw: Draw, width: float) -> Picture:
     """Vessels and neurites that fork, filaments that do not, and jagged cracks."""
     family = draw.rng.choice(3, p=[0.65, 0.22, 0.13])
-    bend = draw.amount(0.001, 0.015) if family == 1 else draw.amount(0.005, 0.035)
+    bend = draw.amount(0.001, 0.015) if family == 1 else draw.amount(0.007, 0.04)
     branching = 0 if family == 1 else draw.between(0.5, 2.2)
     found = strokes.trees(draw, width, branching=branching, bend=bend, jagged=family == 2)
     radius = np.minimum(found.radius, 1)
@@ -75,7 +85,7 @@ def lines(draw: Draw, width: float) -> Picture:
         image -= draw.between(0.2, 0.7) * blur(image, width * draw.amount(0.6, 2))
     elif draw.chance(0.4):
         image = clutter.glow(draw, image, 2 * width)
-    mess = draw.amount(0.25, 1)
+    mess = draw.amount(0.3, 1.5)
     image += clutter.ground(draw, 15, 1.3 * mess)
     if draw.chance(0.5):
         image += draw.amount(0.5, 5) * draw.field(draw.amount(150, 500))
@@ -94,6 +104,11 @@ def lines(draw: Draw, width: float) -> Picture:
             * draw.amount(0.2, 1.5)
             * draw.dots(draw.count(2, 200), draw.amount(0.6, 2.5))
         )
+    if draw.chance(0.25):  # Sheen, or folds that are of the other polarity.
+        folds = strokes.trees(
+            draw, width * draw.amount(0.7, 3), branching=0, bend=0.02, jagged=False
+        )
+        image -= draw.amount(0.1, 0.8) * blur(folds.strength, width / 2) * draw.patches(60, 0.5, 1)
     image += draw.sign() * clutter.blurred_dirt(draw, 15)
     drawn = Picture(
         clutter.focused(draw, image, 0.8 + width / 5), found.labels, min(1.1, 0.15 + width / 7)

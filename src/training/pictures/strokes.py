@@ -97,6 +97,8 @@ def worms(draw: Draw, width: float) -> Strokes:
             start = path[at] + draw.sign() * width * np.array(
                 [math.cos(heading), -math.sin(heading)]
             )
+        elif draw.chance(0.15):  # From the last one's tip.
+            start = path[-1]
         own_length = length * draw.amount(0.7, 1.3)
         path = walk(
             draw, start, heading, own_length, max(1, width / 3), bend * draw.amount(0.3, 1.5)
@@ -110,13 +112,13 @@ def worms(draw: Draw, width: float) -> Strokes:
 
 def bacteria(draw: Draw, width: float) -> Strokes:
     """Blunt rods: alone, in chains, or in colonies where neighbours line up."""
-    strokes, length = Strokes.empty(), width * draw.amount(2.2, 7)
-    is_colony = draw.chance(0.55)
+    strokes, length = Strokes.empty(), width * draw.amount(1.8, 7)
+    is_colony = draw.chance(0.62)
     cover = draw.between(0.3, 2.5) if is_colony else draw.amount(0.02, 0.4)
     count = int(np.clip(cover * SIDE**2 / (width * length), 1, 900))
     lengths = length * np.exp(draw.rng.normal(0, draw.between(0.15, 0.45), count))
     clumping = draw.between(0.93, 1) if is_colony else draw.between(0, 0.7)
-    gap, disorder, bend = draw.between(0.88, 1.15), draw.amount(0.04, 0.3), draw.amount(0.01, 0.12)
+    gap, disorder, bend = draw.between(0.82, 1.12), draw.amount(0.04, 0.3), draw.amount(0.01, 0.12)
     _pack(strokes, width, lengths, clumping, gap, disorder, bend, draw.rng.integers(2**31))
     return strokes
 
@@ -188,12 +190,14 @@ def trees(draw: Draw, width: float, *, branching: float, bend: float, jagged: bo
     """Lines that narrow and fork, the thinner ones fainter. Each stretch has its own label."""
     strokes, label = Strokes.empty(), 0
     fading, narrowing = draw.between(0.2, 1.1), draw.between(0.6, 1)
-    hub = draw.rng.uniform(0, SIDE, 2) if draw.chance(0.3) else None
+    hub = draw.rng.uniform(0.2, 0.8, 2) * SIDE if draw.chance(0.25) else None
     waiting = []
-    for _ in range(draw.count(3, max(4, (60 if branching else 110) / (width + 1)))):
+    for _ in range(draw.count(4, max(5, (60 if branching else 110) / (width + 1)))):
         start, heading = draw.rng.uniform(0, SIDE, 2), draw.between(0, 7)
         if hub is not None:
-            start = hub + draw.rng.normal(0, 2 * width, 2)
+            start = hub + draw.between(0, 4) * width * np.array(
+                [math.sin(heading), math.cos(heading)]
+            )
         elif draw.chance(0.7):
             start -= 0.6 * SIDE * np.array([math.sin(heading), math.cos(heading)])
         waiting.append((start, heading, width / 2 * draw.amount(0.6, 2), draw.amount(0.7, 1.4)))
