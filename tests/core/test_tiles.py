@@ -1,6 +1,7 @@
 import math
 import threading
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -8,9 +9,9 @@ from numpy.testing import assert_array_equal
 from scipy.ndimage import maximum_filter
 
 import napari_clusterseg as cs
-from napari_clusterseg.core import tiles
+from napari_clusterseg.core import threads, tiles
 from napari_clusterseg.core.image import Image
-from napari_clusterseg.core.progress import Cancelled
+from napari_clusterseg.core.progress import Cancelled, silent
 from napari_clusterseg.core.sampling import sample_blocks
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
@@ -117,3 +118,13 @@ def test_hints_on_many_frames_report_from_the_calling_thread(monkeypatch):
         frames, axes="TYX", hints=hints, progress=lambda *_: callers.add(threading.get_ident())
     )
     assert callers == {threading.get_ident()}
+
+
+@pytest.mark.parametrize(("n_tasks", "is_shared"), [(2, True), (16, False)])
+def test_lazy_tiles_share_their_kernels_only_while_cores_are_spare(monkeypatch, n_tasks, is_shared):
+    monkeypatch.setenv("CLUSTERSEG_THREADS", "2")
+    shared = []
+    monkeypatch.setattr(threads, "_share", lambda *_: shared.append(True))
+    task = dask.delayed(lambda: threads.map_threads(str, range(2)), pure=False)
+    tiles.compute([task() for _ in range(n_tasks)], silent, "")
+    assert bool(shared) == is_shared

@@ -58,6 +58,13 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+def unshared(work: Callable[[], T]) -> T:
+    """Call `work` so that it, and the threads that inherit its context, spread nothing further."""
+    context = copy_context()
+    context.run(_busy.set, True)
+    return context.run(work)
+
+
 def map_threads(
     work: Callable[[Item], T],
     items: Sequence[Item],
@@ -121,12 +128,7 @@ def alongside(main: Callable[[], T], aside: Callable[[], Item]) -> tuple[T, Item
     """Both results. `aside` takes a spare core, if there is one, and `main` may use the others."""
     if _busy.get() or n_threads() == 1:
         return main(), aside()
-
-    def alone() -> Item:
-        _busy.set(True)
-        return aside()
-
-    helper = _pool(n_threads() - 1, os.getpid()).submit(copy_context().run, alone)
+    helper = _pool(n_threads() - 1, os.getpid()).submit(copy_context().run, unshared, aside)
     try:
         result = main()
     finally:

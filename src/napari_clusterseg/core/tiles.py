@@ -16,7 +16,7 @@ from napari_clusterseg.core.arrays import AnyArray
 from napari_clusterseg.core.image import Block, Exposure, Image, Shape, Spacing, Window
 from napari_clusterseg.core.limits import require_memory
 from napari_clusterseg.core.progress import Progress, silent, within_several
-from napari_clusterseg.core.threads import map_threads, n_threads, one_blas_thread
+from napari_clusterseg.core.threads import map_threads, n_threads, one_blas_thread, unshared
 
 T = TypeVar("T")
 Index: TypeAlias = tuple[int, ...]
@@ -26,6 +26,7 @@ PLANE_TILE_PIXELS = 2**20
 VOLUME_TILE_VALUES = 2**24  # larger, because a halo on six faces costs much more
 NO_HALO: Shape = (0, 0, 0)
 _MOST_TILES_AT_ONCE = 4  # bounds the memory
+_TURNS_THAT_EVEN_OUT = 8  # tiles for each core, so that the last one's wait hardly counts
 _QUICK_TILE = 0.25  # seconds
 
 
@@ -277,4 +278,7 @@ def compute(tasks: Sequence[Any], progress: Progress, stage: str) -> list[Any]:
     # Passed to this call alone: a registered dask Callback would see other threads' work too.
     callbacks = [(None, None, None, after_task, None)]
     n_workers = min(n_threads(), _MOST_TILES_AT_ONCE)
-    return list(dask.compute(*tasks, callbacks=callbacks, num_workers=n_workers))
+    run = partial(dask.compute, *tasks, callbacks=callbacks, num_workers=n_workers)
+    # Where the tiles alone keep all cores busy, their kernels would only queue for helpers.
+    fills_cores = n_workers == n_threads() and len(tasks) >= _TURNS_THAT_EVEN_OUT * n_workers
+    return list(unshared(run) if fills_cores else run())
