@@ -163,13 +163,39 @@ SOFT = gaussian_filter(DISC.astype(float), 0.8)
 
 
 @pytest.mark.parametrize("is_large", [False, True])
-@pytest.mark.parametrize("paint", [np.uint8([255, 0, 0]), np.uint8(128), np.uint16(65535)])
+@pytest.mark.parametrize(
+    "paint", [np.uint8([255, 0, 0]), np.uint8(128), np.uint16(1000), np.uint16(65535)]
+)
 def test_any_paint_is_cut_at_half_whatever_the_files_size(tmp_path, monkeypatch, paint, is_large):
     monkeypatch.setattr(images, "LAZY_BYTES", 100 if is_large else 2**26)
     pixels = np.rint(np.multiply.outer(SOFT, paint)).astype(paint.dtype)
     tifffile.imwrite(path := tmp_path / "a.tif", pixels, tile=(32, 32))
     assert_array_equal(read_guide(path, "mask", None), DISC)
     assert evaluate(DISC, read_labels(path).data, boundaries=False)["foreground_dice"] == 1
+
+
+@pytest.mark.parametrize(("name", "quality"), [("a.webp", 50), ("a.webp", 95), ("a.jpg", 95)])
+@pytest.mark.parametrize("paint", [(255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 0)])
+def test_a_colour_mask_survives_lossy_compression(tmp_path, name, quality, paint):
+    PIL.Image.fromarray(np.uint8(DISC[..., None] * paint)).save(tmp_path / name, quality=quality)
+    assert (read_guide(tmp_path / name, "mask", None) != DISC).sum() < 0.02 * DISC.sum()
+    assert evaluate(DISC, read_labels(tmp_path / name).data)["foreground_dice"] > 0.99
+
+
+@pytest.mark.parametrize("first", [1, 1000, 26000])
+@pytest.mark.parametrize("gap", [0, 2])
+def test_objects_with_high_numbers_are_no_soft_mask(first, gap):
+    numbers = np.arange(first, first + 300).reshape(15, 20)
+    ids = np.pad(np.kron(numbers, np.pad(np.ones((5, 5), int), gap)), 40)
+    assert_array_equal(Truth.read(ids, ids.shape).values, ids)
+
+
+def test_a_colour_cut_out_as_a_mask_is_all_that_is_opaque(tmp_path):
+    picture = np.random.default_rng(0).integers(0, 256, (*DISC.shape, 4), np.uint8)
+    picture[:28] = 0
+    picture[..., 3] = 255 * DISC
+    PIL.Image.fromarray(picture).save(tmp_path / "a.png")
+    assert_array_equal(read_guide(tmp_path / "a.png", "mask", None), DISC)
 
 
 def test_a_mask_that_was_doubled_in_size_is_still_a_mask():

@@ -19,6 +19,7 @@ _APART = 48  # Two paints differ by this much, of 255.
 _SAME_PAINT = 8
 _EDGE = 3  # pixels on either side of a soft edge
 _OFF_BLEND = 0.15  # how far a blend may lie off the line between two paints, of its length
+_LUMA = np.array([0.299, 0.587, 0.114])
 _GLANCE = 1024  # pixels along a side, and the fewest in all, that tell labels from a picture
 _MOST_BORDER = 0.4  # of a label's pixels; real truths have up to 0.27, and pictures 0.7 or more
 FEWEST_GREYS, _LEAST_CORRELATION = 24, 0.3  # between neighbours, in a picture
@@ -138,9 +139,11 @@ def census(ids: AnyArray, where: AnyArray | None = None) -> tuple[np.ndarray, Fl
 def cut_if_soft(greys: AnyArray, values: np.ndarray, sizes: Floats) -> AnyArray | None:
     """Two greys, each pixel as the nearer one. None unless JPEG or resizing has blurred them."""
     top = values[-1]
-    if values[0] < 0 or len(values) < 3 or not (_APART < top <= 255 or top == 65535):
+    if values[0] < 0 or len(values) < 3 or not _APART < top <= 65535:  # Beyond it lie colours.
         return None
     shown, dark, light = values * (255 / top), 0, top
+    if 255 < top < 65535 and not _is_mostly(dark, light, values, sizes):
+        return None  # It spares the numbers of many objects a search for paints.
     white, grey = sizes @ (shown >= 240), sizes @ ((shown >= 16) & (shown < 240))
     # JPEG leaves specks far from any edge, which only their brightness tells from labels.
     if not (values[0] == 0 and top == 255 and shown[-2] >= 240 and white > grey):
@@ -149,10 +152,15 @@ def cut_if_soft(greys: AnyArray, values: np.ndarray, sizes: Floats) -> AnyArray 
             return None
         dark, light = values[np.unique(paints)]
         dark *= dark > _SAME_PAINT * top / 255  # JPEG may lift black a little.
-        is_paint = [abs(values - each) <= 0.15 * (light - dark) for each in (dark, light)]
-        if 3 * min(is_paint @ sizes) <= sizes @ ~np.logical_or(*is_paint):
+        if not _is_mostly(dark, light, values, sizes):
             return None  # It is a picture, whose greys between the two are no mere edges.
     return np.where(greys > (int(dark) + int(light)) / 2, light, dark)
+
+
+def _is_mostly(dark: int, light: int, values: np.ndarray, sizes: Floats) -> bool:
+    """Whether each of two greys has a third as many pixels as all others, or more."""
+    is_paint = [abs(values - each) <= 0.15 * (light - dark) for each in (dark, light)]
+    return bool(3 * min(is_paint @ sizes) > sizes @ ~np.logical_or(*is_paint))
 
 
 def paints_of(
@@ -189,14 +197,28 @@ def paints_of(
     if 2 * np.count_nonzero(on_blend & on_slope) < np.count_nonzero(on_blend):
         return None  # So are specks that touch only the background.
     off, nearest = np.full(len(values), np.inf), np.zeros(len(values), int)
+    is_explained = np.zeros(len(values), bool)
     for first, second in itertools.combinations(paints, 2):
         line, offsets = colours[second] - colours[first], colours - colours[first]
-        along = (offsets @ line / (line @ line)).clip(0, 1)
-        aside = np.linalg.norm(offsets - along[:, None] * line, axis=1) / np.linalg.norm(line)
+        along, rest = _along(offsets, line)
+        aside = np.linalg.norm(rest, axis=1) / np.linalg.norm(line)
         nearest = np.where(aside < off, np.where(along < 0.5, first, second), nearest)
         off = np.minimum(off, aside)
-    return (
-        nearest
-        if sizes[is_blend] @ (off[is_blend] > _OFF_BLEND) < 0.2 * sizes[is_blend].sum()
-        else None
-    )
+        if len(line) == 3:  # JPEG and WebP blur hue further than brightness.
+            (lumas, chromas), (luma, chroma) = _parts(offsets), _parts(line)
+            rest = _along(lumas, luma)[1] + _along(chromas, chroma)[1]
+            is_explained |= np.linalg.norm(rest, axis=1) <= _OFF_BLEND * np.linalg.norm(line)
+    is_odd = is_blend & (off > _OFF_BLEND) & ~is_explained
+    return nearest if sizes @ is_odd < 0.2 * sizes[is_blend].sum() else None
+
+
+def _along(offsets: Floats, line: Floats) -> tuple[Floats, Floats]:
+    """How far along the line each lies, in 0..1, and what is left of it from there."""
+    along = (offsets @ line / max(float(line @ line), 1)).clip(0, 1)
+    return along, offsets - along[:, None] * line
+
+
+def _parts(colours: Floats) -> tuple[Floats, Floats]:
+    """Luma and chroma, as colours that add up to these."""
+    luma = (colours @ _LUMA)[..., None] * np.ones(3)
+    return luma, colours - luma
