@@ -191,3 +191,13 @@ def test_a_correction_under_another_suffix_counts_unless_it_is_older_than_the_ru
     for _ in range(2):
         table = run(plate).table
         assert table["n_labels"][table["labels"].index(path.name)] == 1
+
+
+def test_classes_that_replace_objects_leave_no_pictures_of_them(plate):
+    out = run(plate).table_path.parent
+    PIL.Image.new("RGB", (4, 4)).save(out / "overlays/A2.overlay.png")  # the user's own
+    run(plate, plate / "A1.tif", "otsu", overwrite=True)
+    assert {p.stem for p in out.glob("overlays/*")} == {"A10.overlay", "A2.overlay"}
+    run(plate, recipe="otsu", overwrite=True)
+    assert {p.stem for p in out.glob("overlays/*")} == {"A2.overlay"}
+    assert not (out / "contact-sheet.png").exists()

@@ -199,8 +199,17 @@ def save_plate(
     table = records.save_table(chosen, path, replacing, progress)
     progress("Drawing the contact sheet", 0, 1)
     sheet = records.save_sheet(chosen, flags) if chosen else None
+    if not chosen:
+        remove_drawn(records.folder / outputs.SHEET_NAME)
     reasons = {r.key: " ".join(map(str, own)) for r, own in zip(chosen, flags, strict=True) if own}
     return Plate(table, sheet, sum(record.count for record in chosen), reasons)
+
+
+def remove_drawn(path: Path) -> None:
+    """Remove a picture of ours that shows objects which are gone."""
+    if is_drawn(path):
+        with suppress(PermissionError):  # Windows keeps one that is open.
+            path.unlink()
 
 
 def _in_order(headings: Collection[str]) -> list[str]:

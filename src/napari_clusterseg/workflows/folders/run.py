@@ -277,7 +277,12 @@ def _updated_plate(
     outcomes: Sequence[Outcome], folder: Path, recipe: Recipe, progress: Progress
 ) -> "Plate":
     """With the objects of this run, and those whose image and labels it has not touched."""
-    from napari_clusterseg.workflows.folders.objects import Record, Records, save_plate
+    from napari_clusterseg.workflows.folders.objects import (
+        Record,
+        Records,
+        remove_drawn,
+        save_plate,
+    )
 
     renewed = {each.key for each in outcomes if recipe.finds_objects and not each.error}
     images = {each.key for each in outcomes}
@@ -287,6 +292,9 @@ def _updated_plate(
         is_touched = record.key in images or comparable(record.labels) in files
         return record.key in renewed or (not is_touched and os.path.exists(folder / record.labels))
 
+    for each in outcomes:
+        if each.path and not (recipe.finds_objects or each.error):
+            remove_drawn(outputs.overlay_path(each.path))
     records = Records(folder)
     return save_plate(records, records.keep(holds), folder / outputs.OBJECTS_NAME, False, progress)
 
