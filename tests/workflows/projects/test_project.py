@@ -78,6 +78,18 @@ def test_undoing_a_changed_answer_restores_the_old_one(taught, is_taken_back):
     assert [taught.undo() for _ in range(len(before) + 2)] == [new or old, *before[::-1], None]
 
 
+def test_changed_answers_are_undone_one_by_one_after_reopening(taught, tmp_path):
+    histories, answer = [taught.history], taught.history[1]
+    for _ in range(2):
+        answer = taught.change_answer(answer, answer.class_id % 3 + 1)
+        histories.append(taught.history)
+    with cs.Project.open(tmp_path / "park.labels") as reopened:
+        for history in histories[::-1]:
+            assert reopened.history == history
+            reopened.undo()
+        assert reopened.history == histories[0][:-1]
+
+
 def test_undo_leaves_what_another_viewer_did_meanwhile(taught):
     *earlier, last_but_one, last = taught.history
     with cs.Project.open(taught.path) as other:

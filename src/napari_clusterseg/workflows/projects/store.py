@@ -44,7 +44,8 @@ CREATE TABLE actions (
     image TEXT NOT NULL REFERENCES images,
     class_id INTEGER REFERENCES classes,
     number INTEGER,
-    undone INTEGER NOT NULL DEFAULT 0
+    undone INTEGER NOT NULL DEFAULT 0,
+    replaced INTEGER REFERENCES actions
 );
 CREATE TABLE patches (
     action INTEGER PRIMARY KEY REFERENCES actions ON DELETE CASCADE,
@@ -166,6 +167,13 @@ class Store:
         self._contents = contents = Contents(revision, classes, known, history, by_image, done)
         return contents
 
+    def replaced(self) -> dict[int, Action]:
+        """By the id of each changed answer, the one before it."""
+        columns = ", ".join(f"old.{name}" for name in Action._fields)
+        query = f"SELECT a.id, {columns} FROM actions a JOIN actions old ON old.id = a.replaced"
+        with self._transaction() as db:
+            return {new: Action._make(old) for new, *old in db.execute(query)}
+
     def patch(self, action: Action) -> Patch:
         with self._transaction() as db:
             query = "SELECT y, x, height, width, pixels FROM patches WHERE action = ?"
@@ -219,8 +227,9 @@ class Store:
                 if number > _MAX_OBJECTS:
                     raise ValueError(f"An image can have {_MAX_OBJECTS:,} objects.")
             values = kind, name, class_id, number
-            query = "INSERT INTO actions (kind, image, class_id, number) VALUES (?, ?, ?, ?)"
-            action = Action._make([db.execute(query, values).lastrowid, *values])
+            query = "INSERT INTO actions (kind, image, class_id, number, replaced) VALUES "
+            added = db.execute(query + "(?, ?, ?, ?, ?)", (*values, replaced and replaced.id))
+            action = Action._make([added.lastrowid, *values])
             if patch:
                 row = action.id, patch.y, patch.x, *patch.values.shape, packed
                 db.execute("INSERT INTO patches VALUES (?, ?, ?, ?, ?, ?)", row)

@@ -18,7 +18,10 @@ class UndoStack:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._done = [_Step(action) for action in store.contents().history]
+        actions, replaced = list(store.contents().history), store.replaced()
+        for action in actions:  # It grows, since an answer may have been changed several times.
+            actions += [replaced[action.id]] if action.id in replaced else []
+        self._done = [_Step(action, replaced.get(action.id)) for action in sorted(set(actions))]
         self._undone: list[_Step] = []
 
     def push(self, added: Action | None, withdrawn: Action | None = None) -> None:
