@@ -58,11 +58,11 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def unshared(work: Callable[[], T]) -> T:
+def unshared(work: Callable[..., T], *arguments: Any) -> T:
     """Call `work` so that it, and the threads that inherit its context, spread nothing further."""
     context = copy_context()
     context.run(_busy.set, True)
-    return context.run(work)
+    return context.run(work, *arguments)
 
 
 def map_threads(
@@ -94,7 +94,6 @@ def _share(
     failed = threading.Event()
 
     def drain(report: Progress) -> None:
-        _busy.set(True)
         try:
             while not failed.is_set():
                 with lock:
@@ -109,12 +108,12 @@ def _share(
 
     progress(stage, 0, len(items))  # The helpers may take every item before the caller takes one.
     helpers = [
-        _pool(n_threads() - 1, os.getpid()).submit(copy_context().run, drain, silent)
+        _pool(n_threads() - 1, os.getpid()).submit(copy_context().run, unshared, drain, silent)
         for _ in range(n_helpers)
     ]
     try:
         # The caller works too, so a pool that another run has filled cannot stall this one.
-        copy_context().run(drain, progress)
+        unshared(drain, progress)
     finally:
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)

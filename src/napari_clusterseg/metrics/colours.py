@@ -198,16 +198,18 @@ def paints_of(
         return None  # So are specks that touch only the background.
     off, nearest = np.full(len(values), np.inf), np.zeros(len(values), int)
     is_explained = np.zeros(len(values), bool)
+    # JPEG and WebP blur hue further than brightness, so each may be a blend of its own.
+    parts = _luma_and_chroma(colours) if colours.shape[1] == 3 else ()
     for first, second in itertools.combinations(paints, 2):
         line, offsets = colours[second] - colours[first], colours - colours[first]
         along, rest = _along(offsets, line)
-        aside = np.linalg.norm(rest, axis=1) / np.linalg.norm(line)
+        length = np.linalg.norm(line)
+        aside = np.linalg.norm(rest, axis=1) / length
         nearest = np.where(aside < off, np.where(along < 0.5, first, second), nearest)
         off = np.minimum(off, aside)
-        if len(line) == 3:  # JPEG and WebP blur hue further than brightness.
-            (lumas, chromas), (luma, chroma) = _parts(offsets), _parts(line)
-            rest = _along(lumas, luma)[1] + _along(chromas, chroma)[1]
-            is_explained |= np.linalg.norm(rest, axis=1) <= _OFF_BLEND * np.linalg.norm(line)
+        if parts:
+            luma, chroma = (_along(p - p[first], p[second] - p[first])[1] for p in parts)
+            is_explained |= np.linalg.norm(luma + chroma, axis=1) <= _OFF_BLEND * length
     is_odd = is_blend & (off > _OFF_BLEND) & ~is_explained
     return nearest if sizes @ is_odd < 0.2 * sizes[is_blend].sum() else None
 
@@ -218,7 +220,7 @@ def _along(offsets: Floats, line: Floats) -> tuple[Floats, Floats]:
     return along, offsets - along[:, None] * line
 
 
-def _parts(colours: Floats) -> tuple[Floats, Floats]:
-    """Luma and chroma, as colours that add up to these."""
+def _luma_and_chroma(colours: Floats) -> tuple[Floats, Floats]:
+    """As colours that add up to these."""
     luma = (colours @ _LUMA)[..., None] * np.ones(3)
     return luma, colours - luma

@@ -198,9 +198,10 @@ def save_plate(
     flags = flags_among([record.traits or {} for record in chosen])
     table = records.save_table(chosen, path, replacing, progress)
     progress("Drawing the contact sheet", 0, 1)
-    sheet = records.save_sheet(chosen, flags) if chosen else None
     if not chosen:
         remove_drawn(records.folder / outputs.SHEET_NAME)
+        return Plate(table, None, 0, {})
+    sheet = records.save_sheet(chosen, flags)
     reasons = {r.key: " ".join(map(str, own)) for r, own in zip(chosen, flags, strict=True) if own}
     return Plate(table, sheet, sum(record.count for record in chosen), reasons)
 

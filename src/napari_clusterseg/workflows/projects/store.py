@@ -167,12 +167,13 @@ class Store:
         self._contents = contents = Contents(revision, classes, known, history, by_image, done)
         return contents
 
-    def replaced(self) -> dict[int, Action]:
-        """By the id of each changed answer, the one before it."""
-        columns = ", ".join(f"old.{name}" for name in Action._fields)
-        query = f"SELECT a.id, {columns} FROM actions a JOIN actions old ON old.id = a.replaced"
+    def replaced(self) -> dict[Action, Action]:
+        """For each changed answer, the one before it."""
+        query = f"SELECT replaced, {', '.join(Action._fields)} FROM actions WHERE kind = 'answer'"
         with self._transaction() as db:
-            return {new: Action._make(old) for new, *old in db.execute(query)}
+            rows = [(old, Action._make(action)) for old, *action in db.execute(query)]
+        by_id = {action.id: action for _, action in rows}
+        return {action: by_id[old] for old, action in rows if old}
 
     def patch(self, action: Action) -> Patch:
         with self._transaction() as db:

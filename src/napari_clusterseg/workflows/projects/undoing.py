@@ -18,10 +18,11 @@ class UndoStack:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        actions, replaced = list(store.contents().history), store.replaced()
-        for action in actions:  # It grows, since an answer may have been changed several times.
-            actions += [replaced[action.id]] if action.id in replaced else []
-        self._done = [_Step(action, replaced.get(action.id)) for action in sorted(set(actions))]
+        actions, replaced = set(store.contents().history), store.replaced()
+        for new in sorted(replaced, reverse=True):  # An answer may have been changed several times.
+            if new in actions:
+                actions.add(replaced[new])
+        self._done = [_Step(action, replaced.get(action)) for action in sorted(actions)]
         self._undone: list[_Step] = []
 
     def push(self, added: Action | None, withdrawn: Action | None = None) -> None:
